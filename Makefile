@@ -1,0 +1,49 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+SOURCES := pyproject.toml CMakeLists.txt vendor/rl-tools/SHA256 \
+	$(shell find bindings scripts python -not -path '*/__pycache__*')
+CPP = $(shell find bindings tests -name '*.h' -o -name '*.cpp')
+
+.PHONY: train test lint format bench clean
+
+train: $(VENV)/.package  ## ARGS="--seed 1 --plot curve.png"
+	$(BIN)/python -m rltools_py.examples.ppo $(ARGS)
+
+test: $(VENV)/.package $(VENV)/.extra-test
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/.package $(VENV)/.extra-test $(VENV)/.extra-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(CPP)
+	$(BIN)/mypy
+
+format: $(VENV)/.extra-lint
+	$(BIN)/ruff check --fix-only --quiet .
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(CPP)
+
+bench: $(VENV)/.package $(VENV)/.extra-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+clean:
+	rm -rf $(VENV) build dist
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.package: $(SOURCES) | $(BIN)/python $(VENV)/.extra-plot
+	@echo "Building rltools_py; this takes a minute or two."
+	$(INSTALL) .
+	@touch $@
+
+# An extra's packages alone: asking pip for ".[extra]" would build the package again.
+$(VENV)/.extra-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) "tomli; python_version < '3.11'"
+	$(BIN)/python scripts/extra_requirements.py $* > $@.txt
+	$(INSTALL) --requirement $@.txt
+	@touch $@
+
+.PRECIOUS: $(VENV)/.extra-%

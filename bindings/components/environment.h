@@ -1,0 +1,165 @@
+// The Environments interface on rl-tools' on-policy runner. The runner's sizes are template
+// arguments, so it is built for one step of one tile, and moved over the environments.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+
+#include "components/environment_tile.h"
+
+namespace rltools_py::components {
+
+template <class Env>
+class RlToolsEnvironments final : public Environments<typename Env::T> {
+    using T = typename Env::T;
+    using Spec = rlt::rl::components::on_policy_runner::Specification<
+        Types<T>, Tile<Env>, NoContext, typename Env::Observation,
+        typename Env::ObservationPrivileged, T, T, 0, false, true, false>;
+    using Runner = rlt::rl::components::OnPolicyRunner<Spec>;
+    using Dataset = rlt::rl::components::on_policy_runner::Dataset<
+        rlt::rl::components::on_policy_runner::DatasetSpecification<Spec, 1, false>>;
+
+    static constexpr Index TILE = TILE_ENVIRONMENTS;
+    static constexpr Index OBSERVED = Env::Observation::DIM;
+    static constexpr Index PRIVILEGED = Tile<Env>::ASYMMETRIC ? Env::ObservationPrivileged::DIM : 0;
+
+    // One tile's step, before it is copied out.
+    struct Staging {
+        Dataset dataset;
+        typename Env::State next_states[TILE];
+        T actions[TILE * Env::ACTION_DIM], rewards[TILE];
+        bool terminated[TILE], ended[TILE];
+    };
+
+public:
+    static constexpr EnvironmentInfo INFO{
+        OBSERVED,
+        PRIVILEGED,
+        Env::ACTION_DIM,
+        Env::EPISODE_STEP_LIMIT,
+        sizeof(typename Env::State),
+        sizeof(Env) + sizeof(typename Env::Parameters) + sizeof(typename Env::State) + 40};
+
+    RlToolsEnvironments(Index count, Index step_limit) : count_(count) {
+        device_.step_limit = step_limit;
+        malloc(device_, staging_.dataset);
+        for (Index i = 0; i < count; i++) {
+            malloc(device_, instances_[i]);
+            init(device_, instances_[i]);
+        }
+    }
+
+    void seed(uint64_t seed) noexcept override {
+        auto seeds = kernels::Random::seeded(seed);
+        for (Index i = 0; i < count_; i++) generators_[i] = kernels::Random::seeded(seeds.next());
+    }
+
+    const char* reset(const Observed<T>& observed) noexcept override {
+        return for_each_tile([&](Index first, Tile<Env>& tile, Runner& runner) {
+            NoContext rng;
+            rlt::init(device_, runner, tile, rng);
+            rlt::prologue(device_, staging_.dataset, runner, tile, rng);
+            copy_observed(0, tile.count, from(observed, first));
+        });
+    }
+
+    const char* step(const T* actions, const Step<T>& step) noexcept override {
+        return for_each_tile([&](Index first, Tile<Env>& tile, Runner& runner) {
+            for (Index i = 0; i < tile.count * Env::ACTION_DIM; i++) {
+                const T action = actions[first * Env::ACTION_DIM + i];
+                staging_.actions[i] = std::min(std::max(action, T(-1)), T(1));
+            }
+            rlt::rl::components::on_policy_runner::Buffer<Spec> buffer;
+            buffer.next_states._data = staging_.next_states;
+            buffer.actions._data = staging_.actions;
+            buffer.rewards._data = staging_.rewards;
+            buffer.terminated._data = staging_.terminated;
+            tile.final = from(step.final, first);
+            NoContext rng;
+            rlt::epilogue(device_, staging_.dataset, runner, buffer, tile, rng, 0);
+            copy_observed(1, tile.count, from(step.next, first));
+            for (Index i = 0; i < tile.count; i++) {
+                const bool terminated = rlt::get(staging_.dataset.terminated, i, 0);
+                step.rewards[first + i] = rlt::get(staging_.dataset.rewards, i, 0);
+                step.terminated[first + i] = terminated;
+                // rl-tools' `truncated` is any end; Gymnasium's is one without termination.
+                step.truncated[first + i] = staging_.ended[i] & !terminated;
+            }
+        });
+    }
+
+    void* states() noexcept override { return states_.get(); }
+
+    void destroy() noexcept override {
+        for (Index i = 0; i < count_; i++) free(device_, instances_[i]);
+        delete this;
+    }
+
+private:
+    template <class Function>
+    __attribute__((flatten)) const char* for_each_tile(Function function) noexcept {
+        try {
+            for (Index first = 0; first < count_; first += TILE) {
+                device_.count = std::min(TILE, count_ - first);
+                Tile<Env> tile{device_.count, &instances_[first], &generators_[first], {}};
+                Runner runner;
+                runner.env_parameters._data = &parameters_[first];
+                runner.states._data = &states_[first];
+                runner.episode_step._data = &episode_steps_[first];
+                runner.reset._data = staging_.ended;
+                function(first, tile, runner);
+            }
+            return nullptr;
+        } catch (const Failure& failure) {
+            return failure.message;
+        } catch (...) {
+            return "it threw a C++ exception";
+        }
+    }
+
+    static Observed<T> from(const Observed<T>& all, Index first) {
+        return {all.observations + first * OBSERVED,
+                PRIVILEGED ? all.privileged + first * PRIVILEGED : nullptr};
+    }
+
+    void copy_observed(Index row, Index count, const Observed<T>& to) {
+        const Dataset& dataset = staging_.dataset;
+        std::copy_n(dataset.all_observations._data + row * TILE * OBSERVED, count * OBSERVED,
+                    to.observations);
+        std::copy_n(dataset.all_observations_privileged._data + row * TILE * PRIVILEGED,
+                    count * PRIVILEGED, to.privileged);
+    }
+
+    // Whole tiles, since rl-tools copies whole tiles.
+    template <class Item>
+    std::unique_ptr<Item[]> allocate() const {
+        return std::make_unique<Item[]>((count_ + TILE - 1) / TILE * TILE);
+    }
+
+    Index count_;
+    TileDevice device_;
+    Staging staging_{};
+    std::unique_ptr<Env[]> instances_ = allocate<Env>();
+    std::unique_ptr<typename Env::Parameters[]> parameters_ = allocate<typename Env::Parameters>();
+    std::unique_ptr<typename Env::State[]> states_ = allocate<typename Env::State>();
+    std::unique_ptr<Index[]> episode_steps_ = allocate<Index>();
+    std::unique_ptr<kernels::Random[]> generators_ = allocate<kernels::Random>();
+};
+
+template <class Env>
+class Environment final : public EnvironmentType<typename Env::T> {
+public:
+    using Interface = EnvironmentType<typename Env::T>;
+
+    EnvironmentInfo info() const noexcept override { return RlToolsEnvironments<Env>::INFO; }
+
+    Environments<typename Env::T>* create(size_t count, size_t step_limit) const noexcept override {
+        try {
+            return new RlToolsEnvironments<Env>(count, step_limit);
+        } catch (...) {
+            return nullptr;
+        }
+    }
+};
+
+}  // namespace rltools_py::components

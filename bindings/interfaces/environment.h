@@ -1,0 +1,56 @@
+// Environments that step together, and start a new episode in the step that ends one.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace rltools_py {
+
+struct EnvironmentInfo {
+    size_t observation_dim;
+    size_t privileged_dim;  // 0 if the critic sees the observations
+    size_t action_dim;
+    size_t step_limit;
+    size_t state_bytes, instance_bytes;
+};
+
+// Here and in Step, each array has one row for each environment.
+template <class T>
+struct Observed {
+    T *observations, *privileged;
+};
+
+template <class T>
+struct Step {
+    Observed<T> next;
+    Observed<T> final;  // written only where an episode ends
+    T *rewards, *terminated, *truncated;
+};
+
+// `reset` and `step` return null, or what went wrong.
+template <class T>
+class Environments {
+public:
+    virtual void seed(uint64_t seed) noexcept = 0;
+    virtual const char* reset(const Observed<T>& observed) noexcept = 0;
+    // Actions are clipped to [-1, 1].
+    virtual const char* step(const T* actions, const Step<T>& step) noexcept = 0;
+    virtual void* states() noexcept = 0;
+    virtual void destroy() noexcept = 0;
+
+protected:
+    ~Environments() = default;
+};
+
+template <class T>
+class EnvironmentType {
+public:
+    virtual EnvironmentInfo info() const noexcept = 0;
+    // Null if that fails. A `step_limit` of 0 means none.
+    virtual Environments<T>* create(size_t count, size_t step_limit) const noexcept = 0;
+
+protected:
+    ~EnvironmentType() = default;
+};
+
+}  // namespace rltools_py

@@ -1,0 +1,31 @@
+// An optimizer's rule. It sees parameters as flat arrays, so one build serves every model.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace rltools_py {
+
+struct Hyperparameters {
+    double lr, beta1, beta2, epsilon;
+};
+
+template <class T>
+struct ParameterUpdate {
+    size_t size;
+    T *values, *gradients, *first_moment, *second_moment;
+    double weight_decay;
+};
+
+template <class T>
+class UpdateRule {
+public:
+    // `age` is 1 at the first step.
+    virtual void step(const Hyperparameters& settings, uint64_t age,
+                      const ParameterUpdate<T>* parameters, size_t count) const noexcept = 0;
+
+protected:
+    ~UpdateRule() = default;
+};
+
+}  // namespace rltools_py

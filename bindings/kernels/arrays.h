@@ -1,0 +1,23 @@
+// Plain loops over arrays, built for each instruction set.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+
+namespace rltools_py::kernels {
+
+template <class T>
+struct Arrays {
+    // The index of the first number that is NaN or larger in size than `bound`; else `count`.
+    static size_t find_beyond(const T* values, size_t count,
+                              T bound = std::numeric_limits<T>::max());
+    static double sum_of_squares(const T* values, size_t count);
+    static void scale(T* values, size_t count, T factor);
+    // target += weight * (source - target)
+    static void blend(T* target, const T* source, size_t count, T weight);
+    // Whether each number was 0 or 1.
+    static bool to_flags(const T* values, size_t count, uint8_t* flags);
+};
+
+}  // namespace rltools_py::kernels

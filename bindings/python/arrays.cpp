@@ -1,0 +1,196 @@
+#include "python/arrays.h"
+
+#include <nanobind/stl/vector.h>
+
+#include "kernels/arrays.h"
+
+namespace rltools_py::python {
+namespace {
+
+bool is_real(PyArrayObject* array) {
+    const int type = PyArray_TYPE(array);
+    return PyTypeNum_ISBOOL(type) || PyTypeNum_ISINTEGER(type) || PyTypeNum_ISFLOAT(type);
+}
+
+nb::object cast(nb::handle array, int type, int flags = 0) {
+    return checked(parked_at_shutdown([&] {
+        return PyArray_FromArray(numpy(array), PyArray_DescrFromType(type),
+                                 NPY_ARRAY_IN_ARRAY | NPY_ARRAY_FORCECAST | flags);
+    }));
+}
+
+std::string dtype_name(nb::handle dtype) {
+    return nb::str(dtype).c_str();
+}
+
+}  // namespace
+
+Shape::Shape(Name name, PyArrayObject* array) : ndim_(PyArray_NDIM(array)) {
+    if (ndim_ > MOST) {
+        name.fail("has " + std::to_string(ndim_) + " axes, expected at most " +
+                  std::to_string(MOST) + ".");
+    }
+    std::copy_n(PyArray_DIMS(array), ndim_, dims_);
+}
+
+std::string Shape::text() const {
+    std::string text = "(";
+    for (int i = 0; i < ndim_; i++) text += (i ? ", " : "") + std::to_string(dims_[i]);
+    return text + (ndim_ == 1 ? ",)" : ")");
+}
+
+nb::object to_ndarray(Name name, nb::handle value) {
+    if (PyArray_CheckExact(value.ptr()) && is_real(numpy(value))) return nb::borrow(value);
+    nb::object array = call_check("array", name, value);
+    if (!PyArray_Check(array.ptr())) name.fail("could not be read as an array.");
+    return array;
+}
+
+void AnyArray::adopt(nb::object array) {
+    shape = Shape(name_, numpy(array));
+    data_ = PyArray_DATA(numpy(array));
+    owner_ = std::move(array);
+}
+
+void AnyArray::convert(nb::handle value, int type) {
+    nb::object array = to_ndarray(name_, value);
+    adopt(is_plain(numpy(array), type) ? std::move(array) : cast(array, type));
+}
+
+void AnyArray::expect(const Shape& expected) const {
+    if (shape != expected) {
+        name_.fail("has shape " + shape.text() + ", expected " + expected.text() + ".");
+    }
+}
+
+void AnyArray::expect_rows(const Shape& expected, const char* hint) const {
+    if (shape == expected || shape.with(1) == expected) return;
+    if (expected.ndim() == 0 && shape == Shape{1}) return;
+    name_.fail("has shape " + shape.text() + ", expected " + expected.text() + "." + hint);
+}
+
+Shape AnyArray::leading(size_t width) const {
+    if (shape.ndim() == 0 && width == 1) return {};
+    if (shape.ndim() == 0 || shape[shape.ndim() - 1] != width) {
+        const std::string row = std::to_string(width);
+        name_.fail("has shape " + shape.text() + ", expected (" + row + ",) or (..., " + row +
+                   ").");
+    }
+    return shape.without_last();
+}
+
+bool AnyArray::overlaps(const void* memory, size_t bytes) const {
+    const auto ours = reinterpret_cast<uintptr_t>(data_),
+               theirs = reinterpret_cast<uintptr_t>(memory);
+    return data_ && ours < theirs + bytes && theirs < ours + PyArray_NBYTES(numpy(owner_));
+}
+
+void AnyArray::keep_apart_from(const void* memory, size_t bytes) {
+    if (!overlaps(memory, bytes)) return;
+    owner_ = cast(owner_, PyArray_TYPE(numpy(owner_)), NPY_ARRAY_ENSURECOPY);
+    data_ = PyArray_DATA(numpy(owner_));
+}
+
+Flags::Flags(Name name, nb::handle value) : AnyArray(name) {
+    const nb::object array = to_ndarray(name, value);
+    const auto narrow = [&](auto numbers) {
+        using T = std::decay_t<decltype(*numbers.data())>;
+        const Output<uint8_t> flags(numbers.shape);
+        if (!kernels::Arrays<T>::to_flags(numbers.data(), numbers.size(), flags.data())) {
+            const T* other = std::find_if(numbers.data(), numbers.data() + numbers.size() - 1,
+                                          [](T x) { return x != 0 && x != 1; });
+            name.fail("holds " + std::to_string(*other) + ", expected bools, or 0 and 1.");
+        }
+        adopt(flags.object());
+    };
+    switch (PyArray_TYPE(numpy(array))) {
+        case NPY_BOOL:
+            convert(array, NPY_BOOL);
+            break;
+        case NPY_FLOAT32:
+            narrow(Input<float>(name, array));
+            break;
+        default:
+            narrow(Input<double>(name, array));
+    }
+}
+
+nb::object new_array(int type, const Shape& shape) {
+    return checked(PyArray_SimpleNew(shape.ndim(), shape.dims(), type));
+}
+
+nb::object reused_array(Name name, nb::handle out, int type, const Shape& shape) {
+    if (!PyArray_Check(out.ptr())) {
+        PyErr_Format(PyExc_TypeError,
+                     "%s: %s is a %s, expected a NumPy array from an earlier call.", name.call,
+                     name.argument, Py_TYPE(out.ptr())->tp_name);
+        throw nb::python_error();
+    }
+    PyArrayObject* array = numpy(out);
+    if (const Shape given(name, array); given != shape) {
+        name.fail("has shape " + given.text() + ", expected " + shape.text() + ".");
+    }
+    if (PyArray_TYPE(array) != type || !PyArray_ISNOTSWAPPED(array)) {
+        const nb::object wanted = checked(reinterpret_cast<PyObject*>(PyArray_DescrFromType(type)));
+        name.fail("has dtype " + dtype_name(out.attr("dtype")) + ", expected " +
+                  dtype_name(wanted) + ".");
+    }
+    if (!PyArray_ISCARRAY(array)) {
+        name.fail("is read-only or strided, expected a writable, contiguous array.");
+    }
+    return nb::borrow(out);
+}
+
+nb::object view(nb::handle owner, int type, void* data, const Shape& shape) {
+    nb::object array = checked(PyArray_SimpleNewFromData(shape.ndim(), shape.dims(), type, data));
+    if (PyArray_SetBaseObject(numpy(array), owner.inc_ref().ptr())) throw nb::python_error();
+    return array;
+}
+
+namespace {
+
+template <class T>
+void bind(nb::module_ module) {
+    module.def("zeros", [](const std::vector<size_t>& sizes) {
+        if (sizes.size() > Shape::MOST) throw std::invalid_argument("zeros: too many axes.");
+        Shape shape;
+        size_t size = 1;
+        for (size_t axis : sizes)
+            shape = shape.with(axis), size = drivers::checked_product(size, axis);
+        auto* buffer = new drivers::Buffer<T>(size);
+        const nb::capsule owner(
+            buffer, [](void* old) noexcept { delete static_cast<drivers::Buffer<T>*>(old); });
+        return view(owner, buffer->data(), shape);
+    });
+
+    // Checks an argument ahead of its use, for a call that must change nothing if it fails.
+    module.def(
+        "rows",
+        [](const char* call, const char* argument, nb::handle value, size_t width) {
+            const Input<T> rows({call, argument}, value);
+            return view(rows.object(), const_cast<T*>(rows.data()),
+                        rows.leading(width).with(width));
+        },
+        any("call"), any("argument"), any("value"), any("width"));
+    module.def(
+        "shaped",
+        [](const char* call, const char* argument, nb::handle value,
+           const std::vector<size_t>& sizes) {
+            if (sizes.size() > Shape::MOST) Name{call, argument}.fail("has too many axes.");
+            Shape shape;
+            for (size_t axis : sizes) shape = shape.with(axis);
+            const Input<T> rows({call, argument}, value);
+            rows.expect_rows(shape);
+            return view(rows.object(), const_cast<T*>(rows.data()), shape);
+        },
+        any("call"), any("argument"), any("value"), any("shape"));
+}
+
+}  // namespace
+
+void init_arrays(Modules modules) {
+    bind<float>(modules.float32);
+    bind<double>(modules.float64);
+}
+
+}  // namespace rltools_py::python

@@ -1,0 +1,91 @@
+#include "python/environment.h"
+
+#include <nanobind/stl/optional.h>
+
+#include "kernels/arrays.h"
+#include "python/arrays.h"
+#include "python/shapes.h"
+
+namespace rltools_py::python {
+namespace {
+
+template <class T>
+struct Observations {
+    Output<T> plain, privileged;
+
+    explicit Observations(const NativeWorld<T>& world)
+        : plain({world.count, world.info.observation_dim}),
+          privileged({world.count, world.info.privileged_dim}) {}
+
+    Observed<T> memory() const { return {plain.data(), privileged.data()}; }
+    nb::object object() const { return nb::make_tuple(plain.object(), privileged.object()); }
+};
+
+template <class T>
+nb::object reset(NativeWorld<T>& world, const char* call, std::optional<uint64_t> seed) {
+    const Observations<T> first(world);
+    const Hold hold(call, world);
+    {
+        const LongCall long_call(world.work());
+        if (seed) world.environments->seed(*seed);
+        world.reset(first.memory());
+    }
+    return first.object();
+}
+
+template <class T>
+nb::object step(NativeWorld<T>& world, const char* call, nb::handle actions_array) {
+    const Name name{call, "actions"};
+    const Input<T> actions(name, actions_array);
+    actions.expect_rows({world.count, world.info.action_dim});
+    const size_t bad = kernels::Arrays<T>::find_beyond(actions.data(), actions.size());
+    if (bad != actions.size()) {
+        name.fail("holds " + std::to_string(actions.data()[bad]) + " for environment " +
+                  std::to_string(bad / world.info.action_dim) + ", expected finite numbers.");
+    }
+    const Observations<T> next(world), final(world);
+    const Output<T> rewards({world.count}), terminated({world.count}), truncated({world.count});
+    const Hold hold(call, world);
+    {
+        const LongCall long_call(world.work());
+        world.step(actions.data(), {next.memory(), final.memory(), rewards.data(),
+                                    terminated.data(), truncated.data()});
+    }
+    return nb::make_tuple(next.object(), final.object(), rewards.object(), terminated.object(),
+                          truncated.object());
+}
+
+template <class T>
+void bind(nb::module_ module) {
+    using Self = NativeWorld<T>;
+    module.def("environment_info",
+               [](const LoadedShape& shape) { return shape.as<EnvironmentType<T>>().info(); });
+    nb::class_<Self, Lock>(module, "Environments")
+        .def("__init__",
+             [](Self* self, const LoadedShape& shape, size_t count, size_t step_limit,
+                uint64_t seed) {
+                 new (self) Self(shape.as<EnvironmentType<T>>(), count, step_limit);
+                 self->environments->seed(seed);
+             })
+        .def("reset", reset<T>, any("call"), any("seed"))
+        .def("step", step<T>, any("call"), any("actions"))
+        .def_prop_ro("states", [](nb::pointer_and_handle<Self> self) {
+            return view(self.h, NPY_UINT8, self.p->environments->states(),
+                        {self.p->count, self.p->info.state_bytes});
+        });
+}
+
+}  // namespace
+
+void init_environment(Modules modules) {
+    nb::class_<EnvironmentInfo>(modules.root, "EnvironmentInfo")
+        .def_ro("observation_dim", &EnvironmentInfo::observation_dim)
+        .def_ro("privileged_dim", &EnvironmentInfo::privileged_dim)
+        .def_ro("action_dim", &EnvironmentInfo::action_dim)
+        .def_ro("step_limit", &EnvironmentInfo::step_limit)
+        .def_ro("instance_bytes", &EnvironmentInfo::instance_bytes);
+    bind<float>(modules.float32);
+    bind<double>(modules.float64);
+}
+
+}  // namespace rltools_py::python

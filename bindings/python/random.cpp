@@ -1,0 +1,36 @@
+#include "python/random.h"
+
+#include "python/arrays.h"
+
+namespace rltools_py::python {
+namespace {
+
+// Fisher and Yates's shuffle, on a copy.
+nb::object shuffled(Generator& generator, nb::handle values) {
+    const Input<int64_t> input({"shuffled", "values"}, values);
+    const Output<int64_t> output({input.size()});
+    const Hold hold("Rollout.minibatches", generator);
+    {
+        LongCall call(input.size() * 8 * drivers::MOVE);
+        kernels::Random random = generator.random;
+        int64_t* out = output.data();
+        call.in_runs(input.size(), 8 * drivers::MOVE, [&](size_t first, size_t count) {
+            for (size_t i = first; i < first + count; i++) {
+                out[i] = input.data()[i];
+                std::swap(out[i], out[random.below(i + 1)]);
+            }
+        });
+        generator.random = random;
+    }
+    return output.object();
+}
+
+}  // namespace
+
+void init_random(Modules modules) {
+    nb::class_<Generator, Lock>(modules.root, "Generator")
+        .def(nb::init<uint64_t>())
+        .def("shuffled", shuffled);
+}
+
+}  // namespace rltools_py::python

@@ -1,0 +1,144 @@
+#include "python/threads.h"
+
+#include <nanobind/stl/vector.h>
+#include <pthread.h>
+
+#include <vector>
+
+namespace rltools_py::python {
+namespace {
+
+using namespace std::chrono_literals;
+
+unsigned forks = 0;
+unsigned long forking_thread = 0;
+thread_local size_t locks_held = 0;
+
+void raise_pending_signal() {
+    if (parked_at_shutdown(PyErr_CheckSignals)) throw nb::python_error();
+}
+
+// Only the forking thread lives on in a child; what the others held is free.
+void forget_dead_threads(Lock& lock) {
+    if (lock.forks == forks) return;
+    if (lock.owner != forking_thread) lock = Lock{};
+    lock.starving = 0;
+    lock.forks = forks;
+}
+
+bool try_acquire(const char* call, const Claim* claims, size_t count, bool starving) {
+    const unsigned long thread = PyThread_get_thread_ident();
+    for (size_t i = 0; i < count; i++) {
+        Lock& lock = *claims[i].lock;
+        forget_dead_threads(lock);
+        if (lock.depth && lock.owner != thread) return false;
+        if (lock.busy) {
+            throw std::invalid_argument(std::string(call) +
+                                        ": called from inside another call on the same component, "
+                                        "by a callback or a signal handler.");
+        }
+        // A thread that holds a lock never gives way: the starving one may be waiting for it.
+        if (lock.starving && !starving && !locks_held) return false;
+    }
+    for (size_t i = 0; i < count; i++) {
+        Lock& lock = *claims[i].lock;
+        lock.owner = thread;
+        lock.depth++;
+        lock.busy |= !claims[i].borrowed;
+    }
+    locks_held += count;
+    return true;
+}
+
+class Starving {
+public:
+    Starving(const Claim* claims, size_t count) : claims_(claims), count_(count) {
+        for (size_t i = 0; i < count_; i++) claims_[i].lock->starving++;
+    }
+    ~Starving() {
+        for (size_t i = 0; i < count_; i++) {
+            if (claims_[i].lock->starving) claims_[i].lock->starving--;
+        }
+    }
+
+private:
+    const Claim* claims_;
+    size_t count_;
+};
+
+void pause() {
+    {
+        LongCall waiting(HUGE_VAL);
+        std::this_thread::sleep_for(50us);
+    }
+    raise_pending_signal();
+}
+
+// The same locking, as a context manager, for calls that Python composes.
+struct Locks {
+    std::string call;
+    std::vector<nb::object> components;
+    std::vector<Claim> claims;
+
+    Locks(const char* name, const std::vector<nb::object>& owned,
+          const std::vector<nb::object>& borrowed)
+        : call(name), components(owned) {
+        components.insert(components.end(), borrowed.begin(), borrowed.end());
+        for (const nb::object& component : components) {
+            claims.push_back({nb::cast<Lock*>(component), claims.size() >= owned.size()});
+        }
+    }
+};
+
+}  // namespace
+
+void acquire(const char* call, const Claim* claims, size_t count) {
+    for (int attempt = 0; attempt < 8; attempt++) {
+        if (try_acquire(call, claims, count, false)) return;
+        pause();
+    }
+    const Starving starving(claims, count);
+    while (!try_acquire(call, claims, count, true)) pause();
+}
+
+void release(const Claim* claims, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        claims[i].lock->depth--;
+        if (!claims[i].borrowed) claims[i].lock->busy = false;
+    }
+    locks_held -= count;
+}
+
+void LongCall::take_gil() {
+    parked_at_shutdown([this] { PyEval_RestoreThread(thread_); });
+    thread_ = nullptr;
+}
+
+// Taking the GIL from a busy thread costs milliseconds, so it is not done at every check.
+void LongCall::check() {
+    const auto now = std::chrono::steady_clock::now();
+    if (last_check_ == decltype(now){}) last_check_ = now;
+    if (now - last_check_ < 30ms) return;
+    with_gil(raise_pending_signal);
+    last_check_ = std::chrono::steady_clock::now();
+}
+
+void init_threads(Modules modules) {
+    pthread_atfork(nullptr, nullptr, [] { forks++, forking_thread = PyThread_get_thread_ident(); });
+
+    nb::class_<Lock>(modules.root, "Lock").def(nb::init<>());
+    nb::class_<Locks>(modules.root, "Locks")
+        .def(
+            nb::init<const char*, const std::vector<nb::object>&, const std::vector<nb::object>&>())
+        .def(
+            "__enter__",
+            [](Locks& self) { acquire(self.call.c_str(), self.claims.data(), self.claims.size()); })
+        .def(
+            "__exit__",
+            [](Locks& self, nb::handle, nb::handle, nb::handle) {
+                release(self.claims.data(), self.claims.size());
+            },
+            any("type"), any("error"), any("traceback"));
+}
+
+}  // namespace rltools_py::python

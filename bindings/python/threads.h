@@ -1,0 +1,72 @@
+// Locks on components, and long calls that give up the GIL.
+#pragma once
+
+#include "drivers/progress.h"
+#include "python/python.h"
+
+namespace rltools_py::python {
+
+// The GIL guards these fields, so taking a free lock needs no atomic operation.
+struct Lock {
+    unsigned long owner = 0;
+    unsigned depth = 0;
+    bool busy = false;      // not even its owner may enter
+    unsigned starving = 0;  // threads that have waited long, and go first
+    unsigned forks = 0;
+};
+
+struct Claim {
+    Lock* lock;
+    // A borrowed component is kept from other threads, but this thread's callbacks may use it.
+    bool borrowed = false;
+};
+
+// Takes all the locks or none, so that their order cannot deadlock. Waiting answers Ctrl-C.
+void acquire(const char* call, const Claim* claims, size_t count);
+void release(const Claim* claims, size_t count);
+
+// Holds one or two components for a scope.
+class Hold {
+public:
+    Hold(const char* call, Lock& lock, Lock* other = nullptr)
+        : claims_{{&lock}, {other}}, count_(other ? 2 : 1) {
+        acquire(call, claims_, count_);
+    }
+    Hold(const Hold&) = delete;
+    ~Hold() { release(claims_, count_); }
+
+private:
+    Claim claims_[2];
+    size_t count_;
+};
+
+// Releases the GIL for a scope if that much work is worth it, and answers Ctrl-C as it advances.
+// Declare it last: nothing that needs the GIL may be destroyed before it.
+class LongCall final : public drivers::Progress {
+public:
+    explicit LongCall(double work) {
+        if (work > 1e6) thread_ = PyEval_SaveThread();
+    }
+    LongCall(const LongCall&) = delete;
+    ~LongCall() {
+        if (thread_) take_gil();
+    }
+
+    // Runs `function` with the GIL. If it throws, the GIL stays held.
+    template <class Function>
+    void with_gil(Function function) {
+        if (!thread_) return function();
+        take_gil();
+        function();
+        thread_ = PyEval_SaveThread();
+    }
+
+private:
+    void take_gil();
+    void check() override;
+
+    PyThreadState* thread_ = nullptr;
+    std::chrono::steady_clock::time_point last_check_{};
+};
+
+}  // namespace rltools_py::python

@@ -1,0 +1,158 @@
+"""Argument checks. Each takes the call's name and the argument's, for its error.
+
+The extension reads plain values itself, and comes here for all others.
+"""
+
+import math
+import operator
+import os
+import reprlib
+import sys
+from collections.abc import Collection
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+# NumPy arrays, CPU torch tensors, other DLPack objects, lists and scalars.
+ArrayLike: TypeAlias = Any
+
+LARGEST = float(np.finfo(np.float32).max)
+MAX_WIDTH = 2**20
+MAX_COUNT = 2**40
+
+
+def wrong_type(call: str, name: str, value: object, expected: str) -> TypeError:
+    return TypeError(
+        f"{call}: {name} is {reprlib.repr(value)} ({type(value).__name__}), expected {expected}."
+    )
+
+
+def wrong_value(call: str, name: str, value: object, expected: str) -> ValueError:
+    return ValueError(f"{call}: {name} is {reprlib.repr(value)}, expected {expected}.")
+
+
+def _from_torch(call: str, name: str, tensor: Any) -> Array:
+    if tensor.device.type != "cpu":
+        raise ValueError(f"{call}: {name} is on {tensor.device}, expected the CPU.")
+    if tensor.is_floating_point() and tensor.element_size() < 4 and tensor.dtype != sys.modules["torch"].half:
+        tensor = tensor.float()  # NumPy has no bfloat16
+    try:
+        return tensor.numpy(force=True)
+    except (TypeError, RuntimeError) as error:
+        raise TypeError(f"{call}: {name} is a tensor that NumPy cannot read: {error}") from None
+
+
+def _from_sequence(call: str, name: str, value: object) -> Array:
+    try:
+        return np.asarray(value)
+    except (RuntimeError, TypeError):
+        if not isinstance(value, list | tuple):
+            raise wrong_type(call, name, value, "an array of real numbers") from None
+        # Some item is a tensor that NumPy does not take as it is.
+        return _from_sequence(call, name, [array(call, name, item) for item in value])
+    except ValueError:
+        raise wrong_value(call, name, value, "rows of equal length") from None
+
+
+def array(call: str, name: str, value: ArrayLike) -> Array:
+    """`value` as an ndarray of a real dtype, sharing its memory where that is possible."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.Tensor):
+        result = _from_torch(call, name, value)
+    elif hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        try:
+            result = np.from_dlpack(value)
+        except (BufferError, RuntimeError) as error:
+            raise ValueError(f"{call}: {name} is not in CPU memory that NumPy can read: {error}") from None
+    else:
+        result = _from_sequence(call, name, value)
+    if result.dtype.kind in "biuf":
+        return result
+    if result.dtype.kind == "V" and np.can_cast(result.dtype, np.float32):  # JAX's bfloat16
+        return result.astype(np.float32)
+    raise wrong_type(call, name, value, "real numbers")
+
+
+def _scalar(call: str, name: str, value: object, expected: str) -> bool | int | float:
+    if type(value) in (bool, int, float):
+        return value  # type: ignore[return-value]
+    try:
+        converted = array(call, name, value)
+    except TypeError:
+        raise wrong_type(call, name, value, expected) from None
+    if converted.shape not in ((), (1,)):
+        raise ValueError(f"{call}: {name} has shape {converted.shape}, expected {expected}.")
+    return float(converted.item()) if converted.dtype.kind == "f" else converted.item()
+
+
+def real(call: str, name: str, value: object, low: float = -LARGEST, high: float = LARGEST) -> float:
+    number = _scalar(call, name, value, "a number")
+    if not low <= number <= min(high, math.inf if isinstance(number, float) else sys.float_info.max):
+        if high < LARGEST:
+            raise wrong_value(call, name, number, f"a number from {low:g} to {high:g}")
+        finite = "" if high == math.inf else "finite "
+        least = f" of at least {low:g}" if low > -LARGEST else ""
+        raise wrong_value(call, name, number, f"a {finite}number{least}")
+    return float(number)
+
+
+def size(call: str, name: str, value: object, low: int = 1, high: int = MAX_COUNT) -> int:
+    number = _scalar(call, name, value, "an integer")
+    if isinstance(number, bool | float):
+        raise wrong_type(call, name, value, "an integer")
+    if not low <= number <= high:
+        raise wrong_value(call, name, number, f"an integer from {low} to {high}")
+    return operator.index(number)
+
+
+def width(call: str, name: str, value: object) -> int:
+    return size(call, name, value, high=MAX_WIDTH)
+
+
+def flag(call: str, name: str, value: object) -> bool:
+    number = _scalar(call, name, value, "a bool, 0 or 1")
+    if number not in (0, 1):
+        raise wrong_value(call, name, number, "a bool, 0 or 1")
+    return bool(number)
+
+
+def pair(call: str, name: str, value: object) -> tuple[Any, Any]:
+    if not isinstance(value, tuple | list | np.ndarray) or getattr(value, "ndim", 1) == 0:
+        raise wrong_type(call, name, value, "a pair")
+    if len(value) != 2:
+        raise ValueError(f"{call}: {name} has {len(value)} items, expected 2.")
+    return value[0], value[1]
+
+
+def choice(call: str, name: str, value: object, choices: Collection[str]) -> str:
+    expected = "one of " + ", ".join(map(repr, choices))
+    if not isinstance(value, str):
+        raise wrong_type(call, name, value, expected)
+    if value not in choices:
+        raise wrong_value(call, name, value, expected)
+    return value
+
+
+def dtype(call: str, value: Any) -> np.dtype[Any]:
+    expected = "'float32' or 'float64'"
+    spelled = str(value).removeprefix("torch.") if type(value).__module__ == "torch" else value
+    if not isinstance(spelled, str | type | np.dtype):
+        raise wrong_type(call, "dtype", value, expected)
+    try:
+        result = np.dtype(spelled)
+    except (TypeError, ValueError, SyntaxError):
+        raise wrong_value(call, "dtype", value, expected) from None
+    if result not in (np.float32, np.float64):
+        raise wrong_value(call, "dtype", value, expected)
+    return result
+
+
+def fits_in_memory(call: str, needed: int) -> None:
+    """Refuse now what the OS would grant on paper and kill the process for later."""
+    present = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if needed > present:
+        raise MemoryError(
+            f"{call}: these sizes need {needed / 2**30:.1f} GiB, and this machine has {present / 2**30:.1f}."
+        )

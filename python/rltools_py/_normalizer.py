@@ -1,0 +1,97 @@
+"""The running normalizer."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rltools_py import _checks
+from rltools_py._checks import Array, ArrayLike
+from rltools_py._native import typed
+
+
+class RunningNormalizer:
+    """Keeps the mean and the deviation of rows of width `dim`. They start as 0 and 1.
+
+    The rule "exact" gives those of all rows seen, however they were batched. "batch_average" is rl-tools'
+    own: it averages the means and the sample deviations of batches of `batch_size` rows, and so does not
+    see how far the batches lie apart.
+    """
+
+    def __init__(
+        self,
+        dim: int,
+        *,
+        epsilon: float = 1e-8,
+        clip: float | None = None,
+        rule: str = "exact",
+        batch_size: int | None = None,
+        dtype: Any = "float32",
+    ) -> None:
+        call = "RunningNormalizer"
+        self._dim = _checks.width(call, "dim", dim)
+        self._dtype = _checks.dtype(call, dtype)
+        self._epsilon = _checks.real(call, "epsilon", epsilon, 0)
+        self._clip = math.inf if clip is None else _checks.real(call, "clip", clip, 0, math.inf)
+        if self._clip == 0:
+            raise _checks.wrong_value(call, "clip", clip, "a number above 0, or None")
+        self._rule = _checks.choice(call, "rule", rule, ("exact", "batch_average"))
+        if (batch_size is None) != (rule == "exact"):
+            expected = "None" if rule == "exact" else "an integer of at least 2"
+            raise _checks.wrong_value(call, "batch_size", batch_size, f"{expected} under the rule {rule!r}")
+        self._batch_size = 0 if batch_size is None else _checks.size(call, "batch_size", batch_size, 2)
+        self._native = typed(self._dtype).Normalizer(self._dim, self._epsilon, self._clip, self._batch_size)
+
+    @property
+    def dim(self) -> int:
+        """The width of a row."""
+        return self._dim
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of its views and results. It accumulates in float64 either way."""
+        return self._dtype
+
+    @property
+    def count(self) -> int:
+        """The number of rows seen."""
+        return int(self._native.count)
+
+    @property
+    def mean(self) -> Array:
+        """A view, `[dim]`. What is written to it counts as the mean from then on."""
+        return self._native.mean
+
+    @property
+    def std(self) -> Array:
+        """A view of the deviation, `[dim]`. It can be written, as `mean` can."""
+        return self._native.std
+
+    def update(self, x: ArrayLike) -> None:
+        """Take in `[dim]` or `[..., dim]`. NaN or infinity is an error, and nothing changes."""
+        self._native.update(x, False)
+
+    def normalize(self, x: ArrayLike, out: Array | None = None) -> Array:
+        """`(x - mean) / sqrt(std**2 + epsilon)`, clipped to `[-clip, clip]`. `out` may be `x`."""
+        return self._native.normalize(x, out)
+
+    def denormalize(self, x: ArrayLike) -> Array:
+        """`x * sqrt(std**2 + epsilon) + mean`."""
+        return self._native.denormalize(x, None)
+
+    def merge(self, other: "RunningNormalizer") -> None:
+        """Take in all that `other` has seen. It must have the same dim, rule and dtype."""
+        call = "RunningNormalizer.merge"
+        if not isinstance(other, RunningNormalizer):
+            raise _checks.wrong_type(call, "other", other, "a RunningNormalizer")
+        if (other._dim, other._batch_size, other._dtype) != (self._dim, self._batch_size, self._dtype):
+            raise ValueError(f"{call}: other is {other!r}, expected the dim, rule and dtype of {self!r}.")
+        self._native.merge(other._native)
+
+    def _update_from_rollout(self, rows: Array) -> None:
+        for batch in rows.reshape(-1, self._batch_size or len(rows), self._dim):
+            self._native.update(batch, True)
+
+    def __repr__(self) -> str:
+        batches = f", batch_size={self._batch_size}" if self._batch_size else ""
+        return f"RunningNormalizer({self._dim}, rule={self._rule!r}{batches}, dtype={self._dtype.name!r})"

@@ -1,0 +1,142 @@
+"""What a policy or a runner needs of a model, whether that is native, a torch module or a function."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from rltools_py import _checks
+from rltools_py._checks import Array, ArrayLike
+from rltools_py._native import typed
+from rltools_py.nn._parameters import Parameter
+from rltools_py.nn._sequential import Sequential
+
+
+class Backend:
+    """A plain function of a batch of observations. Nothing trains it."""
+
+    input_dim: int | None = None
+    output_dim: int | None = None
+    seed: int | None = None
+
+    def __init__(self, model: Any, dtype: np.dtype[Any]) -> None:
+        self.model, self.dtype = model, dtype
+        self.locks: list[Any] = []
+
+    def rows(self, call: str, observations: ArrayLike) -> Array:
+        """The observations, checked, as `[..., input_dim]` in the model's dtype."""
+        if self.input_dim is None:
+            return np.atleast_1d(_checks.array(call, "observations", observations)).astype(self.dtype)
+        return typed(self.dtype).rows(call, "observations", observations, self.input_dim)
+
+    def evaluate(self, call: str, rows: Array) -> Array:
+        """`[..., input_dim]` to `[..., output_dim]`."""
+        return self._result(call, rows, self.model(rows.reshape(-1, rows.shape[-1]).copy()))
+
+    def forward(self, call: str, rows: Array) -> Array:
+        return self.evaluate(call, rows)
+
+    def backward(self, call: str, d_output: Array) -> None:
+        """Add the last `forward`'s gradients to the model's."""
+
+    def parameters(self) -> dict[str, Parameter]:
+        return {}
+
+    def zero_grad(self) -> None:
+        pass
+
+    def for_runner(self, call: str) -> Any:
+        """What the extension's collection loop evaluates."""
+        return lambda rows: self.evaluate(call, rows)
+
+    def _result(self, call: str, rows: Array, output: ArrayLike) -> Array:
+        result = _checks.array(call, "the model's output", output)
+        count = rows.size // rows.shape[-1]
+        if result.ndim not in (1, 2) or len(result) != count:
+            raise ValueError(
+                f"{call}: the model's output has shape {result.shape}, expected ({count}, width)."
+            )
+        width = result.shape[1] if result.ndim == 2 else 1
+        return result.astype(self.dtype, order="C").reshape(*rows.shape[:-1], width)
+
+
+class TorchBackend(Backend):
+    """A torch module. Its gradients go to its own tensors, for a torch optimizer."""
+
+    def __init__(self, model: Any, dtype: np.dtype[Any]) -> None:
+        super().__init__(model, dtype)
+        self._torch = sys.modules["torch"]
+        self._output: Any = None
+
+    def _tensor(self, rows: Array) -> Any:
+        tensor = self._torch.tensor(rows.reshape(-1, rows.shape[-1]))
+        like = next(self.model.parameters(), None)
+        return tensor if like is None else tensor.to(like.device, like.dtype)
+
+    def _from_module(self, call: str, rows: Array, output: Any) -> Array:
+        return self._result(call, rows, output.cpu() if self._torch.is_tensor(output) else output)
+
+    def evaluate(self, call: str, rows: Array) -> Array:
+        with self._torch.no_grad():
+            return self._from_module(call, rows, self.model(self._tensor(rows)))
+
+    def forward(self, call: str, rows: Array) -> Array:
+        with self._torch.enable_grad():
+            output = self.model(self._tensor(rows))
+        result = self._from_module(call, rows, output)
+        self._output = output
+        return result
+
+    def backward(self, call: str, d_output: Array) -> None:
+        if getattr(self._output, "requires_grad", False):
+            gradient = self._torch.from_numpy(d_output).to(self._output).reshape(self._output.shape)
+            self._output.backward(gradient, retain_graph=True)
+
+    def zero_grad(self) -> None:
+        self.model.zero_grad()
+
+
+class NativeBackend(Backend):
+    def __init__(self, model: Sequential) -> None:
+        super().__init__(model, model.dtype)
+        self.input_dim, self.output_dim, self.seed = model.input_dim, model.output_dim, model._seed
+        self._native = model._native
+        self.locks = [self._native]
+        self._forwards = 0
+
+    def evaluate(self, call: str, rows: Array) -> Array:
+        return self._native.evaluate(call, rows, None)
+
+    def forward(self, call: str, rows: Array) -> Array:
+        output = self._native.forward(call, rows)
+        self._forwards = self._native.forwards
+        return output
+
+    def backward(self, call: str, d_output: Array) -> None:
+        if self._native.forwards != self._forwards:
+            raise ValueError(
+                f"{call}: the model has run another forward since the policy's. Call forward again."
+            )
+        self._native.backward(call, d_output, None, False)
+
+    def parameters(self) -> dict[str, Parameter]:
+        return self.model.parameters()
+
+    def zero_grad(self) -> None:
+        self.model.zero_grad()
+
+    def for_runner(self, call: str) -> Any:
+        return self._native
+
+
+def backend_for(call: str, name: str, model: Any, dtype: Any = None) -> Backend:
+    """`dtype` is for a model that has none of its own."""
+    if isinstance(model, Sequential):
+        return NativeBackend(model)
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(model, torch.nn.Module):
+        doubles = any(parameter.dtype == torch.float64 for parameter in model.parameters())
+        return TorchBackend(model, np.dtype(dtype or ("float64" if doubles else "float32")))
+    if not callable(model) or isinstance(model, type):
+        raise _checks.wrong_type(call, name, model, "an nn.Sequential, a torch module or a function")
+    return Backend(model, np.dtype(dtype or "float32"))

@@ -1,0 +1,103 @@
+"""The Gaussian policy."""
+
+from typing import Any
+
+import numpy as np
+
+from rltools_py import _checks
+from rltools_py._checks import Array, ArrayLike
+from rltools_py._native import core, typed
+from rltools_py.nn._parameters import Parameter
+from rltools_py.nn._policy import Policy
+
+
+class GaussianPolicy(Policy):
+    """Actions are `model(observations) + exp(log_std) * noise`, with a learned `log_std`.
+
+    `log_std` starts as one number for every component, or as one for each. `seed` is that of `sample`, and
+    follows the model's unless it is given. `dtype` is for a model that is not native.
+    """
+
+    def __init__(
+        self, model: Any, log_std: ArrayLike = 0.0, *, dtype: Any = None, seed: int | None = None
+    ) -> None:
+        super().__init__(model, dtype, seed)
+        self._functions = typed(self.dtype)
+        self._start = _checks.array(self._name, "log_std", log_std).astype(np.float64)
+        if not np.isfinite(self._start).all() or (np.abs(self._start) > _checks.LARGEST).any():
+            raise _checks.wrong_value(self._name, "log_std", log_std, "finite numbers")
+        if self._start.ndim > 1 or self._start.size == 0:
+            raise ValueError(
+                f"{self._name}: log_std has shape {self._start.shape}, expected () or (action_dim,)."
+            )
+        self._log_std: Parameter | None = None
+        if self._backend.output_dim or self._start.ndim:
+            self._fit(self._name, self._backend.output_dim or self._start.size)
+
+    def _fit(self, call: str, action_dim: int) -> None:
+        """A function's width shows only in use, so `log_std` may be made as late as that."""
+        if self._log_std is None:
+            if self._start.size not in (1, action_dim):
+                raise ValueError(f"{call}: log_std has shape {self._start.shape}, expected ({action_dim},).")
+            store = self._functions.Store(_checks.width(call, "the width of an action", action_dim))
+            self._values, self._gradients = store.values, store.gradients
+            self._values[:] = self._start
+            self._locks.append(store)
+            self._hold = core.Locks(self._name, [], self._locks)
+            self._log_std = Parameter(store, 0, (action_dim,), "output", "log_std")
+        elif action_dim != len(self._values):
+            raise ValueError(
+                f"{call}: the policy's actions are {len(self._values)} wide, expected {action_dim}."
+            )
+
+    def __call__(self, observations: ArrayLike) -> Array:
+        """The means, for `[observation_dim]` or `[..., observation_dim]`."""
+        means = self._backend.evaluate(self._name, self._backend.rows(self._name, observations))
+        self._fit(self._name, means.shape[-1])
+        return means
+
+    def sample(self, observations: ArrayLike) -> tuple[Array, Array]:
+        """Draw `(actions, log_probs)`: `[..., action_dim]` and `[...]`."""
+        with self._hold:
+            means = self(observations)
+            return self._functions.gaussian_sample(self._generator, self._values, means)
+
+    def forward(self, observations: ArrayLike, actions: ArrayLike) -> tuple[Array, Array]:
+        """The `(log_probs, entropies)` of these actions, each `[...]`; keeps what `backward` needs."""
+        call = "GaussianPolicy.forward"
+        rows = self._backend.rows(call, observations)
+        with self._hold:
+            if self._log_std is None:
+                self(rows)
+            actions = self._functions.shaped(call, "actions", actions, (*rows.shape[:-1], len(self._values)))
+            means = self._backend.forward(call, rows)
+            self._fit(call, means.shape[-1])
+            log_std = self._values.copy()
+            log_probs, entropies, scores = self._functions.gaussian_forward(log_std, means, actions)
+            self._kept = log_std, scores
+        return log_probs, entropies
+
+    def backward(self, d_log_probs: ArrayLike, d_entropies: ArrayLike | None = None) -> None:
+        """Add to the gradients, given the loss's gradients for the last `forward`'s results."""
+        call = "GaussianPolicy.backward"
+        with self._hold:
+            log_std, scores = self._last_forward(call)
+            d_means, d_log_std = self._functions.gaussian_backward(log_std, scores, d_log_probs, d_entropies)
+            self._backend.backward(call, d_means)
+            self._gradients += d_log_std
+
+    def parameters(self) -> dict[str, Parameter]:
+        """The model's parameters, if it is native, and `"log_std"`."""
+        if self._log_std is None:
+            raise ValueError(
+                "GaussianPolicy.parameters: the width of an action is not known yet. "
+                "Call the policy once, or give log_std one number for each component."
+            )
+        return {**super().parameters(), "log_std": self._log_std}
+
+    def zero_grad(self) -> None:
+        """Set every gradient to 0."""
+        with self._hold:
+            super().zero_grad()
+            if self._log_std is not None:
+                self._gradients.fill(0)

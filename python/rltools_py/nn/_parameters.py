@@ -1,0 +1,81 @@
+"""Parameters, and what has them."""
+
+import abc
+import math
+from typing import Any
+
+from rltools_py._checks import Array
+from rltools_py._native import typed
+
+
+class Parameter:
+    """One array of a model's, with its gradient. `parameters()` gives them.
+
+    `role` is "input", "normal" or "output"; `category` is "weights", "biases" or "log_std".
+    """
+
+    __slots__ = ("_category", "_groups", "_offset", "_role", "_shape", "_store")
+
+    def __init__(
+        self,
+        store: Any,
+        offset: int,
+        shape: tuple[int, ...],
+        role: str,
+        category: str,
+        groups: tuple[str, ...] = ("default",),
+    ) -> None:
+        self._store, self._offset, self._shape = store, offset, shape
+        self._role, self._category, self._groups = role, category, groups
+
+    @property
+    def _size(self) -> int:
+        return math.prod(self._shape)
+
+    def _view(self, flat: Array) -> Array:
+        return flat[self._offset : self._offset + self._size].reshape(self._shape)
+
+    def _assign(self, name: str, view: Array, new: Any) -> None:
+        view[...] = typed(view.dtype).shaped("Parameter", name, new, self._shape)
+
+    @property
+    def value(self) -> Array:
+        """A view of the values. Weights are `[output, input]`. Assigning copies into it."""
+        return self._view(self._store.values)
+
+    @value.setter
+    def value(self, new: Any) -> None:
+        self._assign("value", self.value, new)
+
+    @property
+    def grad(self) -> Array:
+        """A view of the accumulated gradient. Assigning copies into it."""
+        return self._view(self._store.gradients)
+
+    @grad.setter
+    def grad(self, new: Any) -> None:
+        self._assign("grad", self.grad, new)
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        """The groups that it is in, the outermost first."""
+        return self._groups
+
+    @property
+    def role(self) -> str:
+        return self._role
+
+    @property
+    def category(self) -> str:
+        return self._category
+
+    def __repr__(self) -> str:
+        return f"Parameter({self._category}, shape={self._shape}, role={self._role!r}, groups={self._groups})"
+
+
+class Trainable(abc.ABC):
+    """What an optimizer takes: a model or a policy."""
+
+    @abc.abstractmethod
+    def parameters(self) -> dict[str, Parameter]:
+        """The parameters by name, in the order in which they lie in memory."""

@@ -1,0 +1,63 @@
+"""What every policy shares."""
+
+import abc
+from typing import Any
+
+import numpy as np
+
+from rltools_py import _checks, _seeds
+from rltools_py._checks import Array, ArrayLike
+from rltools_py._native import core
+from rltools_py.nn._backends import backend_for
+from rltools_py.nn._parameters import Parameter, Trainable
+
+
+class Policy(Trainable):
+    """A model, and a distribution over actions that its output sets."""
+
+    def __init__(self, model: Any, dtype: Any, seed: int | None) -> None:
+        self._name = call = type(self).__name__
+        chosen = None if dtype is None else _checks.dtype(call, dtype)
+        self._backend = backend_for(call, "model", model, chosen)
+        if chosen is not None and chosen != self.dtype:
+            raise _checks.wrong_value(call, "dtype", dtype, f"the model's, {self.dtype.name}")
+        seed = _seeds.resolve(call, self._backend.seed if seed is None else seed)
+        self._generator = core.Generator(_seeds.derive(seed, "policy"))
+        self._locks = [self._generator, *self._backend.locks]
+        self._hold = core.Locks(call, [], self._locks)
+        self._kept: Any = None  # by `forward`, for `backward`
+
+    @property
+    def model(self) -> Any:
+        """The model, as it was given."""
+        return self._backend.model
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of its results."""
+        return self._backend.dtype
+
+    @abc.abstractmethod
+    def __call__(self, observations: ArrayLike) -> Array:
+        """The noiseless actions."""
+
+    @abc.abstractmethod
+    def _fit(self, call: str, action_dim: int) -> None:
+        """Check that the policy's actions are that wide."""
+
+    def parameters(self) -> dict[str, Parameter]:
+        """The model's parameters, if it is native."""
+        return self._backend.parameters()
+
+    def zero_grad(self) -> None:
+        """Set every gradient to 0."""
+        with self._hold:
+            self._backend.zero_grad()
+
+    def _last_forward(self, call: str) -> Any:
+        if self._kept is None:
+            raise ValueError(f"{call}: there is no pass to go back through: call forward first.")
+        return self._kept
+
+    def __repr__(self) -> str:
+        return f"{self._name}({self.model!r})"
