@@ -1,0 +1,128 @@
+"""Proximal policy optimization. The loop is Python; each call in it is native."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+import rltools_py as rlt
+from rltools_py import envs, nn, optim
+from rltools_py.examples import _cli
+from rltools_py.examples._cli import option
+
+
+@dataclass(frozen=True)
+class Config:
+    """The settings of a training. Each is also a flag: `total_steps` is `--total-steps`."""
+
+    seed: int = option(0, "sets the weights, the episodes and the noise")
+    total_steps: int = option(300_000, "environment steps, rounded up to whole rollouts")
+    num_envs: int = option(4, "environments that step together")
+    steps: int = option(1024, "steps of each environment in a rollout")
+    batch_size: int = option(256, "rows in a minibatch")
+    epochs: int = option(2, "passes over each rollout")
+    hidden: tuple[int, ...] = option((64, 64), "hidden widths of the actor and of the critic")
+    activation: str = option("relu", "of the hidden layers")
+    lr: float = option(1e-3, "Adam's learning rate")
+    gamma: float = option(0.9, "the discount")
+    lam: float = option(0.95, "GAE's lambda")
+    clip: float = option(0.2, "how far a probability ratio may move from 1")
+    entropy_bonus: float = option(0.0, "the entropy's weight in the loss")
+    value_weight: float = option(0.5, "the critic's weight in the loss")
+    max_grad_norm: float = option(0.5, "the limit on the joint gradient norm")
+    initial_std: float = option(2.0, "the actions' deviation at the start")
+    normalize: bool = option(True, "normalize the observations")
+    eval_episodes: int = option(100, "episodes in the final evaluation")
+    progress: bool = option(True, "show a progress bar")
+
+    def __post_init__(self) -> None:
+        for name in ("total_steps", "epochs", "initial_std", "eval_episodes"):
+            if not getattr(self, name) > 0:
+                raise ValueError(f"Config: {name} is {getattr(self, name)}, expected a number above 0.")
+
+
+@dataclass
+class Agent:
+    """A trained policy. `curve` holds (steps, mean return) for each rollout in which episodes ended."""
+
+    config: Config
+    policy: nn.GaussianPolicy
+    critic: nn.Sequential
+    normalizer: rlt.RunningNormalizer | None
+    curve: list[tuple[int, float]] = field(default_factory=list)
+
+    def act(self, observations: Any) -> NDArray[Any]:
+        """Noiseless actions for raw observations, in the environment's bounds."""
+        if self.normalizer:
+            observations = self.normalizer.normalize(observations)
+        return np.clip(self.policy(observations), -1, 1)
+
+    def evaluate(self) -> NDArray[Any]:
+        """The returns of new episodes, without noise."""
+        episodes = self.config.eval_episodes
+        env = envs.Pendulum(min(episodes, 100))
+        return rlt.evaluate(env, self.policy, episodes, normalizer=self.normalizer, seed=self.config.seed + 1)
+
+
+def train(config: Config) -> Agent:
+    """Train an agent."""
+    env = envs.Pendulum(config.num_envs)
+    inputs, hidden = env.observation_dim, config.hidden
+    actor = nn.MLP(inputs, hidden, env.action_dim, config.activation, seed=2 * config.seed)
+    critic = nn.MLP(inputs, hidden, 1, config.activation, seed=2 * config.seed + 1)
+    policy = nn.GaussianPolicy(actor, log_std=math.log(config.initial_std))
+    normalizer = rlt.RunningNormalizer(inputs) if config.normalize else None
+    optimizer = optim.Adam([policy, critic], lr=config.lr)
+    runner = rlt.OnPolicyRunner(
+        env, policy, config.steps, critic=critic, normalizer=normalizer, seed=config.seed
+    )
+    agent = Agent(config, policy, critic, normalizer)
+
+    rollout_size = config.steps * config.num_envs
+    rollouts = math.ceil(config.total_steps / rollout_size)
+    with tqdm(
+        total=rollouts * rollout_size, unit="step", unit_scale=True, disable=not config.progress
+    ) as bar:
+        for index in range(rollouts):
+            rollout = runner.collect()
+            advantages, returns = rollout.gae(config.gamma, config.lam)
+
+            for _ in range(config.epochs):
+                for batch in rollout.minibatches(config.batch_size, advantages=advantages, returns=returns):
+                    optimizer.zero_grad()
+                    log_probs, entropies = policy.forward(batch.observations, batch.actions)
+                    loss = rlt.ppo_loss(
+                        log_probs,
+                        batch.log_probs,
+                        batch.advantages,
+                        entropies,
+                        clip=config.clip,
+                        entropy_bonus=config.entropy_bonus,
+                    )
+                    policy.backward(loss.d_log_probs, loss.d_entropies)
+                    values = critic.forward(batch.observations)
+                    critic.backward(
+                        rlt.mse_loss(values, batch.returns, weight=config.value_weight).d_predictions
+                    )
+                    optimizer.clip_grad_norm(config.max_grad_norm)
+                    optimizer.step()
+
+            if len(rollout.episode_returns):
+                score = float(rollout.episode_returns.mean())
+                agent.curve.append(((index + 1) * rollout_size, score))
+                bar.set_postfix_str(f"return {score:.0f}, KL {loss.approx_kl:.4f}", refresh=False)
+            bar.update(rollout_size)
+    return agent
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """The command line."""
+    _cli.run(Config, train, __doc__, arguments)
+
+
+if __name__ == "__main__":
+    main()
