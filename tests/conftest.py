@@ -1,0 +1,53 @@
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+# A cache of the run's own, unless one is named to save compiling time between runs.
+_cache = tempfile.TemporaryDirectory()
+os.environ.setdefault("RLTOOLS_PY_CACHE", _cache.name)
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def build_cpp(tmp_path_factory):
+    """Builds a program on the plain rl-tools headers, with none of ours."""
+    import rltools_py
+
+    headers = Path(rltools_py.__file__).parent / "_include" / "third_party"
+
+    def build(source, *flags):
+        program = tmp_path_factory.mktemp("cpp") / "program"
+        subprocess.run(["c++", "-std=c++17", "-I", headers, *flags, source, "-o", program], check=True)
+        return program
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def oracle(build_cpp):
+    """oracle(name, *arrays) feeds numbers to oracles/name.cpp, and returns those that it prints."""
+    programs = {}
+
+    def run(name, *arrays, arguments=()):
+        if name not in programs:
+            programs[name] = build_cpp(Path(__file__).parent / "oracles" / f"{name}.cpp")
+        text = " ".join(repr(float(x)) for array in arrays for x in np.ravel(array))
+        command = [programs[name], *arguments]
+        done = subprocess.run(command, input=text, capture_output=True, text=True, check=True)
+        return np.array(done.stdout.split(), float)
+
+    return run

@@ -1,0 +1,53 @@
+import statistics
+
+import gymnasium
+import numpy as np
+import pytest
+
+from helpers import same, values
+from rltools_py.examples import ppo
+
+
+def gymnasium_score(agent, episodes=50):
+    env = gymnasium.make_vec("Pendulum-v1", episodes)
+    observations, total = env.reset(seed=0)[0], 0
+    for _ in range(200):
+        observations, rewards, *_ = env.step(2 * agent.act(observations))
+        total += rewards.mean()
+    return total
+
+
+def test_the_median_agent_solves_gymnasiums_pendulum():
+    agents = [ppo.train(ppo.Config(seed=seed, progress=False)) for seed in range(5)]
+    assert statistics.median(map(gymnasium_score, agents)) >= -200
+    assert np.abs(agents[0].act(np.random.default_rng(0).normal(0, 9, (99, 3)))).max() == 1
+
+
+def test_a_seed_repeats_a_training():
+    config = ppo.Config(total_steps=10_000, progress=False)
+    same(values(ppo.train(config).policy), values(ppo.train(config).policy))
+
+
+def test_the_command_line_trains_evaluates_and_plots(tmp_path, capsys):
+    ppo.main(
+        [
+            "--total-steps",
+            "9000",
+            "--hidden",
+            "256",
+            "256",
+            "--no-normalize",
+            "--plot",
+            str(tmp_path / "a.png"),
+        ]
+    )
+    printed = capsys.readouterr()
+    assert "Mean return over 100 episodes" in printed.out and "100%" in printed.err
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("flags", ["--epochs 0", "--lr -1", "--plot no/folder/a.png", "--plot a.txt"])
+def test_a_bad_flag_is_one_clear_line(flags, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        ppo.main(flags.split())
+    assert flags.split()[0][2:] in capsys.readouterr().err.splitlines()[-1]

@@ -1,0 +1,84 @@
+import os
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import torch
+
+from rltools_py import nn
+
+
+def close(actual, expected, tolerance=1e-5):
+    assert np.shape(actual) == np.shape(expected)
+    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=False)
+
+
+def same(actual, expected):
+    assert np.shape(actual) == np.shape(expected)
+    np.testing.assert_array_equal(actual, expected)
+
+
+def python(code, *arguments, check=True, **environment):
+    """Runs code in a new interpreter."""
+    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+    variables = os.environ | {name: str(value) for name, value in environment.items()}
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=300)
+    assert not check or done.returncode == 0, done.stderr
+    return done
+
+
+def mlp(outputs=1, seed=0, **options):
+    return nn.MLP(3, [64, 64], outputs, seed=seed, **options)
+
+
+def values(model):
+    return np.concatenate([p.value.ravel() for p in model.parameters().values()])
+
+
+def gradients(model):
+    return np.concatenate([p.grad.ravel() for p in model.parameters().values()])
+
+
+def as_lists(model, activations):
+    """A model's layers as the reference takes them."""
+    arrays = [p.value.tolist() for p in model.parameters().values()]
+    return list(zip(arrays[::2], arrays[1::2], activations, strict=True))
+
+
+def _fast_tanh(x):
+    x = x.clamp(-3, 3)
+    return x * (27 + x**2) / (27 + 9 * x**2)
+
+
+TORCH_ACTIVATIONS = {
+    "identity": lambda x: x,
+    "relu": torch.relu,
+    "tanh": torch.tanh,
+    "sigmoid": torch.sigmoid,
+    "fast_tanh": _fast_tanh,
+    "rl_tools_gelu": lambda x: x / 2 * (1 + torch.tanh((x + 0.044715 * x**3) / (2 * torch.pi) ** 0.5)),
+}
+
+
+class TorchTwin:
+    """A float64 copy of a dense model, in torch."""
+
+    def __init__(self, model, activations=("relu", "relu", "identity")):
+        self.activations = activations
+        self.tensors = [
+            torch.tensor(p.value, dtype=torch.float64, requires_grad=True)
+            for p in model.parameters().values()
+        ]
+
+    def __call__(self, x):
+        x = torch.as_tensor(x).double()
+        for index, activation in enumerate(self.activations):
+            x = TORCH_ACTIVATIONS[activation](x @ self.tensors[2 * index].T + self.tensors[2 * index + 1])
+        return x
+
+    def values(self):
+        return torch.cat([tensor.detach().ravel() for tensor in self.tensors]).numpy()
+
+    def gradients(self):
+        return torch.cat([tensor.grad.ravel() for tensor in self.tensors]).numpy()

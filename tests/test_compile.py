@@ -1,0 +1,152 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rltools_py as rlt
+from helpers import close, gradients, mlp, python, same
+from rltools_py import _compile, _cpu, nn
+from rltools_py._compile import cache, table
+
+NEW_SHAPE = "from rltools_py import nn; print(nn.MLP(5, [9], 2, seed=0)([1, 2, 3, 4, 5]))"
+TESTS = Path(__file__).parent
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    folder = tmp_path / "a cache; $(with) 'odd' \"text\" é"
+    monkeypatch.setenv("RLTOOLS_PY_CACHE", str(folder))
+    return folder
+
+
+def test_the_tests_run_on_the_installed_wheel():
+    assert "site-packages" in Path(rlt.__file__).parts
+
+
+def test_a_new_shape_compiles_once_with_a_notice_and_then_needs_no_compiler(folder):
+    first, second = python(NEW_SHAPE), python(NEW_SHAPE, CXX="/no/such/compiler", PATH="")
+    assert (
+        first.stderr.startswith("rltools_py: compiling a float32 5-9-2 network")
+        and first.stderr.count("\n") == 1
+    )
+    assert (second.stdout, second.stderr) == (first.stdout, "")
+    assert len(list(folder.glob("*.so"))) == 1
+
+
+def test_every_shape_in_the_table_is_built_in(folder, monkeypatch):
+    monkeypatch.setenv("CXX", "false")
+    shapes = table.read(TESTS.parent / "bindings" / "shapes.toml")
+    assert len(shapes) > 50 and all(_compile.load(shape) for shape in shapes)
+    assert not folder.exists()
+
+
+def test_a_shape_compiled_on_demand_equals_the_built_in_one(folder, monkeypatch, random):
+    built_in = mlp()
+    monkeypatch.setattr(_compile, "load", cache.load)
+    compiled, x = mlp(), random.normal(size=(300, 3))
+    assert list(folder.glob("*.so"))
+    same(compiled.forward(x), built_in.forward(x))
+    same(*(model.backward(x[:, :1], input_gradient=True) for model in (compiled, built_in)))
+    same(gradients(compiled), gradients(built_in))
+
+
+@pytest.mark.parametrize(
+    ("compiler", "message"),
+    [
+        ("/no/such/compiler", "CXX is"),
+        ("false", r"status 1.*\.log"),
+        ("true", "wrote no library"),
+        ("'", "CXX is"),
+    ],
+)
+def test_a_compiler_that_does_not_work_is_a_compile_error(compiler, message, folder, monkeypatch):
+    monkeypatch.setenv("CXX", compiler)
+    with pytest.raises(rlt.CompileError, match=message):
+        nn.MLP(5, [9], 2)
+    assert not list(folder.glob("*.so"))
+    assert mlp()([0, 0, 0]).shape == (1,)
+
+
+def test_a_library_cut_short_is_rebuilt(folder):
+    first = python(NEW_SHAPE)
+    (library,) = folder.glob("*.so")
+    library.write_bytes(library.read_bytes()[:6000])
+    second = python(NEW_SHAPE)
+    assert (second.stdout, second.stderr) == (first.stdout, first.stderr)
+
+
+def test_eight_processes_share_one_build(folder):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    processes = [subprocess.Popen([sys.executable, "-c", NEW_SHAPE], **pipes) for _ in range(8)]
+    outputs, notices = zip(*(process.communicate() for process in processes), strict=True)
+    assert len(set(outputs)) == 1 and outputs[0]
+    assert "".join(notices).count("compiling") == 1
+
+
+@pytest.mark.parametrize("problem", ["cannot be written", "can be written by other users"])
+def test_an_unsafe_cache_gives_way_to_a_private_one(problem, folder):
+    if problem == "cannot be written":
+        folder.write_text("a file")
+    else:
+        folder.mkdir()
+        folder.chmod(0o777)
+    done = python(NEW_SHAPE)
+    assert problem in done.stderr and "RLTOOLS_PY_CACHE" in done.stderr and done.stdout
+    assert folder.is_file() or not list(folder.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[[network]]\nsizes = [3, 64, 1]", r"\[\[network\]\] number 1: sizes is \[3, 64, 1\]"),
+        ("[[network]]\nsizes = [[3, 1]]\nactivation = 'relu'", "only the keys"),
+        ("[[network]]\nsizes = [[3, 1]]\nactivations = ['>; evil']", "activations is"),
+        ("[network]\nsizes = [[3, 1]]", r"expected \[\[network\]\]"),
+        ("[[task]\n", "line 1"),
+    ],
+)
+def test_a_bad_table_is_explained(text, message, tmp_path):
+    (tmp_path / "shapes.toml").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        table.read(tmp_path / "shapes.toml")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_table_saved_on_windows_is_read(encoding, tmp_path):
+    (tmp_path / "shapes.toml").write_bytes("[[network]]\r\nsizes = [[3, 8, 1]]\r\n".encode(encoding))
+    assert [shape.label for shape in table.read(tmp_path / "shapes.toml")] == ["a float32 3-8-1 network"]
+
+
+@pytest.mark.parametrize("name", _cpu.INSTRUCTION_SETS[1:])
+def test_every_instruction_set_gives_the_same_training(name, tmp_path):
+    code = """
+        import sys, numpy as np
+        from rltools_py import _native
+        from rltools_py.examples import ppo
+        config = ppo.Config(total_steps=600, num_envs=19, steps=16, activation="tanh", progress=False)
+        np.save(sys.argv[1], ppo.train(config).act(np.eye(3)))
+        print(_native.core.__name__)
+    """
+    assert name not in python(code, tmp_path / "best", RLTOOLS_PY_INSTRUCTION_SET="").stdout
+    assert name in python(code, tmp_path / "other", RLTOOLS_PY_INSTRUCTION_SET=name).stdout
+    close(np.load(tmp_path / "other.npy"), np.load(tmp_path / "best.npy"), 1e-4)
+
+
+@pytest.mark.parametrize("name", _cpu.INSTRUCTION_SETS[1:])
+def test_every_instruction_set_passes_the_numerical_tests(name):
+    files = [
+        "nn",
+        "test_optim.py",
+        "test_normalizer.py",
+        "test_advantages.py",
+        "test_losses.py",
+        "test_envs.py",
+    ]
+    command = [sys.executable, "-m", "pytest", "-qx", *(TESTS / file for file in files)]
+    done = subprocess.run(
+        command, env=os.environ | {"RLTOOLS_PY_INSTRUCTION_SET": name}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout
