@@ -1,0 +1,79 @@
+"""Timing: our code and its peers, in turns, in one process, on one core."""
+
+import os
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+Work = Callable[[], object]
+
+
+def use_one_core() -> None:
+    """Call this before any numerical library is imported."""
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"):
+        os.environ[name] = "1"
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+
+@dataclass
+class Row:
+    """One comparison. Times are in seconds, and `target` is the least ratio to the fastest peer."""
+
+    work: str
+    ours: float
+    peers: Mapping[str, float]
+    target: float | None = None
+    note: str = ""
+
+    @property
+    def ratio(self) -> float:
+        return min(self.peers.values()) / self.ours
+
+    def markdown(self) -> str:
+        peers = "; ".join(
+            f"{name}: {duration(t)}" for name, t in sorted(self.peers.items(), key=lambda p: p[1])
+        )
+        target = "" if self.target is None else f"{self.target:.3g}" + " (short)" * (self.ratio < self.target)
+        return (
+            f"| {self.work} | {duration(self.ours)} | {peers} | {self.ratio:.3g} | {target} | {self.note} |"
+        )
+
+
+HEADER = "| Work | Ours | Peers | Ratio to the fastest | Target | Note |\n|---|---|---|---|---|---|"
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("s", 1), ("ms", 1e-3), ("us", 1e-6)):
+        if seconds >= size:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds / 1e-9:.3g} ns"
+
+
+def timed(work: Work, calls: int = 1) -> float:
+    """The mean time of a call."""
+    start = time.perf_counter()
+    for _ in range(calls):
+        work()
+    return (time.perf_counter() - start) / calls
+
+
+def medians(works: Mapping[str, Work], rounds: int = 15, round_seconds: float = 0.04) -> dict[str, float]:
+    """Each work's median time over rounds that take turns, so that all meet the same conditions."""
+    calls = {}
+    for name, work in works.items():
+        timed(work, 2)  # compiles, and warms the caches
+        calls[name] = max(1, int(round_seconds / timed(work, 3)))
+    times: dict[str, list[float]] = {name: [] for name in works}
+    for _ in range(rounds):
+        for name, work in works.items():
+            times[name].append(timed(work, calls[name]))
+    return {name: statistics.median(values) for name, values in times.items()}
+
+
+def compare(work: str, ours: Work, peers: Mapping[str, Work], target: float | None, per: int = 1) -> Row:
+    """`per` divides the times, as by the number of steps in a call."""
+    times = {name: seconds / per for name, seconds in medians({"": ours, **peers}).items()}
+    return Row(work, times.pop(""), times, target)

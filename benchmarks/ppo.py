@@ -1,0 +1,55 @@
+"""The PPO example, beside Stable-Baselines3 with the same settings."""
+
+import math
+import statistics
+from collections.abc import Iterator
+
+import gymnasium
+import numpy as np
+import stable_baselines3 as sb3
+import torch
+from benchmarks.harness import Row, timed
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+
+from rltools_py.examples import ppo
+
+
+def unit_pendulum() -> gymnasium.Env:
+    """Pendulum-v1 with the native one's actions, from -1 to 1."""
+    return gymnasium.wrappers.RescaleAction(gymnasium.make("Pendulum-v1"), np.float32(-1), np.float32(1))
+
+
+def train_sb3(config: ppo.Config) -> None:
+    env = VecNormalize(make_vec_env(unit_pendulum, config.num_envs, seed=config.seed), norm_reward=False)
+    sb3.PPO(
+        "MlpPolicy",
+        env,
+        learning_rate=config.lr,
+        n_steps=config.steps,
+        batch_size=config.batch_size,
+        n_epochs=config.epochs,
+        gamma=config.gamma,
+        gae_lambda=config.lam,
+        clip_range=config.clip,
+        ent_coef=config.entropy_bonus,
+        vf_coef=config.value_weight,
+        max_grad_norm=config.max_grad_norm,
+        policy_kwargs={
+            "net_arch": {"pi": list(config.hidden), "vf": list(config.hidden)},
+            "activation_fn": torch.nn.ReLU,
+            "log_std_init": math.log(config.initial_std),
+        },
+        seed=config.seed,
+        device="cpu",
+    ).learn(config.total_steps)
+
+
+def rows() -> Iterator[Row]:
+    config = ppo.Config(progress=False)
+    train_sb3(ppo.Config(total_steps=1))  # torch loads much at its first use
+    before = [timed(lambda: ppo.train(config)) for _ in range(3)]
+    peer = timed(lambda: train_sb3(config))
+    after = [timed(lambda: ppo.train(config)) for _ in range(3)]
+    note = "SB3 steps Gymnasium's Pendulum, and we the native one"
+    yield Row("the PPO example, 300,000 steps", statistics.median(before + after), {"SB3": peer}, 100, note)
