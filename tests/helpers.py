@@ -3,6 +3,7 @@ import subprocess
 import sys
 import textwrap
 
+import gymnasium
 import numpy as np
 import torch
 
@@ -26,6 +27,16 @@ def python(code, *arguments, check=True, **environment):
     done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=300)
     assert not check or done.returncode == 0, done.stderr
     return done
+
+
+def gymnasium_score(agent, episodes=50):
+    """The mean return on Gymnasium's own Pendulum."""
+    env = gymnasium.make_vec("Pendulum-v1", episodes)
+    observations, total = env.reset(seed=0)[0], 0
+    for _ in range(200):
+        observations, rewards, *_ = env.step(2 * agent.act(observations))
+        total += rewards.mean()
+    return total
 
 
 def mlp(outputs=1, seed=0, **options):
@@ -67,8 +78,7 @@ class TorchTwin:
     def __init__(self, model, activations=("relu", "relu", "identity")):
         self.activations = activations
         self.tensors = [
-            torch.tensor(p.value, dtype=torch.float64, requires_grad=True)
-            for p in model.parameters().values()
+            torch.tensor(p.value, dtype=torch.float64, requires_grad=True) for p in model.parameters().values()
         ]
 
     def __call__(self, x):

@@ -18,9 +18,7 @@ def test_a_masked_step_is_as_if_absent():
     same(rlt.gae([0, 0, 1], [0] * 4, [0] * 3, mask=[1, 0, 1], gamma=0.5, lam=1)[0], [0.5, 0, 1])
 
 
-@given(
-    st.integers(0, 2**32), st.integers(0, 20), st.sampled_from([1, 2, 17, 70]), st.booleans(), st.booleans()
-)
+@given(st.integers(0, 2**32), st.integers(0, 20), st.sampled_from([1, 2, 17, 70]), st.booleans(), st.booleans())
 def test_gae_matches_the_reference_whatever_unread_places_hold(seed, steps, columns, truncates, masks):
     random = np.random.default_rng(seed)
     rewards, final_values = random.normal(size=(2, steps, columns))
@@ -42,9 +40,7 @@ def test_gae_matches_the_reference_whatever_unread_places_hold(seed, steps, colu
         lam=lam,
     )
     for column in range(columns):
-        lists = (
-            a[:, column].tolist() for a in (rewards, values, terminated, truncated, final_values, ~masked)
-        )
+        lists = (a[:, column].tolist() for a in (rewards, values, terminated, truncated, final_values, ~masked))
         close([part[:, column] for part in ours], reference.gae(*lists, gamma, lam), 1e-12)
 
 

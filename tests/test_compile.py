@@ -28,10 +28,7 @@ def test_the_tests_run_on_the_installed_wheel():
 
 def test_a_new_shape_compiles_once_with_a_notice_and_then_needs_no_compiler(folder):
     first, second = python(NEW_SHAPE), python(NEW_SHAPE, CXX="/no/such/compiler", PATH="")
-    assert (
-        first.stderr.startswith("rltools_py: compiling a float32 5-9-2 network")
-        and first.stderr.count("\n") == 1
-    )
+    assert first.stderr.startswith("rltools_py: compiling a float32 5-9-2 network") and first.stderr.count("\n") == 1
     assert (second.stdout, second.stderr) == (first.stdout, "")
     assert len(list(folder.glob("*.so"))) == 1
 
@@ -139,6 +136,7 @@ def test_every_instruction_set_gives_the_same_training(name, tmp_path):
 def test_every_instruction_set_passes_the_numerical_tests(name):
     files = [
         "nn",
+        "replay/test_sampling.py",
         "test_optim.py",
         "test_normalizer.py",
         "test_advantages.py",

@@ -26,9 +26,7 @@ def test_ppo_matches_the_reference_and_torchs_gradient(seed, rows, normalize, dt
     expected = losses.ppo(*arrays.tolist(), 0.25, 0.1, normalize)
     close([ours.loss, ours.approx_kl, ours.clip_fraction], expected, tolerance)
 
-    log_probs, old, advantages, entropies = (
-        torch.tensor(a.tolist(), dtype=float, requires_grad=True) for a in arrays
-    )
+    log_probs, old, advantages, entropies = (torch.tensor(a.tolist(), dtype=float, requires_grad=True) for a in arrays)
     if normalize and rows > 1:
         advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
     ratios = (log_probs - old).exp()

@@ -37,9 +37,7 @@ def test_exact_statistics_do_not_depend_on_the_batching_or_on_merging(seed, dim,
     for normalizer in (updated, merged):
         assert normalizer.count == len(rows)
         close([normalizer.mean, normalizer.std], [mean, std], 1e-11)
-        close(
-            normalizer.normalize(rows), [reference.normalize(row, mean, std, clip=1.5) for row in rows], 1e-9
-        )
+        close(normalizer.normalize(rows), [reference.normalize(row, mean, std, clip=1.5) for row in rows], 1e-9)
 
 
 def test_a_large_offset_and_many_rows_lose_nothing(random):

@@ -22,7 +22,7 @@ template <class T>
 class Buffer {
     static constexpr size_t ALIGNMENT = 64;
     // From here on, memory comes straight from the OS, which zeroes a page at its first use.
-    static constexpr size_t MAPPED = size_t(4) << 20;
+    static constexpr size_t MAPPED = 256 << 10, HUGE_PAGES = 4 << 20;
 
 public:
     Buffer() = default;
@@ -34,7 +34,7 @@ public:
                 mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
             if (pages == MAP_FAILED) throw std::bad_alloc();
 #ifdef MADV_HUGEPAGE
-            madvise(pages, bytes, MADV_HUGEPAGE);
+            if (bytes >= HUGE_PAGES) madvise(pages, bytes, MADV_HUGEPAGE);
 #endif
             data_ = static_cast<T*>(pages);
         } else {

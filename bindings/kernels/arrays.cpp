@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "kernels/simd.h"
+#include "kernels/vector_math.h"
 
 namespace rltools_py::kernels {
 
@@ -37,6 +37,11 @@ void Arrays<T>::scale(T* values, size_t count, T factor) {
 template <class T>
 void Arrays<T>::blend(T* target, const T* source, size_t count, T weight) {
     for (size_t i = 0; i < count; i++) target[i] += weight * (source[i] - target[i]);
+}
+
+template <class T>
+void Arrays<T>::power(T* values, size_t count, T exponent) {
+    simd::map(count, values, [=](auto x) { return simd::exp(exponent * simd::log(x)); }, values);
 }
 
 template <class T>

@@ -16,6 +16,8 @@ struct Arrays {
     static void scale(T* values, size_t count, T factor);
     // target += weight * (source - target)
     static void blend(T* target, const T* source, size_t count, T weight);
+    // In place, for positive values.
+    static void power(T* values, size_t count, T exponent);
     // Whether each number was 0 or 1.
     static bool to_flags(const T* values, size_t count, uint8_t* flags);
 };

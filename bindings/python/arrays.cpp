@@ -39,9 +39,21 @@ std::string Shape::text() const {
     return text + (ndim_ == 1 ? ",)" : ")");
 }
 
+nb::object shared_ndarray(nb::handle value) {
+    if (PyArray_CheckExact(value.ptr())) return nb::borrow(value);
+    if (std::strcmp(Py_TYPE(value.ptr())->tp_name, "Tensor")) return {};
+    static PyObject* const method = PyUnicode_InternFromString("numpy");
+    const nb::object array = nb::steal(
+        parked_at_shutdown([&] { return PyObject_CallMethodNoArgs(value.ptr(), method); }));
+    if (!array && !PyErr_ExceptionMatches(PyExc_Exception)) throw nb::python_error();
+    PyErr_Clear();  // the slow path detaches the tensor, or says what is wrong with it
+    return array && PyArray_CheckExact(array.ptr()) ? array : nb::object();
+}
+
 nb::object to_ndarray(Name name, nb::handle value) {
-    if (PyArray_CheckExact(value.ptr()) && is_real(numpy(value))) return nb::borrow(value);
-    nb::object array = call_check("array", name, value);
+    nb::object array = shared_ndarray(value);
+    if (array && is_real(numpy(array))) return array;
+    array = call_check("array", name, value);
     if (!PyArray_Check(array.ptr())) name.fail("could not be read as an array.");
     return array;
 }
@@ -89,6 +101,11 @@ void AnyArray::keep_apart_from(const void* memory, size_t bytes) {
     if (!overlaps(memory, bytes)) return;
     owner_ = cast(owner_, PyArray_TYPE(numpy(owner_)), NPY_ARRAY_ENSURECOPY);
     data_ = PyArray_DATA(numpy(owner_));
+}
+
+Converted::Converted(Name name, nb::handle array, int type) : AnyArray(name) {
+    if (!PyArray_Check(array.ptr())) name.fail("could not be read as an array.");
+    adopt(is_plain(numpy(array), type) ? nb::borrow(array) : cast(array, type));
 }
 
 Flags::Flags(Name name, nb::handle value) : AnyArray(name) {
@@ -151,18 +168,6 @@ namespace {
 
 template <class T>
 void bind(nb::module_ module) {
-    module.def("zeros", [](const std::vector<size_t>& sizes) {
-        if (sizes.size() > Shape::MOST) throw std::invalid_argument("zeros: too many axes.");
-        Shape shape;
-        size_t size = 1;
-        for (size_t axis : sizes)
-            shape = shape.with(axis), size = drivers::checked_product(size, axis);
-        auto* buffer = new drivers::Buffer<T>(size);
-        const nb::capsule owner(
-            buffer, [](void* old) noexcept { delete static_cast<drivers::Buffer<T>*>(old); });
-        return view(owner, buffer->data(), shape);
-    });
-
     // Checks an argument ahead of its use, for a call that must change nothing if it fails.
     module.def(
         "rows",
@@ -189,6 +194,13 @@ void bind(nb::module_ module) {
 }  // namespace
 
 void init_arrays(Modules modules) {
+    modules.root.def("zero_bytes", [](size_t size) {
+        using Bytes = drivers::Buffer<char>;
+        auto* buffer = new Bytes(size);
+        const nb::capsule owner(buffer,
+                                [](void* old) noexcept { delete static_cast<Bytes*>(old); });
+        return view(owner, NPY_UINT8, buffer->data(), {size});
+    });
     bind<float>(modules.float32);
     bind<double>(modules.float64);
 }

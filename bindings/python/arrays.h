@@ -11,11 +11,12 @@
 namespace rltools_py::python {
 
 template <class T>
-inline constexpr int TYPE = std::is_same_v<T, float>     ? NPY_FLOAT32
-                            : std::is_same_v<T, double>  ? NPY_FLOAT64
-                            : std::is_same_v<T, int64_t> ? NPY_INT64
-                            : std::is_same_v<T, uint8_t> ? NPY_BOOL
-                                                         : NPY_NOTYPE;
+inline constexpr int TYPE = std::is_same_v<T, float>      ? NPY_FLOAT32
+                            : std::is_same_v<T, double>   ? NPY_FLOAT64
+                            : std::is_same_v<T, int64_t>  ? NPY_INT64
+                            : std::is_same_v<T, uint64_t> ? NPY_UINT64
+                            : std::is_same_v<T, uint8_t>  ? NPY_BOOL
+                                                          : NPY_NOTYPE;
 
 inline PyArrayObject* numpy(nb::handle array) {
     return reinterpret_cast<PyArrayObject*>(array.ptr());
@@ -40,9 +41,10 @@ public:
         return size;
     }
 
+    void append(size_t last) { dims_[ndim_++] = npy_intp(last); }
     Shape with(size_t last) const {
         Shape longer = *this;
-        longer.dims_[longer.ndim_++] = npy_intp(last);
+        longer.append(last);
         return longer;
     }
     Shape without_last() const {
@@ -66,6 +68,8 @@ private:
     npy_intp dims_[MOST + 4] = {};  // room for the axes that results add
 };
 
+// An ndarray, or a torch tensor's memory as one; null for all else.
+nb::object shared_ndarray(nb::handle value);
 // Any input that the API takes, as an ndarray of a real dtype. Shares memory where it can.
 nb::object to_ndarray(Name name, nb::handle value);
 
@@ -115,6 +119,12 @@ public:
     Input(Name name, nb::handle value) : AnyArray(name) { convert(value, TYPE<T>); }
 
     const T* data() const { return static_cast<const T*>(data_); }
+};
+
+// An ndarray as contiguous items of a type that is known only at run time.
+class Converted : public AnyArray {
+public:
+    Converted(Name name, nb::handle array, int type);
 };
 
 // An argument of bools or of 0 and 1.

@@ -1,5 +1,7 @@
 #include "kernels/losses.h"
 
+#include <vector>
+
 #include "python/arrays.h"
 #include "python/scalars.h"
 #include "python/threads.h"
@@ -85,9 +87,116 @@ nb::object mse_loss(nb::handle predictions, nb::handle targets, nb::handle weigh
                                                                        weight, -LARGEST, LARGEST));
 }
 
+// The critics' values for the same rows, each [rows] or [rows, 1].
+template <class T>
+struct Critics {
+    std::vector<Input<T>> values;
+
+    Critics(Name name, nb::handle list, const Shape& rows) {
+        if (!PyList_Check(list.ptr()) && !PyTuple_Check(list.ptr())) {
+            PyErr_Format(PyExc_TypeError,
+                         "%s: %s is a %s, expected a list with an array for each critic.",
+                         name.call, name.argument, Py_TYPE(list.ptr())->tp_name);
+            throw nb::python_error();
+        }
+        for (nb::handle item : list) {
+            values.emplace_back(name, item);
+            if (values.back().shape != rows.with(1)) values.back().expect(rows);
+        }
+        if (values.empty()) name.fail("is empty, expected an array for each critic.");
+    }
+
+    // A NaN counts as the lowest, so that it shows in the result.
+    size_t lowest(size_t row) const {
+        size_t best = 0;
+        for (size_t i = 1; i < values.size(); i++) {
+            const T value = values[i].data()[row];
+            best = value < values[best].data()[row] || value != value ? i : best;
+        }
+        return best;
+    }
+};
+
+template <class T>
+nb::object target_in(nb::handle rewards_array, nb::handle terminated_array,
+                     nb::handle discounts_array, nb::handle next_values, nb::handle log_probs_array,
+                     T temperature) {
+    constexpr const char* CALL = "sac_target";
+    const auto rewards = some_rows<T>({CALL, "rewards"}, rewards_array);
+    const Flags terminated({CALL, "terminated"}, terminated_array);
+    terminated.expect(rewards.shape);
+    const auto discounts = alike<T>({CALL, "discounts"}, discounts_array, rewards.shape);
+    const Critics<T> critics({CALL, "next_values"}, next_values, rewards.shape);
+    const auto log_probs = alike<T>({CALL, "next_log_probs"}, log_probs_array, rewards.shape);
+    const Output<T> targets(rewards.shape);
+    {
+        const LongCall call(rewards.size() * 8 * drivers::MOVE);
+        for (size_t i = 0; i < rewards.size(); i++) {
+            const T soft =
+                critics.values[critics.lowest(i)].data()[i] - temperature * log_probs.data()[i];
+            targets.data()[i] =
+                rewards.data()[i] + (terminated.data()[i] ? 0 : discounts.data()[i] * soft);
+        }
+    }
+    return targets.object();
+}
+
+nb::object sac_target(nb::handle rewards, nb::handle terminated, nb::handle discounts,
+                      nb::handle next_values, nb::handle log_probs, nb::handle temperature) {
+    const nb::object array = to_ndarray({"sac_target", "rewards"}, rewards);
+    const double alpha = to_real({"sac_target", "temperature"}, temperature, 0, LARGEST);
+    return is_double(array)
+               ? target_in<double>(array, terminated, discounts, next_values, log_probs, alpha)
+               : target_in<float>(array, terminated, discounts, next_values, log_probs,
+                                  float(alpha));
+}
+
+template <class T>
+nb::object actor_in(nb::handle values, nb::handle log_probs_array, double temperature) {
+    const auto log_probs = some_rows<T>({"sac_actor_loss", "log_probs"}, log_probs_array);
+    const Critics<T> critics({"sac_actor_loss", "values"}, values, log_probs.shape);
+    const size_t rows = log_probs.size();
+    std::vector<Output<T>> gradients;
+    nb::list d_values;
+    for (const Input<T>& critic : critics.values) {
+        d_values.append(gradients.emplace_back(critic.shape).object());
+        std::fill_n(gradients.back().data(), rows, T(0));
+    }
+    const Output<T> d_log_probs(log_probs.shape);
+    double loss = 0;
+    {
+        const LongCall call(rows * 8 * drivers::MOVE);
+        std::fill_n(d_log_probs.data(), rows, T(temperature / rows));
+        for (size_t i = 0; i < rows; i++) {
+            const size_t critic = critics.lowest(i);
+            loss += temperature * log_probs.data()[i] - critics.values[critic].data()[i];
+            gradients[critic].data()[i] = T(-1.0 / rows);
+        }
+    }
+    return nb::make_tuple(loss / rows, d_values, d_log_probs.object());
+}
+
+nb::object sac_actor_loss(nb::handle values, nb::handle log_probs, nb::handle temperature) {
+    const nb::object array = to_ndarray({"sac_actor_loss", "log_probs"}, log_probs);
+    return (is_double(array) ? actor_in<double>
+                             : actor_in<float>)(values, array,
+                                                to_real({"sac_actor_loss", "temperature"},
+                                                        temperature, 0, LARGEST));
+}
+
+double mean(const char* call, const char* argument, nb::handle values) {
+    const auto rows = some_rows<double>({call, argument}, values);
+    return kernels::Losses<double>::mean(rows.data(), rows.size());
+}
+
 }  // namespace
 
 void init_losses(Modules modules) {
+    modules.root.def("mean", mean, any("call"), any("argument"), any("values"));
+    modules.root.def("sac_target", sac_target, any("rewards"), any("terminated"), any("discounts"),
+                     any("next_values"), any("next_log_probs"), any("temperature"));
+    modules.root.def("sac_actor_loss", sac_actor_loss, any("values"), any("log_probs"),
+                     any("temperature"));
     modules.root.def("ppo_loss", ppo_loss, any("log_probs"), any("old_log_probs"),
                      any("advantages"), any("entropies"), any("clip"), any("entropy_bonus"),
                      any("normalize"));

@@ -12,8 +12,12 @@ void init_network(Modules);
 void init_normalizer(Modules);
 void init_optimizer(Modules);
 void init_random(Modules);
+void init_replay(Modules);
 void init_runner(Modules);
 void init_shapes(Modules);
+void init_squashed(Modules);
+void init_storage(Modules);
+void init_table(Modules);
 void init_threads(Modules);
 }  // namespace rltools_py::python
 
@@ -31,10 +35,14 @@ NB_MODULE(RLTOOLS_PY_MODULE, module) {
     init_random(modules);
     init_network(modules);
     init_gaussian(modules);
+    init_squashed(modules);
     init_optimizer(modules);
     init_normalizer(modules);
     init_environment(modules);
     init_runner(modules);
     init_advantages(modules);
     init_losses(modules);
+    init_storage(modules);
+    init_replay(modules);
+    init_table(modules);
 }

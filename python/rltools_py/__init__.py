@@ -4,21 +4,33 @@ from rltools_py import envs, nn, optim
 from rltools_py._advantages import gae
 from rltools_py._errors import CheckpointError, CompileError, DeviceError
 from rltools_py._evaluation import evaluate
-from rltools_py._losses import MSELoss, PPOLoss, mse_loss, ppo_loss
+from rltools_py._losses import MSELoss, PPOLoss, SACActorLoss, mse_loss, ppo_loss, sac_actor_loss, sac_target
 from rltools_py._normalizer import RunningNormalizer
+from rltools_py._replay.buffer import Batch, FiniteHorizonReplayBuffer, ReplayBuffer
+from rltools_py._replay.dict_buffer import DictBatch, DictReplayBuffer
+from rltools_py._replay.index import Prioritized
+from rltools_py._replay.trajectories import TrajectoryBuffer
 from rltools_py._rollout import Minibatch, Rollout
 from rltools_py._runner import OnPolicyRunner
 
 __all__ = [
+    "Batch",
     "CheckpointError",
     "CompileError",
     "DeviceError",
+    "DictBatch",
+    "DictReplayBuffer",
+    "FiniteHorizonReplayBuffer",
     "MSELoss",
     "Minibatch",
     "OnPolicyRunner",
     "PPOLoss",
+    "Prioritized",
+    "ReplayBuffer",
     "Rollout",
     "RunningNormalizer",
+    "SACActorLoss",
+    "TrajectoryBuffer",
     "envs",
     "evaluate",
     "gae",
@@ -26,4 +38,6 @@ __all__ = [
     "nn",
     "optim",
     "ppo_loss",
+    "sac_actor_loss",
+    "sac_target",
 ]

@@ -9,6 +9,7 @@ import os
 import reprlib
 import sys
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,9 +25,7 @@ MAX_COUNT = 2**40
 
 
 def wrong_type(call: str, name: str, value: object, expected: str) -> TypeError:
-    return TypeError(
-        f"{call}: {name} is {reprlib.repr(value)} ({type(value).__name__}), expected {expected}."
-    )
+    return TypeError(f"{call}: {name} is {reprlib.repr(value)} ({type(value).__name__}), expected {expected}.")
 
 
 def wrong_value(call: str, name: str, value: object, expected: str) -> ValueError:
@@ -56,7 +55,7 @@ def _from_sequence(call: str, name: str, value: object) -> Array:
         raise wrong_value(call, name, value, "rows of equal length") from None
 
 
-def array(call: str, name: str, value: ArrayLike) -> Array:
+def array(call: str, name: str, value: ArrayLike, kinds: str = "biuf") -> Array:
     """`value` as an ndarray of a real dtype, sharing its memory where that is possible."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
@@ -68,11 +67,28 @@ def array(call: str, name: str, value: ArrayLike) -> Array:
             raise ValueError(f"{call}: {name} is not in CPU memory that NumPy can read: {error}") from None
     else:
         result = _from_sequence(call, name, value)
-    if result.dtype.kind in "biuf":
+    if result.dtype.kind in kinds:
         return result
     if result.dtype.kind == "V" and np.can_cast(result.dtype, np.float32):  # JAX's bfloat16
         return result.astype(np.float32)
     raise wrong_type(call, name, value, "real numbers")
+
+
+def field(call: str, name: str, value: ArrayLike, dtype: np.dtype[Any]) -> Array:
+    """`value` in a stored field's dtype. Floats may be rounded; integers and bools must fit exactly."""
+    given = array(call, name, value, "biufc" if dtype.kind == "c" else "biuf")
+    with np.errstate(invalid="ignore"):
+        result = given.astype(dtype, copy=False)
+        if dtype.kind in "biu" and not ((result == given) & (result.astype(given.dtype) == given)).all():
+            raise ValueError(f"{call}: {name} holds {given.dtype} values that its dtype, {dtype}, cannot keep.")
+    return result
+
+
+def indices(call: str, name: str, value: ArrayLike) -> Array:
+    given = array(call, name, value)
+    if given.dtype.kind not in "iu" and given.size:
+        raise TypeError(f"{call}: {name} has dtype {given.dtype}, expected integers.")
+    return given.astype(np.int64)
 
 
 def _scalar(call: str, name: str, value: object, expected: str) -> bool | int | float:
@@ -149,10 +165,24 @@ def dtype(call: str, value: Any) -> np.dtype[Any]:
     return result
 
 
-def fits_in_memory(call: str, needed: int) -> None:
+def fits_in_memory(call: str, needed: float) -> None:
     """Refuse now what the OS would grant on paper and kill the process for later."""
     present = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     if needed > present:
         raise MemoryError(
             f"{call}: these sizes need {needed / 2**30:.1f} GiB, and this machine has {present / 2**30:.1f}."
         )
+
+
+def text(call: str, name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise wrong_type(call, name, value, "a string")
+    return str(value)
+
+
+def path(call: str, name: str, value: object) -> Path:
+    if not isinstance(value, str | bytes | os.PathLike):
+        raise wrong_type(call, name, value, "a path")
+    if not (spelled := os.fsdecode(value)) or "\0" in spelled:
+        raise wrong_value(call, name, value, "a path")
+    return Path(spelled)

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import math
 import os
 from typing import Any
 
@@ -21,6 +22,11 @@ def _choose() -> str:
 
 INSTRUCTION_SET = _choose()
 core: Any = importlib.import_module(f"rltools_py._core_{INSTRUCTION_SET}")
+
+
+def zeros(shape: tuple[int, ...], dtype: Any) -> Any:
+    """An array on a cache line, which cannot be resized. A large one costs no memory until it is written."""
+    return np.ndarray(shape, dtype, core.zero_bytes(math.prod(shape) * np.dtype(dtype).itemsize))
 
 
 def typed(dtype: np.dtype[Any]) -> Any:

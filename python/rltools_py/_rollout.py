@@ -57,9 +57,7 @@ class Rollout:
     def gae(self, gamma: float = 0.99, lam: float = 0.95) -> tuple[Array, Array]:
         """`(advantages, returns)`, each `[steps, num_envs]`. A time-out bootstraps from its final value."""
         if self.values is None:
-            raise ValueError(
-                "Rollout.gae: the rollout has no values. Give the runner a critic, or use rlt.gae."
-            )
+            raise ValueError("Rollout.gae: the rollout has no values. Give the runner a critic, or use rlt.gae.")
         return gae(
             self.rewards,
             self.values,
@@ -89,14 +87,10 @@ class Rollout:
         }
         for name, value in extra.items():
             if name in fields or name == "indices":
-                raise ValueError(
-                    f"{call}: a batch has its own {name!r}, expected another name for the extra."
-                )
+                raise ValueError(f"{call}: a batch has its own {name!r}, expected another name for the extra.")
             fields[name] = array = _checks.array(call, name, value)
             if array.shape[:2] != shape:
-                raise ValueError(
-                    f"{call}: {name} has shape {array.shape}, expected it to start with {shape}."
-                )
+                raise ValueError(f"{call}: {name} has shape {array.shape}, expected it to start with {shape}.")
         order = self._generator.shuffled(np.flatnonzero(self.valid))
         absent = {name: None for name, array in fields.items() if array is None}
         shuffled = {

@@ -7,7 +7,7 @@ import numpy as np
 
 from rltools_py import _checks, _seeds
 from rltools_py._checks import Array
-from rltools_py._native import core, typed
+from rltools_py._native import core, typed, zeros
 from rltools_py._normalizer import RunningNormalizer
 from rltools_py._rollout import Rollout
 from rltools_py.envs import NativeEnv
@@ -30,8 +30,7 @@ def check_parts(call: str, env: NativeEnv, policy: Policy, normalizer: RunningNo
     for name, width in widths.items():
         if width not in (None, env.observation_dim):
             raise ValueError(
-                f"{call}: {name} takes observations of width {width}, "
-                f"expected the environment's {env.observation_dim}."
+                f"{call}: {name} takes observations of width {width}, expected the environment's {env.observation_dim}."
             )
     policy._fit(call, env.action_dim)
 
@@ -59,6 +58,8 @@ class OnPolicyRunner:
         self._steps = steps = _checks.size(call, "steps", steps)
         seed = _seeds.resolve(call, seed)
         check_parts(call, env, policy, normalizer)
+        if not isinstance(policy, GaussianPolicy):
+            raise _checks.wrong_type(call, "policy", policy, "an nn.GaussianPolicy")
         limit = env.step_limit if step_limit is None else _checks.size(call, "step_limit", step_limit)
         self._env, self._policy, self._normalizer = env, policy, normalizer
         self._critic = None if critic is None else backend_for(call, "critic", critic)
@@ -70,21 +71,16 @@ class OnPolicyRunner:
         self._native = typed(policy.dtype).Runner(world, steps, self._arrays)
         self._generator = core.Generator(_seeds.derive(seed, "runner"))
         borrowed = [self._generator, *policy._locks, *(self._critic.locks if self._critic else [])]
-        self._hold = core.Locks(
-            _COLLECT, [self._native], borrowed + ([normalizer._native] if normalizer else [])
-        )
+        self._hold = core.Locks(_COLLECT, [self._native], borrowed + ([normalizer._native] if normalizer else []))
 
     def _check_critic_and_normalizer(self, call: str) -> None:
         critic, normalizer, width = self._critic, self._normalizer, self._env.observation_dim
         if critic and critic.input_dim and (critic.input_dim, critic.output_dim) != (width, 1):
             raise ValueError(
-                f"{call}: critic maps {critic.input_dim} numbers to {critic.output_dim}, "
-                f"expected {width} to 1."
+                f"{call}: critic maps {critic.input_dim} numbers to {critic.output_dim}, expected {width} to 1."
             )
         if normalizer and normalizer.dtype != self._policy.dtype:
-            raise ValueError(
-                f"{call}: normalizer is {normalizer.dtype}, expected the policy's {self._policy.dtype}."
-            )
+            raise ValueError(f"{call}: normalizer is {normalizer.dtype}, expected the policy's {self._policy.dtype}.")
         rows = self._steps * self._env.num_envs
         if normalizer and normalizer._batch_size and rows % normalizer._batch_size:
             raise ValueError(
@@ -109,9 +105,7 @@ class OnPolicyRunner:
             sizes |= {"values": (steps + 1,), "final_values": (steps,)}
         numbers = sum(math.prod(size) for size in sizes.values()) * env.num_envs
         _checks.fits_in_memory(call, numbers * dtype.itemsize)
-        arrays = {
-            name: typed(dtype).zeros((length, env.num_envs, *row)) for name, (length, *row) in sizes.items()
-        }
+        arrays = {name: zeros((length, env.num_envs, *row), dtype) for name, (length, *row) in sizes.items()}
         arrays.setdefault("raw_observations", arrays["observations"])
         return arrays
 
@@ -130,9 +124,7 @@ class OnPolicyRunner:
                 if self._critic:
                     self._estimate_values(self._critic)
                 if normalizer:
-                    normalizer._update_from_rollout(
-                        arrays["raw_observations"][:-1].reshape(-1, normalizer.dim)
-                    )
+                    normalizer._update_from_rollout(arrays["raw_observations"][:-1].reshape(-1, normalizer.dim))
             except BaseException:
                 self._native.restart()
                 raise

@@ -47,9 +47,7 @@ class Adam:
         dtype = next(iter(parameters.values())).value.dtype
         lr = _checks.real(call, "lr", lr, 0)
         below_one = float(np.nextafter(dtype.type(1), dtype.type(0)))
-        beta1, beta2 = (
-            _checks.real(call, "betas", beta, 0, 1) for beta in _checks.pair(call, "betas", betas)
-        )
+        beta1, beta2 = (_checks.real(call, "betas", beta, 0, 1) for beta in _checks.pair(call, "betas", betas))
         if max(beta1, beta2) > below_one:
             raise _checks.wrong_value(call, "betas", betas, "two numbers below 1")
         # With no epsilon, a gradient of 0 would give 0 / 0.

@@ -139,9 +139,7 @@ def test_layers_start_as_torchs_do():
 
 
 def test_orthogonal_layers():
-    first, _, middle, biases, last, _ = (
-        mlp(init=nn.Orthogonal(2), output_init="orthogonal").parameters().values()
-    )
+    first, _, middle, biases, last, _ = mlp(init=nn.Orthogonal(2), output_init="orthogonal").parameters().values()
     close(first.value.T @ first.value, 4 * np.eye(3))
     close(middle.value @ middle.value.T, 4 * np.eye(64))
     close(last.value @ last.value.T, [[1]])

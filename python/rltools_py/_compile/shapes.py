@@ -29,6 +29,11 @@ def network(dtype: str, inputs: int, layers: Sequence[tuple[int, str]]) -> Shape
     return Shape(f"Sequential<{number}, {inputs}, {chain}>", "network.h", f"a {dtype} {label} network", True)
 
 
+def replay(dtype: str, observations: int, actions: int, privileged: int) -> Shape:
+    label = f"a {dtype} replay buffer for {observations} observations and {actions} actions"
+    return Shape(f"Replay<{NUMBER_TYPES[dtype]}, {observations}, {actions}, {privileged}>", "replay.h", label)
+
+
 def update_rule(dtype: str, name: str) -> Shape:
     return Shape(f"{name}<{NUMBER_TYPES[dtype]}>", "optimizers.h", name)
 

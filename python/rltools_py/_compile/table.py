@@ -37,13 +37,20 @@ def _mlps(entry: dict[str, Any], all_sizes: list[list[int]]) -> Iterator[shapes.
     activations = _names(entry, "activations", "relu", shapes.ACTIVATIONS)
     dtypes = _names(entry, "dtypes", "float32", shapes.NUMBER_TYPES)
     for (inputs, *hidden, outputs), activation, dtype in itertools.product(all_sizes, activations, dtypes):
-        yield shapes.network(
-            dtype, inputs, [*((width, activation) for width in hidden), (outputs, "identity")]
-        )
+        yield shapes.network(dtype, inputs, [*((width, activation) for width in hidden), (outputs, "identity")])
 
 
 def _network(entry: dict[str, Any]) -> Iterator[shapes.Shape]:
     return _mlps(entry, _size_lists(entry, "sizes", 2))
+
+
+def _replays(entry: dict[str, Any], all_sizes: list[list[int]]) -> Iterator[shapes.Shape]:
+    for sizes, dtype in itertools.product(all_sizes, _names(entry, "dtypes", "float32", shapes.NUMBER_TYPES)):
+        yield shapes.replay(dtype, *[*sizes, 0][:3])
+
+
+def _replay(entry: dict[str, Any]) -> Iterator[shapes.Shape]:
+    return _replays(entry, _size_lists(entry, "sizes", 2, 3))
 
 
 def _task(entry: dict[str, Any]) -> Iterator[shapes.Shape]:
@@ -51,6 +58,7 @@ def _task(entry: dict[str, Any]) -> Iterator[shapes.Shape]:
     if not isinstance(discrete, bool):
         raise ValueError(f"discrete is {discrete!r}, expected true or false")
     for observations, actions in _size_lists(entry, "sizes", 2, 2):
+        yield from _replays(entry, [[observations, 1 if discrete else actions]])
         ends = [(observations, actions), (observations, 1)]
         if not discrete:
             ends += [(observations, 2 * actions), (observations + actions, 1)]
@@ -60,6 +68,7 @@ def _task(entry: dict[str, Any]) -> Iterator[shapes.Shape]:
 
 _KINDS = {
     "network": (_network, {"sizes", "activations", "dtypes"}),
+    "replay": (_replay, {"sizes", "dtypes"}),
     "task": (_task, {"sizes", "hidden", "activations", "dtypes", "discrete"}),
 }
 

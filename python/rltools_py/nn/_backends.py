@@ -36,8 +36,8 @@ class Backend:
     def forward(self, call: str, rows: Array) -> Array:
         return self.evaluate(call, rows)
 
-    def backward(self, call: str, d_output: Array) -> None:
-        """Add the last `forward`'s gradients to the model's."""
+    def backward(self, call: str, d_output: Array, skipped: bytes | None) -> None:
+        """Add the last `forward`'s gradients to the model's. `skipped` has a flag for each native layer."""
 
     def parameters(self) -> dict[str, Parameter]:
         return {}
@@ -53,9 +53,7 @@ class Backend:
         result = _checks.array(call, "the model's output", output)
         count = rows.size // rows.shape[-1]
         if result.ndim not in (1, 2) or len(result) != count:
-            raise ValueError(
-                f"{call}: the model's output has shape {result.shape}, expected ({count}, width)."
-            )
+            raise ValueError(f"{call}: the model's output has shape {result.shape}, expected ({count}, width).")
         width = result.shape[1] if result.ndim == 2 else 1
         return result.astype(self.dtype, order="C").reshape(*rows.shape[:-1], width)
 
@@ -87,7 +85,7 @@ class TorchBackend(Backend):
         self._output = output
         return result
 
-    def backward(self, call: str, d_output: Array) -> None:
+    def backward(self, call: str, d_output: Array, skipped: bytes | None) -> None:
         if getattr(self._output, "requires_grad", False):
             gradient = self._torch.from_numpy(d_output).to(self._output).reshape(self._output.shape)
             self._output.backward(gradient, retain_graph=True)
@@ -112,12 +110,10 @@ class NativeBackend(Backend):
         self._forwards = self._native.forwards
         return output
 
-    def backward(self, call: str, d_output: Array) -> None:
+    def backward(self, call: str, d_output: Array, skipped: bytes | None) -> None:
         if self._native.forwards != self._forwards:
-            raise ValueError(
-                f"{call}: the model has run another forward since the policy's. Call forward again."
-            )
-        self._native.backward(call, d_output, None, False)
+            raise ValueError(f"{call}: the model has run another forward since the policy's. Call forward again.")
+        self._native.backward(call, d_output, skipped, False)
 
     def parameters(self) -> dict[str, Parameter]:
         return self.model.parameters()

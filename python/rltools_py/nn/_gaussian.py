@@ -9,6 +9,7 @@ from rltools_py._checks import Array, ArrayLike
 from rltools_py._native import core, typed
 from rltools_py.nn._parameters import Parameter
 from rltools_py.nn._policy import Policy
+from rltools_py.nn._selectors import Selection
 
 
 class GaussianPolicy(Policy):
@@ -18,18 +19,14 @@ class GaussianPolicy(Policy):
     follows the model's unless it is given. `dtype` is for a model that is not native.
     """
 
-    def __init__(
-        self, model: Any, log_std: ArrayLike = 0.0, *, dtype: Any = None, seed: int | None = None
-    ) -> None:
+    def __init__(self, model: Any, log_std: ArrayLike = 0.0, *, dtype: Any = None, seed: int | None = None) -> None:
         super().__init__(model, dtype, seed)
         self._functions = typed(self.dtype)
         self._start = _checks.array(self._name, "log_std", log_std).astype(np.float64)
         if not np.isfinite(self._start).all() or (np.abs(self._start) > _checks.LARGEST).any():
             raise _checks.wrong_value(self._name, "log_std", log_std, "finite numbers")
         if self._start.ndim > 1 or self._start.size == 0:
-            raise ValueError(
-                f"{self._name}: log_std has shape {self._start.shape}, expected () or (action_dim,)."
-            )
+            raise ValueError(f"{self._name}: log_std has shape {self._start.shape}, expected () or (action_dim,).")
         self._log_std: Parameter | None = None
         if self._backend.output_dim or self._start.ndim:
             self._fit(self._name, self._backend.output_dim or self._start.size)
@@ -46,9 +43,7 @@ class GaussianPolicy(Policy):
             self._hold = core.Locks(self._name, [], self._locks)
             self._log_std = Parameter(store, 0, (action_dim,), "output", "log_std")
         elif action_dim != len(self._values):
-            raise ValueError(
-                f"{call}: the policy's actions are {len(self._values)} wide, expected {action_dim}."
-            )
+            raise ValueError(f"{call}: the policy's actions are {len(self._values)} wide, expected {action_dim}.")
 
     def __call__(self, observations: ArrayLike) -> Array:
         """The means, for `[observation_dim]` or `[..., observation_dim]`."""
@@ -77,14 +72,18 @@ class GaussianPolicy(Policy):
             self._kept = log_std, scores
         return log_probs, entropies
 
-    def backward(self, d_log_probs: ArrayLike, d_entropies: ArrayLike | None = None) -> None:
+    def backward(
+        self, d_log_probs: ArrayLike, d_entropies: ArrayLike | None = None, *, skip: Selection | None = None
+    ) -> None:
         """Add to the gradients, given the loss's gradients for the last `forward`'s results."""
         call = "GaussianPolicy.backward"
         with self._hold:
             log_std, scores = self._last_forward(call)
             d_means, d_log_std = self._functions.gaussian_backward(log_std, scores, d_log_probs, d_entropies)
-            self._backend.backward(call, d_means)
-            self._gradients += d_log_std
+            skipped = self._skipped(call, skip)  # log_std counts as a last layer
+            self._backend.backward(call, d_means, skipped and skipped[:-1])
+            if not (skipped and skipped[-1]):
+                self._gradients += d_log_std
 
     def parameters(self) -> dict[str, Parameter]:
         """The model's parameters, if it is native, and `"log_std"`."""

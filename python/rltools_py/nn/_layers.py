@@ -38,9 +38,7 @@ class Dense:
     activation: str
     init: Orthogonal | None
 
-    def __init__(
-        self, output_dim: int, activation: str = "identity", *, init: Orthogonal | str | None = None
-    ) -> None:
+    def __init__(self, output_dim: int, activation: str = "identity", *, init: Orthogonal | str | None = None) -> None:
         if isinstance(activation, str) and activation == "gelu":
             raise ValueError(
                 "Dense: activation 'gelu' is not offered, because rl-tools' GELU is not the usual function "

@@ -1,6 +1,7 @@
 """What every policy shares."""
 
 import abc
+import functools
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from rltools_py._checks import Array, ArrayLike
 from rltools_py._native import core
 from rltools_py.nn._backends import backend_for
 from rltools_py.nn._parameters import Parameter, Trainable
+from rltools_py.nn._selectors import Masks, Selection
 
 
 class Policy(Trainable):
@@ -53,6 +55,13 @@ class Policy(Trainable):
         """Set every gradient to 0."""
         with self._hold:
             self._backend.zero_grad()
+
+    @functools.cached_property
+    def _skips(self) -> Masks:
+        return Masks(self.parameters(), by_layer=True)
+
+    def _skipped(self, call: str, skip: Selection | None) -> bytes | None:
+        return None if skip is None else self._skips.flags(call, "skip", skip)
 
     def _last_forward(self, call: str) -> Any:
         if self._kept is None:

@@ -1,7 +1,7 @@
 """Models."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.random import default_rng
@@ -12,6 +12,7 @@ from rltools_py._compile import shapes
 from rltools_py._native import typed
 from rltools_py.nn._layers import Dense, Orthogonal
 from rltools_py.nn._parameters import Parameter, Trainable
+from rltools_py.nn._selectors import Masks, Selection
 
 MAX_LAYERS = 64
 
@@ -22,9 +23,7 @@ class Sequential(Trainable):
     A new combination of widths, activations and dtype is compiled once. The number of rows is free.
     """
 
-    def __init__(
-        self, input_dim: int, *layers: Dense, dtype: Any = "float32", seed: int | None = None
-    ) -> None:
+    def __init__(self, input_dim: int, *layers: Dense, dtype: Any = "float32", seed: int | None = None) -> None:
         call = type(self).__name__
         self._input_dim = _checks.width(call, "input_dim", input_dim)
         self._dtype = _checks.dtype(call, dtype)
@@ -39,15 +38,14 @@ class Sequential(Trainable):
         self._sizes = [(layer.output_dim, width) for layer, width in zip(layers, inputs, strict=True)]
         count = sum(outputs * (width + 1) for outputs, width in self._sizes)
         _checks.fits_in_memory(call, 4 * count * self._dtype.itemsize)
-        shape = shapes.network(
-            self._dtype.name, self._input_dim, [(x.output_dim, x.activation) for x in layers]
-        )
+        shape = shapes.network(self._dtype.name, self._input_dim, [(x.output_dim, x.activation) for x in layers])
         description = [
             (width, layer.output_dim, shapes.ACTIVATIONS.index(layer.activation))
             for layer, width in zip(layers, inputs, strict=True)
         ]
         self._native = typed(self._dtype).Network(_compile.load(shape), description)
         self._parameters = self._lay_out()
+        self._skips = Masks(self._parameters, by_layer=True)
         random = default_rng(_seeds.derive(self._seed, "weights"))
         for index, layer in enumerate(layers):
             weights, biases = (self._parameters[f"{index}.{name}"].value for name in ("weights", "biases"))
@@ -86,12 +84,27 @@ class Sequential(Trainable):
         """As a call, but keeps what `backward` needs, a copy of `x` included."""
         return self._native.forward("Sequential.forward", x)
 
-    def backward(self, d_output: ArrayLike, *, input_gradient: bool = False) -> Array | None:
+    @overload
+    def backward(
+        self, d_output: ArrayLike, *, skip: Selection | None = None, input_gradient: Literal[True]
+    ) -> Array: ...
+
+    @overload
+    def backward(
+        self, d_output: ArrayLike, *, skip: Selection | None = None, input_gradient: bool = False
+    ) -> Array | None: ...
+
+    def backward(
+        self, d_output: ArrayLike, *, skip: Selection | None = None, input_gradient: bool = False
+    ) -> Array | None:
         """Add the last `forward`'s gradients to the parameters'. `d_output` has the shape of its result.
 
+        `skip` leaves out the gradients of the layers that it selects, and all work that nothing else needs.
         Returns the gradient of the input if `input_gradient` is set.
         """
-        return self._native.backward("Sequential.backward", d_output, None, input_gradient)
+        call = "Sequential.backward"
+        skipped = None if skip is None else self._skips.flags(call, "skip", skip)
+        return self._native.backward(call, d_output, skipped, input_gradient)
 
     def zero_grad(self) -> None:
         """Set every gradient to 0."""
@@ -134,18 +147,12 @@ class MLP(Sequential):
         dtype: Any = "float32",
         seed: int | None = None,
     ) -> None:
-        if (
-            isinstance(hidden, str | bytes)
-            or not isinstance(hidden, Iterable)
-            or getattr(hidden, "ndim", 1) != 1
-        ):
+        if isinstance(hidden, str | bytes) or not isinstance(hidden, Iterable) or getattr(hidden, "ndim", 1) != 1:
             raise _checks.wrong_type("MLP", "hidden", hidden, "a list of widths, such as [64, 64]")
         Dense(1, activation, init=init)  # checks these two even if there is no hidden layer
         layers = [
             Dense(_checks.width("MLP", f"hidden[{index}]", width), activation, init=init)
             for index, width in zip(range(MAX_LAYERS), hidden, strict=False)
         ]
-        last = Dense(
-            _checks.width("MLP", "output_dim", output_dim), output_activation, init=output_init or init
-        )
+        last = Dense(_checks.width("MLP", "output_dim", output_dim), output_activation, init=output_init or init)
         super().__init__(input_dim, *layers, last, dtype=dtype, seed=seed)

@@ -1,0 +1,285 @@
+"""Replay buffers of transitions."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rltools_py import _checks, _compile, _seeds
+from rltools_py._checks import Array, ArrayLike
+from rltools_py._compile import shapes
+from rltools_py._native import core, typed, zeros
+from rltools_py._replay.index import Index, Prioritized, checked_sampler, require_priorities
+
+if TYPE_CHECKING:
+    from rltools_py._replay.native_base import Replay
+else:
+    Replay = core.Replay
+
+_ROWS_AT_ONCE = 65536
+
+
+@dataclass(slots=True, eq=False)
+class Batch:
+    """Sampled steps: `[batch, ...]`, or `[batch, length, ...]` for sequences. An absent field is None.
+
+    `indices` are storage rows and `weights` importance weights; both are `[batch]`. The target of a step is
+    `rewards + discounts * (1 - terminated) * value(next_observations)`.
+    """
+
+    observations: Array
+    actions: Array
+    rewards: Array
+    next_observations: Array
+    terminated: Array
+    truncated: Array
+    privileged: Array | None
+    next_privileged: Array | None
+    states: Array | None
+    next_states: Array | None
+    indices: Array
+    discounts: Array
+    weights: Array
+    horizon_returns: Array | None
+
+
+def _view(name: str) -> Any:
+    def get(self: "ReplayBuffer") -> Array | None:
+        column = self._columns[name]
+        return column.reshape(*self._leading, *column.shape[1:]) if column.size else None
+
+    return property(get, doc="A view in storage order: `[capacity, ...]`, or `[num_envs, capacity // num_envs, ...]`.")
+
+
+class ReplayBuffer(Replay):
+    """Keeps the newest `capacity` steps, and samples them with replacement.
+
+    With `num_envs`, each environment has its own ring of `capacity // num_envs` rows. `privileged_dim` and
+    `state_dim` add a critic's observation and a simulator's state to each step, before and after it.
+    """
+
+    observations: Array = _view("observations")
+    actions: Array = _view("actions")
+    rewards: Array = _view("rewards")
+    next_observations: Array = _view("next_observations")
+    terminated: Array = _view("terminated")
+    truncated: Array = _view("truncated")
+    privileged: Array | None = _view("privileged")
+    next_privileged: Array | None = _view("next_privileged")
+    states: Array | None = _view("states")
+    next_states: Array | None = _view("next_states")
+
+    _horizon = 0
+
+    def __init__(
+        self,
+        observation_dim: int,
+        action_dim: int,
+        capacity: int,
+        *,
+        privileged_dim: int | None = None,
+        state_dim: int | None = None,
+        num_envs: int | None = None,
+        sampler: Prioritized | None = None,
+        dtype: Any = "float32",
+        seed: int | None = None,
+    ) -> None:
+        self._name = call = type(self).__name__
+        observed, acted = (
+            _checks.width(call, "observation_dim", observation_dim),
+            _checks.width(call, "action_dim", action_dim),
+        )
+        privileged = 0 if privileged_dim is None else _checks.width(call, "privileged_dim", privileged_dim)
+        state = 0 if state_dim is None else _checks.width(call, "state_dim", state_dim)
+        rings = 1 if num_envs is None else _checks.size(call, "num_envs", num_envs)
+        length = _checks.size(call, "capacity", capacity, rings) // rings
+        self._sampler, self._dtype = checked_sampler(call, sampler), _checks.dtype(call, dtype)
+        seed = _seeds.resolve(call, seed)
+        self._leading = (length,) if num_envs is None else (rings, length)
+        rows, numbers = rings * length, 2 * (observed + privileged + state) + acted + 3
+        _checks.fits_in_memory(call, rows * numbers * self._dtype.itemsize)
+
+        shape = _compile.load(shapes.replay(self._dtype.name, observed, acted, privileged))
+        starts = typed(self._dtype).row_layout(shape)
+        memory = zeros((rows * numbers,), self._dtype)
+        self._rows = memory[: rows * starts["end"]].reshape(rows, starts["end"])
+        self._states = memory[self._rows.size :].reshape(2, rows, state)
+        widths = {
+            "observations": observed, "actions": acted, "rewards": None, "next_observations": observed,
+            "terminated": None, "truncated": None, "privileged": privileged, "next_privileged": privileged,
+        }  # fmt: skip
+        self._columns = {
+            name: self._rows[:, starts[name] if width is None else slice(starts[name], starts[name] + width)]
+            for name, width in widths.items()
+        } | {"states": self._states[0], "next_states": self._states[1]}
+        self._index = Index(rings, length, sampler is not None, seed)
+        alpha, columns = sampler.alpha if sampler else 0.0, list(self._columns.values())
+        environments = 0 if num_envs is None else rings
+        super().__init__(call, shape, vars(self._index), environments, length, alpha, self._horizon, columns)
+        self._sample_call = f"{call}.sample"
+
+    @property
+    def capacity(self) -> int:
+        """The rows that it can hold: with `num_envs`, a multiple of that."""
+        return math.prod(self._leading)
+
+    @property
+    def position(self) -> Any:
+        """The row that is written next; with `num_envs`, an array of each ring's."""
+        positions = self._index.positions()
+        return positions if len(self._leading) == 2 else int(positions[0])
+
+    @property
+    def full(self) -> bool:
+        """Whether every row holds a step."""
+        return len(self) == self.capacity
+
+    @property
+    def sampler(self) -> Prioritized | None:
+        """As it was given."""
+        return self._sampler
+
+    @property
+    def episode_starts(self) -> Array:
+        """For each row, the storage row of its episode's oldest stored step; -1 if it is empty. A copy."""
+        with self._held("episode_starts"):
+            return self._index.episode_starts().reshape(self._leading)
+
+    @property
+    def priorities(self) -> Array | None:
+        """Each row's priority, 0 if it is empty; None without a sampler. A copy."""
+        with self._held("priorities"):
+            priorities = self._index.priorities(self._sampler.alpha if self._sampler else 0)
+        return None if priorities is None else priorities.reshape(self._leading)
+
+    def _held(self, method: str, *others: "ReplayBuffer") -> Any:
+        return core.Locks(f"{self._name}.{method}", [self, *others], [])
+
+    def end_episode(self, mask: ArrayLike | None = None) -> None:
+        """Say that the environment was reset: the newest row becomes truncated, unless it ended its episode."""
+        self._end_episode(f"{self._name}.end_episode", mask)
+
+    def sample(self, batch_size: int, *, n_step: int = 1, gamma: float = 0.99, out: Batch | None = None) -> Batch:
+        """Draw steps. `out` is an earlier batch of the same size, to be filled again.
+
+        `rewards` is the discounted sum over the k <= `n_step` steps up to the episode's end or the newest
+        row. The next observations and the flags are those of the k-th step, and `discounts` is `gamma**k`.
+        """
+        if out is not None and not isinstance(out, Batch):
+            raise _checks.wrong_type(self._sample_call, "out", out, "a Batch from an earlier call")
+        beta = self._sampler and self._sampler._beta
+        fields = self._sample(self._sample_call, batch_size, ..., n_step, gamma, beta, out)
+        return out or Batch(*fields)
+
+    def sample_sequences(self, batch_size: int, length: int, *, n_step: int = 1, gamma: float = 0.99) -> Batch:
+        """Draw windows of `length` steps within one episode. `n_step` acts on each step, as in `sample`.
+
+        Every whole window is as likely as any other, or as its first row's priority makes it.
+        """
+        beta = self._sampler and self._sampler._beta
+        return Batch(*self._sample(f"{self._name}.sample_sequences", batch_size, length, n_step, gamma, beta, None))
+
+    def update_priorities(self, indices: ArrayLike, priorities: ArrayLike) -> None:
+        """Set stored rows' priorities. 0 counts as 1e-12, and with a repeated index the last one wins."""
+        call = f"{self._name}.update_priorities"
+        require_priorities(call, self._sampler)
+        self._update_priorities(call, indices, priorities)
+
+    def recalculate_rewards(self, function: Callable[..., ArrayLike], *, use_states: bool = False) -> None:
+        """Replace every reward by `function(observations, actions, next_observations)`.
+
+        With `use_states` it is `function(states, actions, next_states)`. It gets copies of the stored rows,
+        `[rows, ...]`, in several calls if there are many. If it fails, no reward changes.
+        """
+        call = f"{self._name}.recalculate_rewards"
+        if not callable(function):
+            raise _checks.wrong_type(call, "function", function, "a function")
+        source = "states" if _checks.flag(call, "use_states", use_states) else "observations"
+        if not self._columns[source].size:
+            raise ValueError(f"{call}: use_states is set, but the buffer has no state_dim.")
+        with self._held("recalculate_rewards"):
+            stored = np.sort(self._index.stored())
+            rewards = np.empty(len(stored), self._dtype)
+            for first in range(0, len(stored), _ROWS_AT_ONCE):
+                rows = stored[first : first + _ROWS_AT_ONCE]
+                result = function(*(self._columns[name][rows] for name in (source, "actions", f"next_{source}")))
+                result = _checks.array(call, "the function's result", result)
+                if result.shape not in ((len(rows),), (len(rows), 1)):
+                    raise ValueError(
+                        f"{call}: the function's result has shape {result.shape}, expected ({len(rows)},)."
+                    )
+                rewards[first : first + _ROWS_AT_ONCE] = result.ravel()
+            self._columns["rewards"][stored] = rewards
+
+    def clear(self) -> None:
+        """Forget every step and priority."""
+        self._clear()
+
+    def _settings(self) -> dict[str, Any]:
+        """The constructor's arguments, as plain values."""
+        width = {name: column.shape[-1] for name, column in self._columns.items()}
+        return {
+            "observation_dim": width["observations"],
+            "action_dim": width["actions"],
+            "capacity": self.capacity,
+            "privileged_dim": width["privileged"] or None,
+            "state_dim": width["states"] or None,
+            "num_envs": self._index.rings if len(self._leading) == 2 else None,
+            "sampler": self._sampler and Prioritized(self._sampler.alpha, self._sampler.beta),
+            "dtype": self._dtype.name,
+        } | ({"horizon": self._horizon} if self._horizon else {})
+
+    def _kind(self) -> dict[str, Any]:
+        return self._settings() | {"sampler": self._sampler and self._sampler.alpha}
+
+    def copy(self) -> "ReplayBuffer":
+        """A buffer with memory of its own, that holds and will sample the same."""
+        other = type(self)(**self._settings())
+        with self._held("copy"):
+            used = self._index.used()
+            for ours, theirs in zip((self._rows, *self._states), (other._rows, *other._states), strict=True):
+                shape = (self._index.rings, self._index.length, ours.shape[1])
+                theirs.reshape(shape)[:, :used] = ours.reshape(shape)[:, :used]
+            for name, array in vars(self._index).items():
+                if isinstance(array, np.ndarray):
+                    getattr(other._index, name)[...] = array
+        other._rebuild()
+        return other
+
+    def __eq__(self, other: object) -> bool:
+        """Whether both are of one kind and hold the same steps, episodes and priorities in the same rows."""
+        if not isinstance(other, ReplayBuffer):
+            return NotImplemented
+        with self._held("__eq__", other):
+            stored = self._index.stored()
+            if self._kind() != other._kind() or not np.array_equal(stored, other._index.stored()):
+                return False
+            chunks = (stored[first : first + _ROWS_AT_ONCE] for first in range(0, len(stored), _ROWS_AT_ONCE))
+            return all(self._contents(rows) == other._contents(rows) for rows in chunks)
+
+    def _contents(self, rows: Array) -> list[bytes]:
+        weights = [] if self._index.weights is None else [self._index.weights[rows]]
+        parts = (self._rows[rows], self._states[:, rows], self._index.ends_at(rows), *weights)
+        return [part.tobytes() for part in parts]
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{name}={value!r}" for name, value in self._settings().items() if value)
+        return f"{self._name}({settings})"
+
+
+class FiniteHorizonReplayBuffer(ReplayBuffer):
+    """A `ReplayBuffer` whose batches have `horizon_returns`: the plain sum of `horizon` rewards from each step.
+
+    An episode's last reward is repeated past its end. A row is sampled only once its sum is known.
+    """
+
+    def __init__(self, observation_dim: int, action_dim: int, capacity: int, horizon: int, **options: Any) -> None:
+        self._horizon = _checks.size(type(self).__name__, "horizon", horizon)
+        super().__init__(observation_dim, action_dim, capacity, **options)
+
+    @property
+    def horizon(self) -> int:
+        """The number of rewards in a sum."""
+        return self._horizon

@@ -1,0 +1,83 @@
+"""A DictReplayBuffer's folder. docs/buffers.md has the format."""
+
+import json
+import math
+import mmap
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rltools_py import _checks
+from rltools_py._checks import Array
+from rltools_py._errors import CheckpointError
+from rltools_py._files import replacing
+from rltools_py._replay import schema
+
+FORMAT, VERSION = "rltools_py.DictReplayBuffer", 1
+
+
+def _aligned(size: int) -> int:
+    return -(-size // 64) * 64
+
+
+class Folder:
+    """`replay.json` says what `replay.bin` holds. It is written last, so without it there is no buffer."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        if self.path.exists() and not self.path.is_dir():
+            raise ValueError(f"DictReplayBuffer: path is the file {path}, expected a folder.")
+        self.path.mkdir(parents=True, exist_ok=True)
+        self._description, self._data = self.path / "replay.json", self.path / "replay.bin"
+        self._map: mmap.mmap | None = None
+        self._taken = 0
+
+    def read(self) -> tuple[int, float | None, list[schema.Field]] | None:
+        """The capacity, alpha and fields of the buffer that is there, if one is."""
+        if not self._description.exists():
+            return None
+        try:
+            found = json.loads(self._description.read_bytes())
+            if found["format"] != FORMAT or found["version"] != VERSION:
+                raise ValueError(f"it is version {found['version']} of {found['format']}, expected {VERSION}")
+            alpha = None if found["alpha"] is None else _checks.real("it", "alpha", found["alpha"], 0)
+            return _checks.size("it", "capacity", found["capacity"]), alpha, schema.from_json(found["fields"])
+        except (ValueError, TypeError, KeyError, RecursionError) as error:
+            raise CheckpointError(f"DictReplayBuffer: {self._description} cannot be used: {error}") from None
+
+    def describe(self, capacity: int, alpha: float | None, fields: list[schema.Field]) -> None:
+        description = {"capacity": capacity, "alpha": alpha, "fields": schema.to_json(fields)}
+        with replacing(self._description) as file:
+            file.write(json.dumps({"format": FORMAT, "version": VERSION, **description}, indent=1).encode())
+
+    def map(self, capacity: int, fields: list[schema.Field], *, create: bool) -> None:
+        parts = [16, 4, 8 * math.ceil(capacity / 64), *(capacity * field.nbytes for field in fields)]
+        size = sum(map(_aligned, [*parts, 32 * math.ceil(capacity / 8)]))
+        if create:
+            self._create(size)
+        elif not self._data.is_file() or self._data.stat().st_size != size:
+            raise CheckpointError(f"DictReplayBuffer: {self._data} is missing or cut short: expected {size} bytes.")
+        with self._data.open("r+b") as file:
+            self._map, self._taken = mmap.mmap(file.fileno(), size), 0
+
+    def _create(self, size: int) -> None:
+        if self._description.exists():
+            raise ValueError(f"DictReplayBuffer: another buffer has been written to {self.path} meanwhile.")
+        # Reserving the space now makes a full disk an error here, and not a crash at some later write.
+        with replacing(self._data) as file:
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(file.fileno(), 0, size)
+            file.truncate(size)
+
+    def take(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        """The next array of the file."""
+        assert self._map is not None
+        array = np.frombuffer(self._map, dtype, math.prod(shape), self._taken).reshape(shape)
+        self._taken += _aligned(array.nbytes)
+        return array
+
+    def flush(self) -> None:
+        if self._map is not None:
+            self._map.flush()

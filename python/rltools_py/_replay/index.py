@@ -1,0 +1,97 @@
+"""What the buffers know about their rows, and the sampler's settings."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rltools_py import _checks, _seeds
+from rltools_py._checks import Array
+from rltools_py._native import zeros
+
+
+class Prioritized:
+    """For `sampler=`: draws row i with a probability P(i) proportional to `priority**alpha`.
+
+    A batch's `weights` are `P(i)**-beta`, divided by the largest. `beta` can be set at any time.
+    """
+
+    def __init__(self, alpha: float = 0.6, beta: float = 0.4) -> None:
+        self._alpha = _checks.real("Prioritized", "alpha", alpha, 0)
+        self.beta = beta
+
+    @property
+    def alpha(self) -> float:
+        """How much priorities count: 0 is uniform."""
+        return self._alpha
+
+    @property
+    def beta(self) -> float:
+        """How much of the bias the weights undo: 1 is all."""
+        return self._beta
+
+    @beta.setter
+    def beta(self, beta: float) -> None:
+        self._beta = _checks.real("Prioritized", "beta", beta, 0)
+
+    def __repr__(self) -> str:
+        return f"Prioritized(alpha={self._alpha}, beta={self._beta})"
+
+
+def checked_sampler(call: str, sampler: object) -> Prioritized | None:
+    if not isinstance(sampler, Prioritized | None):
+        raise _checks.wrong_type(call, "sampler", sampler, "rlt.Prioritized() or None")
+    return sampler
+
+
+def require_priorities(call: str, sampler: Prioritized | None) -> None:
+    if sampler is None:
+        raise ValueError(f"{call}: the buffer samples uniformly. Make it with sampler=rlt.Prioritized().")
+
+
+Allocator = Callable[[tuple[int, ...], Any], Array]
+
+
+class Index:
+    """The memory behind bindings/drivers/rings.h, for `rings` rings of `length` rows."""
+
+    def __init__(self, rings: int, length: int, prioritized: bool, seed: int, allocate: Allocator = zeros) -> None:
+        self.rings, self.length = rings, length
+        self.cursors = allocate((rings, 2), np.uint64)  # the oldest row's number, and the next one's
+        self.heaviest = allocate((1,), np.float32)
+        self.ends = allocate((math.ceil(rings * length / 64),), np.uint64)
+        self.weights = allocate((8 * math.ceil(rings * length / 8),), np.float32) if prioritized else None
+        self.random = np.array([_seeds.derive(seed, f"replay {word}") for word in range(4)], np.uint64)
+
+    def positions(self) -> Array:
+        return (self.cursors[:, 1] % np.uint64(self.length)).astype(np.int64)
+
+    def used(self) -> int:
+        """No ring has ever been written beyond this many rows."""
+        return min(int(self.cursors[:, 1].max()), self.length)
+
+    def stored(self) -> Array:
+        """The storage rows that hold steps: ring by ring, the oldest first."""
+        parts = [
+            ring * self.length + (oldest % self.length + np.arange(min(end - oldest, self.length))) % self.length
+            for ring, (oldest, end) in enumerate(self.cursors.tolist())
+        ]
+        return np.concatenate(parts)
+
+    def ends_at(self, rows: Array) -> Array:
+        return (self.ends[rows // 64] >> (rows % 64).astype(np.uint64) & np.uint64(1)).astype(bool)
+
+    def episode_starts(self) -> Array:
+        rows = self.stored()
+        opens = np.ones(len(rows), bool)
+        opens[1:] = self.ends_at(rows[:-1]) | (rows[1:] // self.length != rows[:-1] // self.length)
+        starts = np.full(self.rings * self.length, -1)
+        starts[rows] = rows[opens][np.cumsum(opens) - 1]
+        return starts
+
+    def priorities(self, alpha: float) -> Array | None:
+        if self.weights is None:
+            return None
+        weights = self.weights[: self.rings * self.length].astype(np.float64)
+        return weights ** (1 / alpha) if alpha else weights

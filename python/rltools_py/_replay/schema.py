@@ -1,0 +1,90 @@
+"""The names, shapes and dtypes of a DictReplayBuffer's fields."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rltools_py import _checks
+
+Path = tuple[str, ...]
+MAX_DEPTH, MAX_AXES = 32, 12
+
+
+class Field(NamedTuple):
+    path: Path
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+def label(path: Path) -> str:
+    return "fields" + "".join(f"[{name!r}]" for name in path)
+
+
+def flatten(call: str, fields: object, path: Path = ()) -> dict[Path, Any]:
+    """Each leaf of nested mappings, by its path."""
+    if not isinstance(fields, Mapping):
+        if path:
+            return {path: fields}
+        raise _checks.wrong_type(call, "fields", fields, "a mapping from names to arrays")
+    if not len(fields) or len(path) >= MAX_DEPTH:
+        raise ValueError(f"{call}: {label(path[:3])} is empty or nests too deeply, expected some arrays.")
+    leaves: dict[Path, Any] = {}
+    for name, value in fields.items():
+        leaves |= flatten(call, value, (*path, _checks.text(call, "a field's name", name)))
+    return leaves
+
+
+def nest(leaves: Iterable[tuple[Path, Any]]) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for path, value in leaves:
+        branch = tree
+        for name in path[:-1]:
+            branch = branch.setdefault(name, {})
+        branch[path[-1]] = value
+    return tree
+
+
+def infer(call: str, leaves: Mapping[Path, Any], leading_axes: int) -> list[Field]:
+    fields = []
+    for path, value in leaves.items():
+        array = _checks.array(call, label(path), value, "biufc")
+        if array.ndim > leading_axes + MAX_AXES:
+            raise ValueError(f"{call}: {label(path)} has {array.ndim} axes, expected rows of at most {MAX_AXES}.")
+        fields.append(Field(path, array.shape[leading_axes:], np.dtype(array.dtype.name)))
+    return fields
+
+
+def require_same_names(call: str, fields: list[Field], leaves: Mapping[Path, Any]) -> None:
+    known = {field.path for field in fields}
+    problems = [f"{label(path)} is missing" for path in sorted(known - leaves.keys())]
+    problems += [f"{label(path)} is extra" for path in sorted(leaves.keys() - known)]
+    if problems:
+        raise ValueError(f"{call}: {', '.join(problems)}; expected the fields of the first write.")
+
+
+def to_json(fields: list[Field]) -> list[dict[str, Any]]:
+    return [{"path": list(f.path), "shape": list(f.shape), "dtype": f.dtype.name} for f in fields]
+
+
+def from_json(entries: Any) -> list[Field]:
+    """Raises ValueError, TypeError or KeyError for anything that `to_json` would not have written."""
+    call, fields = "the fields", []
+    for entry in entries:
+        path = tuple(_checks.text(call, "a name", name) for name in entry["path"])
+        shape = tuple(_checks.size(call, "a size", size, 0) for size in entry["shape"])
+        numeric = {np.dtype(code).name for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]}
+        fields.append(Field(path, shape, np.dtype(_checks.choice(call, "a dtype", entry["dtype"], numeric))))
+    paths = [field.path for field in fields]
+    if (
+        not all(paths)
+        or any(len(field.shape) > MAX_AXES for field in fields)
+        or sorted(flatten(call, nest((path, 0) for path in paths))) != sorted(paths)
+    ):
+        raise ValueError(f"{call} do not form a tree")
+    return fields

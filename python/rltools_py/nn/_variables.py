@@ -1,0 +1,79 @@
+"""Parameters that belong to no model."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rltools_py import _checks
+from rltools_py._checks import Array, ArrayLike
+from rltools_py._native import core, typed
+from rltools_py.nn._parameters import Parameter, Trainable
+
+
+class Variable(Trainable):
+    """A free-standing array that an optimizer can train. Add to its `grad` yourself. It never decays."""
+
+    def __init__(self, value: ArrayLike, *, group: str = "default", dtype: Any = "float32") -> None:
+        call = type(self).__name__
+        start, number = _checks.array(call, "value", value), _checks.dtype(call, dtype)
+        if not start.size or not (np.abs(start, dtype=float) <= _checks.LARGEST).all():
+            raise _checks.wrong_value(call, "value", value, "one finite number or more")
+        groups = (_checks.text(call, "group", group),)
+        self._native = typed(number).Store(start.size)
+        self._parameter = Parameter(self._native, 0, start.shape, "normal", "variable", groups)
+        self._parameter.value = start
+
+    @property
+    def value(self) -> Array:
+        """A view of the values. Assigning copies into it."""
+        return self._parameter.value
+
+    @value.setter
+    def value(self, new: ArrayLike) -> None:
+        self._parameter.value = new
+
+    @property
+    def grad(self) -> Array:
+        """A view of the gradient. Assigning copies into it."""
+        return self._parameter.grad
+
+    @grad.setter
+    def grad(self, new: ArrayLike) -> None:
+        self._parameter.grad = new
+
+    def parameters(self) -> dict[str, Parameter]:
+        """`{"value": ...}`."""
+        return {"value": self._parameter}
+
+    def zero_grad(self) -> None:
+        """Set the gradient to 0."""
+        self._native.zero_grad("Variable.zero_grad")
+
+
+class Temperature(Variable):
+    """SAC's entropy weight, learned so that the policy's entropy nears `target_entropy`.
+
+    Its `value` is the logarithm; calling it gives the temperature.
+    """
+
+    def __init__(
+        self, target_entropy: float, initial: float = 1.0, *, group: str = "default", dtype: Any = "float32"
+    ) -> None:
+        self._target = _checks.real("Temperature", "target_entropy", target_entropy)
+        start = _checks.real("Temperature", "initial", initial, 0)
+        if start == 0:
+            raise _checks.wrong_value("Temperature", "initial", initial, "a number above 0")
+        super().__init__(math.log(start), group=group, dtype=dtype)
+        self._values, self._gradients = self._native.values, self._native.gradients
+        self._hold = core.Locks("Temperature.backward", [self._native], [])
+
+    def __call__(self) -> float:
+        """The temperature."""
+        return math.exp(min(self._values.item(), 80.0))
+
+    def backward(self, log_probs: ArrayLike) -> None:
+        """Add the gradient of `-log(temperature) * mean(log_probs + target_entropy)`."""
+        mean = core.mean("Temperature.backward", "log_probs", log_probs)
+        with self._hold:
+            self._gradients[0] -= mean + self._target

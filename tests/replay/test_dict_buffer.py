@@ -1,0 +1,139 @@
+import shutil
+from pathlib import Path
+from types import MappingProxyType
+
+import numpy as np
+import pytest
+import torch
+
+import rltools_py as rlt
+from helpers import python, same
+
+ROW = {"obs": {"image": np.full((2, 2), 255, "uint8"), "id": 2**62 + 1}, "reward": np.float32(0.5), "truncated": False}
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int64", "uint64", "float16", "float64", "complex64"])
+def test_a_dtype_and_its_values_are_kept_exactly(dtype):
+    rows = np.array([0, 1, np.iinfo(dtype).max if "int" in dtype else 1], dtype)
+    buffer = rlt.DictReplayBuffer(3, seed=0)
+    buffer.extend({"x": rows[:1].astype(rows.dtype.newbyteorder())})
+    buffer.add({"x": rows[1]})
+    buffer.add(MappingProxyType({"x": rows[2:]}))
+    batch = buffer.sample(20)
+    assert batch["x"].dtype == buffer["x"].dtype == dtype
+    same(batch["x"], rows[batch.indices])
+
+
+def test_nested_fields_come_back_nested():
+    buffer = rlt.DictReplayBuffer(4)
+    buffer.add(ROW)
+    buffer.add({"truncated": 0, "reward": 0.5, "obs": {"id": torch.tensor(2**62 + 1), "image": [[255] * 2] * 2}})
+    batch = buffer.sample(3)
+    assert list(batch) == buffer.keys() == ["obs", "reward", "truncated"] and "obs" in buffer
+    same(batch["obs"]["id"], [2**62 + 1] * 3)
+    same(batch.weights, [1, 1, 1])
+    buffer["obs"]["image"][:] = 3
+    assert buffer["obs", "image"].shape == (4, 2, 2) and (buffer.sample(1)["obs"]["image"] == 3).all()
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda b: b.add({"obs": ROW["obs"], "truncated": 0}), ValueError, r"fields\['reward'\] is missing"),
+        (lambda b: b.add(ROW | {"obs": ROW["obs"] | {"x": 1}}), ValueError, r"fields\['obs'\]\['x'\] is extra"),
+        (lambda b: b.add(ROW | {"reward": [1, 2]}), ValueError, r"fields\['reward'\] has shape \(2,\), expected \(\)"),
+        (lambda b: b.add(ROW | {"truncated": 0.5}), ValueError, "cannot keep"),
+        (lambda b: b.add(ROW | {"obs": {"id": 0, "image": [[256] * 2] * 2}}), ValueError, "uint8, cannot keep"),
+        (lambda b: b.add(ROW | {"reward": "high"}), TypeError, "reward"),
+        (lambda b: b.add([1]), TypeError, "expected a mapping"),
+        (lambda b: b.extend(ROW), ValueError, "expected it to start with"),
+        (lambda b: b.push({"x": np.zeros((2, 3))}, [1, 4]), ValueError, "lengths"),
+        (lambda b: b.push({"x": np.zeros(2)}), ValueError, "2 leading axes"),
+        (lambda b: b["action"], KeyError, "no field 'action'"),
+        (lambda b: rlt.DictReplayBuffer(4).sample(1), ValueError, "empty"),
+        (lambda b: rlt.DictReplayBuffer(4).add({}), ValueError, "empty"),
+        (lambda b: rlt.DictReplayBuffer(2**40).add(ROW), MemoryError, "GiB"),
+    ],
+)
+def test_an_error_says_what_is_wrong_and_leaves_the_buffer_as_it_was(call, error, message):
+    buffer = rlt.DictReplayBuffer(1)
+    buffer.add(ROW)
+    with pytest.raises(error, match=message):
+        call(buffer)
+    assert len(buffer) == 1 and buffer["obs", "id"][0] == 2**62 + 1 and buffer["reward"][0] == 0.5
+
+
+WRITE = """
+    import os, sys, numpy as np, rltools_py as rlt
+    buffer = rlt.DictReplayBuffer(5, sampler=rlt.Prioritized(0.5, 1), path=sys.argv[1])
+    buffer.push({"../n": {"x": np.arange(6, dtype="int16").reshape(2, 3)}})
+    buffer.update_priorities([1, 3, 4], [0, 4, 16])
+    os._exit(0)
+"""
+
+
+@pytest.mark.parametrize("source", ["a process that did not close it", "version 1"])
+def test_a_mapped_buffer_reopens_with_its_rows_episodes_and_priorities(source, tmp_path):
+    path = tmp_path / "new" / "buffer"
+    if source == "version 1":
+        shutil.copytree(Path(__file__).parents[1] / "data" / "mapped_buffer_v1", path)
+    else:
+        python(WRITE, path)
+    buffer = rlt.DictReplayBuffer(5, sampler=rlt.Prioritized(0.5, 1), path=path, seed=0)
+    assert (len(buffer), buffer.position, buffer["../n", "x"].dtype) == (5, 1, "int16")
+    batch = buffer.sample_sequences(200, 2)
+    found = set(zip(map(tuple, batch["../n"]["x"].tolist()), batch.weights, strict=True))
+    assert found == {((3, 4), 1), ((4, 5), 0.5)}
+    buffer.add({"../n": {"x": 9}})
+    buffer.flush()
+    same(rlt.DictReplayBuffer(5, path=path)["../n", "x"], [5, 9, 2, 3, 4])
+
+
+def test_a_kill_during_a_write_leaves_no_torn_row(tmp_path):
+    code = """
+        import signal, sys, numpy as np, rltools_py as rlt
+        buffer = rlt.DictReplayBuffer(4, path=sys.argv[1])
+        rows = np.arange(7, dtype="uint8").repeat(10**6).reshape(7, -1)
+        buffer.add({"a": rows[0], "b": rows[0]})
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        while True:
+            for row in rows:
+                buffer.add({"a": row, "b": row})
+    """
+    assert python(code, tmp_path, check=False).returncode < 0
+    buffer = rlt.DictReplayBuffer(4, path=tmp_path)
+    batch = buffer.sample(30)
+    assert len(buffer) >= 3 and (batch["a"] == batch["a"][:, :1]).all() and (batch["b"] == batch["a"]).all()
+
+
+def test_rows_stored_without_a_sampler_start_with_equal_priorities(tmp_path):
+    rlt.DictReplayBuffer(9, path=tmp_path).extend({"x": [0, 1, 2]})
+    batch = rlt.DictReplayBuffer(9, sampler=rlt.Prioritized(), path=tmp_path).sample(99)
+    assert set(batch["x"]) == {0, 1, 2} and set(batch.weights) == {1}
+
+
+def test_a_folder_that_does_not_fit_is_refused_and_kept(tmp_path):
+    python(WRITE, tmp_path)
+    data = (tmp_path / "replay.bin").read_bytes()
+    with pytest.raises(ValueError, match="capacity is 6, expected 5"):
+        rlt.DictReplayBuffer(6, path=tmp_path)
+    with pytest.raises(ValueError, match=r"alpha is 0.6, expected 0.5"):
+        rlt.DictReplayBuffer(5, sampler=rlt.Prioritized(), path=tmp_path)
+    assert (tmp_path / "replay.bin").read_bytes() == data
+    (tmp_path / "replay.bin").write_bytes(data[:-1])
+    with pytest.raises(rlt.CheckpointError, match="cut short"):
+        rlt.DictReplayBuffer(5, path=tmp_path)
+    description = tmp_path / "replay.json"
+    description.write_text(description.read_text().replace("int16", "object"))
+    with pytest.raises(rlt.CheckpointError, match="dtype"):
+        rlt.DictReplayBuffer(5, path=tmp_path)
+
+
+def test_rubbish_in_the_file_causes_no_memory_error(tmp_path, random):
+    python(WRITE, tmp_path)
+    size = (tmp_path / "replay.bin").stat().st_size
+    for _ in range(300):
+        (tmp_path / "replay.bin").write_bytes(random.bytes(size))
+        buffer = rlt.DictReplayBuffer(5, sampler=rlt.Prioritized(0.5), path=tmp_path)
+        buffer.add({"../n": {"x": 1}})
+        assert set(buffer.sample(20).indices) <= set(range(5))
