@@ -5,14 +5,12 @@ import importlib
 
 from benchmarks import harness
 
-NAMES = ("ppo", "collect", "networks", "normalizer", "compiling")
+NAMES = ("ppo", "sac", "collect", "networks", "replay", "normalizer", "compiling")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "names", nargs="*", metavar="NAME", help=f"some of {', '.join(NAMES)}; all by default"
-    )
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"some of {', '.join(NAMES)}; all by default")
     names = parser.parse_args().names or NAMES
     if unknown := set(names) - set(NAMES):
         parser.error(f"unknown: {', '.join(sorted(unknown))}")

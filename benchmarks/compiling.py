@@ -20,9 +20,7 @@ print(time.perf_counter() - start)
 
 def first_use(cache: str, width: int) -> float:
     command = [sys.executable, "-c", PROGRAM, str(width)]
-    done = subprocess.run(
-        command, env=os.environ | {"RLTOOLS_PY_CACHE": cache}, capture_output=True, check=True
-    )
+    done = subprocess.run(command, env=os.environ | {"RLTOOLS_PY_CACHE": cache}, capture_output=True, check=True)
     return float(done.stdout)
 
 

@@ -33,13 +33,9 @@ class Row:
         return min(self.peers.values()) / self.ours
 
     def markdown(self) -> str:
-        peers = "; ".join(
-            f"{name}: {duration(t)}" for name, t in sorted(self.peers.items(), key=lambda p: p[1])
-        )
+        peers = "; ".join(f"{name}: {duration(t)}" for name, t in sorted(self.peers.items(), key=lambda p: p[1]))
         target = "" if self.target is None else f"{self.target:.3g}" + " (short)" * (self.ratio < self.target)
-        return (
-            f"| {self.work} | {duration(self.ours)} | {peers} | {self.ratio:.3g} | {target} | {self.note} |"
-        )
+        return f"| {self.work} | {duration(self.ours)} | {peers} | {self.ratio:.3g} | {target} | {self.note} |"
 
 
 HEADER = "| Work | Ours | Peers | Ratio to the fastest | Target | Note |\n|---|---|---|---|---|---|"

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 import stable_baselines3 as sb3
 import torch
-from benchmarks.harness import Row, timed
+from benchmarks.harness import Row, Work, timed
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
@@ -45,11 +45,16 @@ def train_sb3(config: ppo.Config) -> None:
     ).learn(config.total_steps)
 
 
+def beside_sb3(name: str, ours: Work, theirs: Work, target: float) -> Row:
+    """SB3 runs once, with three of our runs on either side."""
+    before = [timed(ours) for _ in range(3)]
+    peer = timed(theirs)
+    after = [timed(ours) for _ in range(3)]
+    note = "SB3 steps Gymnasium's Pendulum, and we the native one"
+    return Row(name, statistics.median(before + after), {"SB3": peer}, target, note)
+
+
 def rows() -> Iterator[Row]:
     config = ppo.Config(progress=False)
     train_sb3(ppo.Config(total_steps=1))  # torch loads much at its first use
-    before = [timed(lambda: ppo.train(config)) for _ in range(3)]
-    peer = timed(lambda: train_sb3(config))
-    after = [timed(lambda: ppo.train(config)) for _ in range(3)]
-    note = "SB3 steps Gymnasium's Pendulum, and we the native one"
-    yield Row("the PPO example, 300,000 steps", statistics.median(before + after), {"SB3": peer}, 100, note)
+    yield beside_sb3("the PPO example, 300,000 steps", lambda: ppo.train(config), lambda: train_sb3(config), 100)

@@ -1,20 +1,10 @@
 import statistics
 
-import gymnasium
 import numpy as np
 import pytest
 
-from helpers import same, values
+from helpers import gymnasium_score, same, values
 from rltools_py.examples import ppo
-
-
-def gymnasium_score(agent, episodes=50):
-    env = gymnasium.make_vec("Pendulum-v1", episodes)
-    observations, total = env.reset(seed=0)[0], 0
-    for _ in range(200):
-        observations, rewards, *_ = env.step(2 * agent.act(observations))
-        total += rewards.mean()
-    return total
 
 
 def test_the_median_agent_solves_gymnasiums_pendulum():

@@ -15,10 +15,14 @@ def option(default: Any, help: str) -> Any:
     return dataclasses.field(default=default, metadata={"help": help})
 
 
+def require_positive(config: object, *names: str) -> None:
+    for name in names:
+        if not getattr(config, name) > 0:
+            raise ValueError(f"Config: {name} is {getattr(config, name)}, expected a number above 0.")
+
+
 def _parser(config_type: Any, description: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     for field in dataclasses.fields(config_type):
         how: dict[str, Any]
         if isinstance(field.default, bool):
@@ -27,9 +31,7 @@ def _parser(config_type: Any, description: str | None) -> argparse.ArgumentParse
             how = {"type": int, "nargs": "*"}
         else:
             how = {"type": str if field.default is None else type(field.default)}
-        parser.add_argument(
-            f"--{field.name.replace('_', '-')}", default=field.default, **field.metadata, **how
-        )
+        parser.add_argument(f"--{field.name.replace('_', '-')}", default=field.default, **field.metadata, **how)
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the learning curve, as in curve.png")
     return parser
 

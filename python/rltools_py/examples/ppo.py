@@ -40,9 +40,7 @@ class Config:
     progress: bool = option(True, "show a progress bar")
 
     def __post_init__(self) -> None:
-        for name in ("total_steps", "epochs", "initial_std", "eval_episodes"):
-            if not getattr(self, name) > 0:
-                raise ValueError(f"Config: {name} is {getattr(self, name)}, expected a number above 0.")
+        _cli.require_positive(self, "total_steps", "epochs", "initial_std", "eval_episodes")
 
 
 @dataclass
@@ -77,16 +75,12 @@ def train(config: Config) -> Agent:
     policy = nn.GaussianPolicy(actor, log_std=math.log(config.initial_std))
     normalizer = rlt.RunningNormalizer(inputs) if config.normalize else None
     optimizer = optim.Adam([policy, critic], lr=config.lr)
-    runner = rlt.OnPolicyRunner(
-        env, policy, config.steps, critic=critic, normalizer=normalizer, seed=config.seed
-    )
+    runner = rlt.OnPolicyRunner(env, policy, config.steps, critic=critic, normalizer=normalizer, seed=config.seed)
     agent = Agent(config, policy, critic, normalizer)
 
     rollout_size = config.steps * config.num_envs
     rollouts = math.ceil(config.total_steps / rollout_size)
-    with tqdm(
-        total=rollouts * rollout_size, unit="step", unit_scale=True, disable=not config.progress
-    ) as bar:
+    with tqdm(total=rollouts * rollout_size, unit="step", unit_scale=True, disable=not config.progress) as bar:
         for index in range(rollouts):
             rollout = runner.collect()
             advantages, returns = rollout.gae(config.gamma, config.lam)
@@ -105,9 +99,7 @@ def train(config: Config) -> Agent:
                     )
                     policy.backward(loss.d_log_probs, loss.d_entropies)
                     values = critic.forward(batch.observations)
-                    critic.backward(
-                        rlt.mse_loss(values, batch.returns, weight=config.value_weight).d_predictions
-                    )
+                    critic.backward(rlt.mse_loss(values, batch.returns, weight=config.value_weight).d_predictions)
                     optimizer.clip_grad_norm(config.max_grad_norm)
                     optimizer.step()
 

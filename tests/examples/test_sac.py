@@ -1,0 +1,14 @@
+import statistics
+
+from helpers import gymnasium_score
+from rltools_py.examples import sac
+
+
+def test_the_median_agent_solves_gymnasiums_pendulum():
+    agents = [sac.train(sac.Config(seed=seed, progress=False)) for seed in range(3)]
+    assert statistics.median(map(gymnasium_score, agents)) >= -200
+
+
+def test_the_command_line_trains_and_evaluates(capsys):
+    sac.main(["--total-steps", "300", "--eval-episodes", "3", "--no-progress"])
+    assert "Mean return over 3 episodes" in capsys.readouterr().out
