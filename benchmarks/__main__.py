@@ -5,7 +5,7 @@ import importlib
 
 from benchmarks import harness
 
-NAMES = ("ppo", "sac", "collect", "networks", "replay", "normalizer", "compiling")
+NAMES = ("ppo", "sac", "collect", "networks", "training_parts", "replay", "normalizer", "compiling")
 
 
 def main() -> None:

@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 import torch
 
+import rltools_py as rlt
 from rltools_py import nn
 
 
@@ -41,6 +42,26 @@ def gymnasium_score(agent, episodes=50):
 
 def mlp(outputs=1, seed=0, **options):
     return nn.MLP(3, [64, 64], outputs, seed=seed, **options)
+
+
+def normalizer_for(dim, **options):
+    normalizer = rlt.RunningNormalizer(dim, **options)
+    normalizer.update(np.random.default_rng(0).normal(1, 3, (20, dim)))
+    return normalizer
+
+
+def mixed(dtype="float64"):
+    """Every kind of layer: nested, grouped, on overlapping columns, and with two GRUs."""
+    inner = nn.Parallel(nn.Branch(slice(0, 3), nn.Group("memory", nn.GRU(4))), nn.Branch(slice(2, 16)))
+    left = nn.Branch(slice(0, 4), nn.Group("left", nn.Dense(16, "relu"), nn.Dense(16, "relu")))
+    outer = nn.Parallel(left, nn.Branch(slice(2, 6), nn.Dense(16, "relu"), inner))
+    head = nn.Dense(16, "relu"), nn.Group("memory", nn.GRU(3)), nn.Dense(2)
+    return nn.Sequential(6, nn.Standardize(normalizer_for(6, clip=1.5)), outer, *head, dtype=dtype, seed=0)
+
+
+def fill_gradients(model, random, scale=1.0):
+    for parameter in model.parameters().values():
+        parameter.grad[...] = random.normal(0, scale, parameter.grad.shape)
 
 
 def values(model):

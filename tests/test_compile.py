@@ -135,7 +135,10 @@ def test_every_instruction_set_gives_the_same_training(name, tmp_path):
 @pytest.mark.parametrize("name", _cpu.INSTRUCTION_SETS[1:])
 def test_every_instruction_set_passes_the_numerical_tests(name):
     files = [
-        "nn",
+        "nn/test_sequential.py",
+        "nn/test_gaussian.py",
+        "nn/test_layers.py",
+        "nn/test_sac_parts.py",
         "replay/test_sampling.py",
         "test_optim.py",
         "test_normalizer.py",

@@ -4,14 +4,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import TorchTwin, close, gradients, mlp, same, values
+from helpers import TorchTwin, close, fill_gradients, gradients, mlp, same, values
 from reference import optimizers
 from rltools_py import nn, optim
-
-
-def fill_gradients(model, random, scale=1.0):
-    for parameter in model.parameters().values():
-        parameter.grad[...] = random.normal(0, scale, parameter.grad.shape)
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1, 1e4])

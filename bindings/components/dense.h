@@ -42,7 +42,7 @@ void bind(NetworkDevice<T>& device, dense::LayerGradient<Spec>& layer) {
     layer.weights.gradient._data = memory.gradients;
     layer.biases.gradient._data = memory.gradients ? memory.gradients + WEIGHTS : nullptr;
     layer.output._data = memory.tape;
-    if (keeps_pre_activations(Spec::ACTIVATION) && memory.tape) {
+    if (keeps_pre_activations(Spec::ACTIVATION)) {
         layer.pre_activations._data = memory.tape + device.rows * Spec::OUTPUT_DIM;
     }
 }
@@ -68,14 +68,6 @@ void dense_backward(NetworkDevice<T>& device, dense::LayerGradient<Spec>& layer,
         device.layers[Spec::INDEX].input_gradient ? d_inputs : nullptr,
         device.layers[Spec::INDEX].fusion};
     device.kernels->dense_backward(describe(device, layer), device.rows, gradients, device.scratch);
-}
-
-template <class T, class Spec, class In, class Out, class Rng, class Mode>
-void evaluate(NetworkDevice<T>& device, const dense::LayerForward<Spec>& layer,
-              const rlt::Matrix<In>& input, rlt::Matrix<Out>& output, dense::Buffer&, Rng&,
-              const rlt::Mode<Mode>&) {
-    device.kernels->dense_forward(describe(device, layer), device.rows, input._data, nullptr,
-                                  output._data);
 }
 
 template <class T, class Spec, class In, class Out, class Rng, class Mode>

@@ -5,6 +5,8 @@
 
 #include <rl_tools/nn/optimizers/adam/instance/operations_generic.h>
 #include <rl_tools/nn/optimizers/adam/operations_generic.h>
+#include <rl_tools/nn/optimizers/lamb/lamb.h>
+#include <rl_tools/nn/optimizers/sgd/instance/operations_generic.h>
 
 #include "interfaces/update_rule.h"
 
@@ -42,7 +44,6 @@ public:
         Device<> device;
         Optimizer optimizer{};
         auto& rule = optimizer.parameters._data[0];
-        rule.alpha = T(settings.lr);
         rule.beta_1 = T(settings.beta1);
         rule.beta_2 = T(settings.beta2);
         rule.epsilon = T(settings.epsilon);
@@ -52,6 +53,7 @@ public:
         rlt::_step(device, optimizer);
         for (size_t i = 0; i < count; i++) {
             const ParameterUpdate<T> parameter = parameters[i];
+            rule.alpha = T(settings.lr * parameter.lr_factor);
             // rl-tools halves the decay and does not scale it by the learning rate; AdamW does.
             rule.weight_decay = T(2 * settings.lr * parameter.weight_decay);
             for_each_block(parameter.size, [&](auto size, Index at) {
@@ -62,6 +64,79 @@ public:
                 block.gradient_second_order_moment._data = parameter.second_moment + at;
                 rlt::update(device, block, optimizer);
             });
+        }
+    }
+};
+
+template <class T>
+class SGD final : public UpdateRule<T> {
+    struct Options : rlt::nn::optimizers::sgd::DefaultParameters<Types<T>> {
+        static constexpr bool ENABLE_WEIGHT_DECAY = true;
+    };
+    using Optimizer = rlt::nn::optimizers::SGD<
+        rlt::nn::optimizers::sgd::Specification<Types<T>, Index, Options, false>>;
+
+public:
+    using Interface = UpdateRule<T>;
+
+    __attribute__((flatten)) void step(const Hyperparameters& settings, uint64_t,
+                                       const ParameterUpdate<T>* parameters,
+                                       size_t count) const noexcept override {
+        Device<> device;
+        Optimizer optimizer{};
+        for (size_t i = 0; i < count; i++) {
+            const ParameterUpdate<T> parameter = parameters[i];
+            optimizer.parameters._data[0] = {T(settings.lr * parameter.lr_factor),
+                                             T(settings.beta1), T(parameter.weight_decay), false};
+            for_each_block(parameter.size, [&](auto size, Index at) {
+                Block<rlt::nn::parameters::SGD, T, size> block;
+                block.parameters._data = parameter.values + at;
+                block.gradient._data = parameter.gradients + at;
+                block.velocity._data = parameter.first_moment + at;
+                rlt::update(device, block, optimizer);
+            });
+        }
+    }
+};
+
+// rl-tools' rule, written out: its trust ratio spans a whole parameter, so blocks cannot feed it.
+template <class T>
+class Lamb final : public UpdateRule<T> {
+    using Limits = rlt::nn::optimizers::lamb::DEFAULT_PARAMETERS<Types<T>>;
+
+public:
+    using Interface = UpdateRule<T>;
+
+    void step(const Hyperparameters& settings, uint64_t age, const ParameterUpdate<T>* parameters,
+              size_t count) const noexcept override {
+        const T beta1 = T(settings.beta1), beta2 = T(settings.beta2), epsilon = T(settings.epsilon);
+        const T first_scale = 1 / (1 - std::pow(beta1, T(age))),
+                second_scale = 1 / (1 - std::pow(beta2, T(age)));
+        for (size_t index = 0; index < count; index++) {
+            const ParameterUpdate<T> p = parameters[index];
+            const T decay = T(p.weight_decay / 2);
+            const auto direction = [&](Index i) {
+                const T deviation = std::sqrt(p.second_moment[i] * second_scale);
+                return first_scale * p.first_moment[i] / (deviation + epsilon) +
+                       decay * p.values[i];
+            };
+            for (Index i = 0; i < p.size; i++) {
+                const T gradient = p.gradients[i];
+                p.first_moment[i] = beta1 * p.first_moment[i] + (1 - beta1) * gradient;
+                p.second_moment[i] = beta2 * p.second_moment[i] + (1 - beta2) * gradient * gradient;
+            }
+            double weights = 0, directions = 0;
+            for (Index i = 0; i < p.size; i++) {
+                weights += double(p.values[i]) * p.values[i];
+                directions += double(direction(i)) * direction(i);
+            }
+            const double trust = weights > 0 && directions > 0
+                                     ? std::clamp<double>(std::sqrt(weights / directions),
+                                                          Limits::LOWER_BOUND_TRUST_RATIO,
+                                                          Limits::UPPER_BOUND_TRUST_RATIO)
+                                     : 1;
+            const T rate = T(settings.lr * p.lr_factor * trust);
+            for (Index i = 0; i < p.size; i++) p.values[i] -= rate * direction(i);
         }
     }
 };

@@ -16,7 +16,8 @@ Collector<T>::Collector(size_t environments, size_t observation_dim, size_t priv
       action_dim(action_dim),
       observations_(environments * observation_dim),
       privileged_(environments * privileged_dim),
-      episodes_(environments) {}
+      episodes_(environments),
+      starting_(environments) {}
 
 template <class T>
 void Collector<T>::require_finite(const char* what, const T* rows, size_t width,
@@ -39,7 +40,7 @@ void Collector<T>::observe(const RolloutMemory<T>& rollout, const kernels::Colum
 }
 
 template <class T>
-void Collector<T>::close_step(const Step<T>& step, const kernels::ColumnMap* normalizer, T* reset,
+void Collector<T>::close_step(const Step<T>& step, const kernels::ColumnMap* normalizer,
                               size_t index, std::vector<Episode>& ended) {
     require_finite("reward", step.rewards, 1, index);
     require_finite("observation", step.next.observations, observation_dim, index);
@@ -47,7 +48,6 @@ void Collector<T>::close_step(const Step<T>& step, const kernels::ColumnMap* nor
     bool checked = false;
     for (size_t i = 0; i < environments; i++) {
         Episode& episode = episodes_[i];
-        reset[i] = episode.length == 0;
         episode.total_reward += step.rewards[i];
         episode.length++;
         if (step.terminated[i] + step.truncated[i] == 0) continue;
@@ -83,7 +83,9 @@ std::vector<Episode> Collector<T>::collect(size_t steps, const RolloutMemory<T>&
     for (size_t index = 0; index < steps; index++) {
         const size_t row = index * environments;
         T* actions = r.actions + row * action_dim;
-        actor.act(environments, r.observations + row * observation_dim,
+        for (size_t i = 0; i < environments; i++)
+            r.reset[row + i] = starting_[i] = !episodes_[i].length;
+        actor.act(environments, r.observations + row * observation_dim, starting_.data(),
                   r.action_means + row * action_dim, actions);
         require_finite("action", actions, action_dim, index);
         const Step<T> step{observed(r.raw_observations, r.privileged, row + environments),
@@ -92,7 +94,7 @@ std::vector<Episode> Collector<T>::collect(size_t steps, const RolloutMemory<T>&
         std::fill_n(step.final.observations, observations_.size(), T(0));
         std::fill_n(step.final.privileged, privileged_.size(), T(0));
         world.step(actions, step);
-        close_step(step, normalizer, r.reset + row, index, ended);
+        close_step(step, normalizer, index, ended);
         observe(r, normalizer, row + environments);
         progress.advance(work_per_step);
     }

@@ -16,7 +16,8 @@ template <class T>
 class Actor {
 public:
     // `actions` comes in holding noise.
-    virtual void act(size_t rows, const T* observations, T* means, T* actions) = 0;
+    virtual void act(size_t rows, const T* observations, const uint8_t* reset, T* means,
+                     T* actions) = 0;
 
 protected:
     ~Actor() = default;
@@ -64,12 +65,13 @@ private:
     void require_finite(const char* what, const T* rows, size_t width, size_t step) const;
     void observe(const RolloutMemory<T>& rollout, const kernels::ColumnMap* normalizer,
                  size_t row) const;
-    void close_step(const Step<T>& step, const kernels::ColumnMap* normalizer, T* reset,
-                    size_t index, std::vector<Episode>& ended);
+    void close_step(const Step<T>& step, const kernels::ColumnMap* normalizer, size_t index,
+                    std::vector<Episode>& ended);
 
     bool running_ = false;
     Buffer<T> observations_, privileged_;  // where the last call stopped
     std::vector<Episode> episodes_;
+    std::vector<uint8_t> starting_;
 };
 
 }  // namespace rltools_py::drivers

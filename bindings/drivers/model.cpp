@@ -1,6 +1,7 @@
 #include "drivers/model.h"
 
 #include "kernels/dense.h"
+#include "kernels/gru.h"
 
 namespace rltools_py::drivers {
 namespace {
@@ -15,89 +16,68 @@ struct OurKernels final : Kernels<T> {
                         T* scratch) const noexcept override {
         kernels::Dense<T>::backward(layer, rows, gradients, scratch);
     }
+    void gru_forward(const GruLayer<T>& layer, size_t rows, const Sequences& sequences,
+                     const T* inputs) const noexcept override {
+        kernels::Gru<T>::forward(layer, rows, sequences, inputs);
+    }
+    void gru_backward(const GruLayer<T>& layer, size_t rows, const Sequences& sequences,
+                      const T* inputs, const T* d_outputs, T* d_inputs,
+                      T* scratch) const noexcept override {
+        kernels::Gru<T>::backward(layer, rows, sequences, inputs, d_outputs, d_inputs, scratch);
+    }
 };
 template <class T>
 constexpr OurKernels<T> KERNELS{};
 
-size_t layer_parameters(const LayerShape& layer) {
-    return (layer.inputs + 1) * layer.outputs;
-}
-
-size_t layer_tape(const LayerShape& layer, size_t rows) {
-    return aligned(rows * layer.outputs * (keeps_pre_activations(layer.activation) ? 2 : 1));
+// Calls function(shape, offset) for each weight matrix of the node that is worth packing.
+template <class T, class Function>
+void for_each_packed(const Node& node, size_t rows, Function function) {
+    using Dense = kernels::Dense<T>;
+    if (node.kind == Kind::DENSE && Dense::wants_packing(node, rows)) function(node, node.offset);
+    if (node.kind != Kind::GRU) return;
+    const LayerShape first = kernels::Gru<T>::on_input(node),
+                     second = kernels::Gru<T>::on_state(node);
+    if (!Dense::wants_packing(first, rows) && !Dense::wants_packing(second, rows)) return;
+    function(first, node.offset);
+    function(second, node.offset + (first.inputs + 1) * first.outputs);
 }
 
 }  // namespace
 
 template <class T>
-size_t Model<T>::parameter_count(const std::vector<LayerShape>& layers) {
-    size_t count = 0;
-    for (const LayerShape& layer : layers) count += layer_parameters(layer);
-    return count;
-}
-
-template <class T>
-Model<T>::Model(const Network<T>& network, std::vector<LayerShape> layers, T* values, T* gradients)
-    : network_(network),
-      layers_(std::move(layers)),
-      parameters_(parameter_count(layers_)),
-      values_(values),
-      gradients_(gradients) {
-    for (const LayerShape& layer : layers_) widest_ = std::max(widest_, layer.outputs);
-}
-
-template <class T>
 void Model<T>::prepare(Workspace& workspace, size_t rows) const {
     using Dense = kernels::Dense<T>;
-    size_t packed_size = 0;
-    for (const LayerShape& layer : layers_) {
-        if (Dense::wants_packing(layer, rows)) packed_size += Dense::packed_size(layer);
+    size_t size = 0;
+    for (const Node& node : plan.nodes) {
+        for_each_packed<T>(node, rows, [&](const LayerShape& shape, size_t) {
+            size += Dense::packed_size(shape);
+        });
     }
-    workspace.packed.reserve(packed_size);
-    workspace.hidden.reserve(2 * aligned(std::min(rows, TILE_ROWS) * widest_));
-    workspace.layers.resize(layers_.size());
-    T *values = values_, *packed = workspace.packed.data();
-    for (size_t i = 0; i < layers_.size(); i++) {
-        workspace.layers[i] = {values, nullptr, nullptr, nullptr, false};
-        if (Dense::wants_packing(layers_[i], rows)) {
-            Dense::pack(layers_[i], values, packed);
-            workspace.layers[i].packed = packed;
-            packed += Dense::packed_size(layers_[i]);
-        }
-        values += layer_parameters(layers_[i]);
+    workspace.packed.reserve(size);
+    workspace.layers.assign(plan.nodes.size(), {});
+    T* packed = workspace.packed.data();
+    for (size_t i = 0; i < plan.nodes.size(); i++) {
+        LayerMemory<T>& layer = workspace.layers[i];
+        layer.values = values_ + plan.nodes[i].offset;
+        for_each_packed<T>(plan.nodes[i], rows, [&](const LayerShape& shape, size_t offset) {
+            if (!layer.packed) layer.packed = packed;
+            Dense::pack(shape, values_ + offset, packed);
+            packed += Dense::packed_size(shape);
+        });
     }
 }
 
+// A recurrent model's tiles hold whole time steps.
 template <class T>
-Pass<T> Model<T>::pass(Workspace& workspace, size_t rows) const {
-    T *tick = workspace.hidden.data(), *tock = tick + aligned(rows * widest_);
-    return {&KERNELS<T>, rows, workspace.layers.data(), tick, tock, workspace.scratch.data()};
-}
-
-template <class T>
-void Model<T>::evaluate(Workspace& prepared, size_t rows, const T* input, T* output,
-                        Progress& progress) const {
-    for (size_t first = 0; first < rows; first += TILE_ROWS) {
-        if (first) progress.advance(work(TILE_ROWS));
-        network_.evaluate(pass(prepared, std::min(TILE_ROWS, rows - first)),
-                          input + first * inputs(), output + first * outputs());
-    }
+size_t Model<T>::tile_rows(size_t batch) const {
+    return plan.state_size && batch ? std::max<size_t>(TILE_ROWS / batch, 1) * batch : TILE_ROWS;
 }
 
 template <class T>
 size_t Model<T>::tape_size(size_t rows) const {
-    size_t size = aligned(rows * inputs());
-    for (const LayerShape& layer : layers_) size += layer_tape(layer, rows);
+    size_t size = aligned(rows * plan.inputs);
+    for (const Node& node : plan.nodes) size += aligned(rows * node.tape_width);
     return size;
-}
-
-template <class T>
-void Model<T>::bind_tape(Workspace& workspace, T* tape, size_t rows) const {
-    tape += aligned(rows * inputs());
-    for (size_t i = 0; i < layers_.size(); i++) {
-        workspace.layers[i].tape = tape;
-        tape += layer_tape(layers_[i], rows);
-    }
 }
 
 // A pass of a few milliseconds runs to its end, so that it needs nothing to roll back to.
@@ -106,65 +86,144 @@ bool Model<T>::can_be_stopped(size_t rows) const {
     return rows > TILE_ROWS && work(rows) > 30 * Progress::CHECK_EVERY;
 }
 
+// In the workspace, each layer's state is contiguous.
 template <class T>
-void Model<T>::forward(Workspace& workspace, size_t rows, const T* input, T* output,
-                       Progress& progress) {
-    prepare(workspace, rows);
-    const bool stoppable = can_be_stopped(rows);
-    const size_t stride = tape_size(TILE_ROWS);
-    Buffer<T> fresh;
-    Buffer<T>& tape = stoppable ? fresh : tape_;
-    tape.reserve(checked_product(rows / TILE_ROWS, stride) + tape_size(rows % TILE_ROWS));
-    for (size_t first = 0; first < rows; first += TILE_ROWS) {
-        const size_t count = std::min(TILE_ROWS, rows - first);
-        T* tile = tape.data() + first / TILE_ROWS * stride;
-        std::copy_n(input + first * inputs(), count * inputs(), tile);
-        bind_tape(workspace, tile, count);
-        network_.forward(pass(workspace, count), tile);
-        std::copy_n(workspace.layers.back().tape, count * outputs(), output + first * outputs());
-        if (stoppable) progress.advance(work(count));
+void Model<T>::bind_state(Workspace& workspace, size_t batch) const {
+    workspace.state.reserve(batch * plan.state_size);
+    for (size_t i = 0; i < plan.nodes.size(); i++) {
+        workspace.layers[i].state = workspace.state.data() + batch * plan.nodes[i].state_offset;
     }
+}
+
+template <class T>
+Pass<T> Model<T>::bind_tile(Workspace& workspace, T* tape, size_t rows, Sequences sequences) const {
+    tape += aligned(rows * plan.inputs);
+    for (size_t i = 0; i < plan.nodes.size(); i++) {
+        workspace.layers[i].tape = tape;
+        tape += aligned(rows * plan.nodes[i].tape_width);
+    }
+    return {&KERNELS<T>,
+            rows,
+            sequences,
+            workspace.layers.data(),
+            workspace.hidden.data(),
+            aligned(rows * plan.widest),
+            workspace.scratch.data()};
+}
+
+// Unless it is to `keep` them, every tile uses the start of the tape.
+template <class T>
+void Model<T>::run_forward(Workspace& workspace, const Rows<T>& rows, T* tape, bool keep,
+                           Progress* progress) const {
+    const auto for_each_state = [&](auto function) {
+        for (size_t i = 0; plan.state_size && i < plan.nodes.size(); i++) {
+            const Node& node = plan.nodes[i];
+            for (size_t row = 0; node.kind == Kind::GRU && row < rows.batch; row++) {
+                function(rows.state + row * plan.state_size + node.state_offset,
+                         workspace.layers[i].state + row * node.outputs, node.outputs);
+            }
+        }
+    };
+    if (plan.state_size) bind_state(workspace, rows.batch);
+    for_each_state([](T* outer, T* inner, size_t size) { std::copy_n(outer, size, inner); });
+    const size_t tile = tile_rows(rows.batch);
+    for (size_t first = 0; first < rows.count; first += tile) {
+        const size_t count = std::min(tile, rows.count - first);
+        const T* inputs = rows.inputs + first * plan.inputs;
+        if (keep) std::copy_n(inputs, count * plan.inputs, tape);
+        const Sequences sequences{rows.batch, rows.reset ? rows.reset + first : nullptr};
+        network_.forward(bind_tile(workspace, tape, count, sequences), keep ? tape : inputs);
+        std::copy_n(workspace.layers[plan.last].tape, count * plan.outputs,
+                    rows.outputs + first * plan.outputs);
+        if (keep) tape += tape_size(count);
+        if (progress && first + tile < rows.count) progress->advance(work(count));
+    }
+    for_each_state([](T* outer, T* inner, size_t size) { std::copy_n(inner, size, outer); });
+}
+
+template <class T>
+void Model<T>::evaluate(Workspace& prepared, const Rows<T>& rows, Progress& progress) const {
+    prepared.tape.reserve(tape_size(std::min(rows.count, tile_rows(rows.batch))));
+    run_forward(prepared, rows, prepared.tape.data(), false, &progress);
+}
+
+template <class T>
+void Model<T>::forward(Workspace& workspace, const Rows<T>& rows, Progress& progress) {
+    prepare(workspace, rows.count);
+    const bool stoppable = can_be_stopped(rows.count);
+    const size_t tile = tile_rows(rows.batch);
+    Tape fresh;
+    Tape& tape = stoppable ? fresh : tape_;
+    tape.numbers.reserve(checked_product(rows.count / tile, tape_size(tile)) +
+                         tape_size(rows.count % tile));
+    tape.reset.assign(rows.reset, rows.reset + (rows.reset ? rows.count : 0));
+    tape.rows = rows.count, tape.batch = rows.batch;
+    run_forward(workspace, rows, tape.numbers.data(), true, stoppable ? &progress : nullptr);
     if (stoppable) tape_ = std::move(fresh);
-    tape_rows_ = rows;
+}
+
+// Decides what each layer computes, and gives it the memory for that.
+template <class T>
+void Model<T>::plan_backward(Workspace& workspace, const char* skip, T* gradients,
+                             bool input_gradient) const {
+    const size_t rows = std::min(tape_.rows, tile_rows(tape_.batch)),
+                 hidden = aligned(rows * plan.widest);
+    auto& layers = workspace.layers;
+    layers.assign(plan.nodes.size(), {});
+    size_t scratch = 0, parallels = 0;
+    for (size_t i = 0; i < layers.size(); i++) {
+        const Node& node = plan.nodes[i];
+        layers[i].values = values_ + node.offset;
+        if (node.has_parameters() && !(skip && *skip++))
+            layers[i].gradients = gradients + node.offset;
+        if (node.kind == Kind::DENSE)
+            scratch = std::max(scratch, kernels::Dense<T>::scratch_size(node, rows));
+        if (node.kind == Kind::GRU)
+            scratch = std::max(scratch, kernels::Gru<T>::scratch_size(node, rows));
+        parallels += node.kind == Kind::PARALLEL;
+    }
+    workspace.scratch.reserve(scratch);
+    workspace.hidden.reserve((2 + 4 * parallels) * hidden);
+    for (size_t i = 0; i < layers.size(); i++) {
+        const Node& node = plan.nodes[i];
+        LayerMemory<T>& layer = layers[i];
+        layer.input_gradient =
+            node.previous < 0 ? input_gradient : layers[node.previous].output_gradient;
+        layer.output_gradient = layer.input_gradient;
+        for (size_t inner = i; inner < node.end; inner++)
+            layer.output_gradient |= bool(layers[inner].gradients);
+        if (node.kind == Kind::PARALLEL)
+            layer.work = workspace.hidden.data() + (2 + 4 * --parallels) * hidden;
+        if (i && node.previous == ptrdiff_t(i - 1) && node.kind == Kind::DENSE &&
+            kernels::Dense<T>::wants_fusion(plan.nodes[i - 1])) {
+            layer.fusion.applies_previous = layers[i - 1].fusion.applied_by_next = true;
+        }
+    }
+    bind_state(workspace, tape_.batch);
+    std::fill_n(workspace.state.data(), tape_.batch * plan.state_size, T(0));
 }
 
 template <class T>
 void Model<T>::backward(Workspace& workspace, const T* d_outputs, const char* skip, T* d_inputs,
                         Progress& progress) {
-    const size_t rows = tape_rows_, stride = tape_size(TILE_ROWS);
-    const bool stoppable = can_be_stopped(rows);
+    const bool stoppable = can_be_stopped(tape_.rows);
     Buffer<T> draft;
-    T* gradients = gradients_;
     if (stoppable) {
-        draft.reserve(parameters_);
-        gradients = draft.data();
-        std::copy_n(gradients_, parameters_, gradients);
+        draft.reserve(plan.parameters);
+        std::copy_n(gradients_, plan.parameters, draft.data());
     }
-    size_t offset = 0, scratch = 0;
-    bool needed = d_inputs;
-    for (size_t i = 0; i < layers_.size(); i++) {
-        const bool trains = !skip || !skip[i];
-        workspace.layers[i] = {values_ + offset, trains ? gradients + offset : nullptr, nullptr,
-                               nullptr, needed};
-        if (i && kernels::Dense<T>::wants_fusion(layers_[i - 1])) {
-            workspace.layers[i].fusion.applies_previous = true;
-            workspace.layers[i - 1].fusion.applied_by_next = true;
-        }
-        needed |= trains;
-        offset += layer_parameters(layers_[i]);
-        scratch = std::max(scratch,
-                           kernels::Dense<T>::scratch_size(layers_[i], std::min(rows, TILE_ROWS)));
-    }
-    workspace.scratch.reserve(scratch);
-    for (size_t first = 0; first < rows; first += TILE_ROWS) {
-        const size_t count = std::min(TILE_ROWS, rows - first);
-        T* tile = tape_.data() + first / TILE_ROWS * stride;
-        bind_tape(workspace, tile, count);
-        network_.backward(pass(workspace, count), tile, d_outputs + first * outputs(),
-                          d_inputs ? d_inputs + first * inputs() : nullptr);
+    plan_backward(workspace, skip, stoppable ? draft.data() : gradients_, d_inputs);
+    const size_t tile = tile_rows(tape_.batch);
+    for (size_t index = (tape_.rows + tile - 1) / tile; index-- > 0;) {
+        const size_t first = index * tile, count = std::min(tile, tape_.rows - first);
+        T* tape = tape_.numbers.data() + index * tape_size(tile);
+        const Sequences sequences{tape_.batch, tape_.reset.empty() ? nullptr : &tape_.reset[first]};
+        network_.backward(bind_tile(workspace, tape, count, sequences), tape,
+                          d_outputs + first * plan.outputs,
+                          d_inputs ? d_inputs + first * plan.inputs : nullptr);
         if (stoppable) progress.advance(2 * work(count));
     }
-    if (stoppable) std::copy_n(gradients, parameters_, gradients_);
+    if (stoppable) std::copy_n(draft.data(), plan.parameters, gradients_);
 }
 
 template class Model<float>;

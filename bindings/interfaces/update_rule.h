@@ -7,14 +7,14 @@
 namespace rltools_py {
 
 struct Hyperparameters {
-    double lr, beta1, beta2, epsilon;
+    double lr, beta1, beta2, epsilon;  // SGD's momentum is beta1
 };
 
 template <class T>
 struct ParameterUpdate {
     size_t size;
     T *values, *gradients, *first_moment, *second_moment;
-    double weight_decay;
+    double weight_decay, lr_factor;
 };
 
 template <class T>

@@ -6,6 +6,7 @@ namespace rltools_py::python {
 void init_advantages(Modules);
 void init_arrays(Modules);
 void init_environment(Modules);
+void init_export(Modules);
 void init_gaussian(Modules);
 void init_losses(Modules);
 void init_network(Modules);
@@ -34,6 +35,7 @@ NB_MODULE(RLTOOLS_PY_MODULE, module) {
     init_arrays(modules);
     init_random(modules);
     init_network(modules);
+    init_export(modules);
     init_gaussian(modules);
     init_squashed(modules);
     init_optimizer(modules);

@@ -31,7 +31,67 @@ void copy_from(Store<T>& store, const char* call, Store<T>& other, nb::handle ta
     }
 }
 
-using Layers = std::vector<std::tuple<size_t, size_t, int>>;
+// The arguments of a pass.
+template <class T>
+struct Arguments {
+    Input<T> x;
+    Flags reset;
+    Shape leading;
+    nb::object state;  // a copy, which the pass advances
+    drivers::Rows<T> rows;
+
+    // A recurrent model takes [steps, batch, width], or one `step` of it.
+    Arguments(const char* call, const drivers::Plan& plan, bool step, nb::handle given,
+              nb::handle start, nb::handle resets)
+        : x({call, "x"}, given), leading(x.leading(plan.inputs)), rows{leading.size()} {
+        if (!plan.state_size && !step) {
+            if (!start.is_none() || !resets.is_none()) {
+                Name{call, "state or reset"}.fail(
+                    "was given, expected None: the model is not recurrent.");
+            }
+            return;
+        }
+        if (!step && leading.ndim() != 2) {
+            Name{call, "x"}.fail("has shape " + x.shape.text() + ", expected (steps, batch, " +
+                                 std::to_string(plan.inputs) +
+                                 "), since the model is recurrent. For one step, call step.");
+        }
+        const Shape batch = step ? leading : Shape{leading[1]};
+        const Output<T> copy(batch.with(plan.state_size));
+        std::fill_n(copy.data(), copy.size(), T(0));
+        if (!start.is_none()) {
+            const Input<T> values({call, "state"}, start);
+            values.expect(copy.shape);
+            std::copy_n(values.data(), copy.size(), copy.data());
+        }
+        if (!resets.is_none()) {
+            reset = Flags({call, "reset"}, resets);
+            reset.expect_rows(leading);
+        }
+        state = copy.object();
+        rows.batch = batch.size();
+        rows.state = copy.data();
+    }
+
+    // Called last, since `keep_off` may have moved the inputs.
+    const drivers::Rows<T>& with(T* outputs) {
+        rows.inputs = x.data();
+        rows.reset = reset.data();
+        rows.outputs = outputs;
+        return rows;
+    }
+};
+
+template <class T>
+void infer(const char* call, BoundNetwork<T>& self, const drivers::Rows<T>& rows) {
+    const Hold hold(call, self);
+    LongCall long_call(self.model.work(rows.count));
+    self.model.prepare(self.workspace, rows.count);
+    self.model.evaluate(self.workspace, rows, long_call);
+}
+
+// For each layer: its kind, inputs, outputs and activation, and drivers::Node's previous and end.
+using Layers = std::vector<std::tuple<int, size_t, size_t, int, ptrdiff_t, size_t>>;
 
 template <class T>
 void bind(nb::module_ module) {
@@ -49,17 +109,23 @@ void bind(nb::module_ module) {
 
     using Self = BoundNetwork<T>;
     nb::class_<Self, Store<T>>(module, "Network")
-        .def("__init__",
-             [](Self* self, const LoadedShape& shape, const Layers& description) {
-                 std::vector<LayerShape> layers;
-                 for (const auto& [inputs, outputs, activation] : description) {
-                     layers.push_back({inputs, outputs, Activation(activation)});
-                 }
-                 new (self) Self(shape.as<Network<T>>(), layers);
-             })
+        .def(
+            "__init__",
+            [](Self* self, const LoadedShape& shape, const Layers& description) {
+                std::vector<drivers::Node> nodes;
+                for (const auto& [kind, inputs, outputs, activation, previous, end] : description) {
+                    nodes.push_back({{inputs, outputs, Activation(activation)},
+                                     drivers::Kind(kind),
+                                     previous,
+                                     end});
+                }
+                new (self) Self(shape.as<Network<T>>(), drivers::Plan(std::move(nodes)));
+            })
         .def_ro("forwards", &Self::forwards)
-        .def("evaluate", &Self::evaluate, any("call"), any("x"), any("out"))
-        .def("forward", &Self::forward, any("call"), any("x"))
+        .def("evaluate", &Self::evaluate, any("call"), any("x"), any("out"), any("state"),
+             any("reset"))
+        .def("step", &Self::step, any("call"), any("x"), any("state"), any("reset"))
+        .def("forward", &Self::forward, any("call"), any("x"), any("state"), any("reset"))
         .def("backward", &Self::backward, any("call"), any("d_output"), any("skip"),
              any("input_gradient"));
 }
@@ -67,31 +133,35 @@ void bind(nb::module_ module) {
 }  // namespace
 
 template <class T>
-nb::object BoundNetwork<T>::evaluate(const char* call, nb::handle x, nb::handle out) {
-    Input<T> input({call, "x"}, x);
-    const Shape leading = input.leading(model.inputs());
-    const Output<T> output({call, "out"}, out, leading.with(model.outputs()));
-    output.keep_off(input);
-    const Hold hold(call, *this);
-    {
-        LongCall long_call(model.work(leading.size()));
-        model.prepare(workspace, leading.size());
-        model.evaluate(workspace, leading.size(), input.data(), output.data(), long_call);
-    }
+nb::object BoundNetwork<T>::evaluate(const char* call, nb::handle x, nb::handle out,
+                                     nb::handle state, nb::handle reset) {
+    Arguments<T> given(call, model.plan, false, x, state, reset);
+    const Output<T> output({call, "out"}, out, given.leading.with(model.plan.outputs));
+    output.keep_off(given.x, given.reset);
+    infer(call, *this, given.with(output.data()));
     return output.object();
 }
 
 template <class T>
-nb::object BoundNetwork<T>::forward(const char* call, nb::handle x) {
-    const Input<T> input({call, "x"}, x);
-    const Shape leading = input.leading(model.inputs());
-    const Output<T> output(leading.with(model.outputs()));
+nb::object BoundNetwork<T>::step(const char* call, nb::handle x, nb::handle state,
+                                 nb::handle reset) {
+    Arguments<T> given(call, model.plan, true, x, state, reset);
+    const Output<T> output(given.leading.with(model.plan.outputs));
+    infer(call, *this, given.with(output.data()));
+    return nb::make_tuple(output.object(), given.state);
+}
+
+template <class T>
+nb::object BoundNetwork<T>::forward(const char* call, nb::handle x, nb::handle state,
+                                    nb::handle reset) {
+    Arguments<T> given(call, model.plan, false, x, state, reset);
+    const Output<T> output(given.leading.with(model.plan.outputs));
     const Hold hold(call, *this);
     {
-        LongCall long_call(model.work(leading.size()));
-        model.forward(workspace, leading.size(), input.data(), output.data(), long_call);
+        LongCall long_call(model.work(given.rows.count));
+        model.forward(workspace, given.with(output.data()), long_call);
     }
-    rows = leading;
+    rows = given.leading;
     forwards++;
     return output.object();
 }
@@ -105,13 +175,14 @@ nb::object BoundNetwork<T>::backward(const char* call, nb::handle d_output, nb::
     const char* skipped = nullptr;
     if (!skip.is_none()) {
         const auto flags = nb::cast<nb::bytes>(skip);
-        if (flags.size() != model.layer_count()) Name{call, "skip"}.fail("does not fit.");
+        if (flags.size() != model.plan.trained_layers) Name{call, "skip"}.fail("does not fit.");
         skipped = flags.c_str();
     }
     const Hold hold(call, *this);
     if (!forwards) name.fail("has no pass to go back through: call forward first.");
-    gradient.expect_rows(rows.with(model.outputs()), " It follows the last forward.");
-    nb::object d_input = wants_input ? new_array(TYPE<T>, rows.with(model.inputs())) : nb::none();
+    gradient.expect_rows(rows.with(model.plan.outputs), " It follows the last forward.");
+    nb::object d_input =
+        wants_input ? new_array(TYPE<T>, rows.with(model.plan.inputs)) : nb::none();
     T* d_inputs = wants_input ? static_cast<T*>(PyArray_DATA(numpy(d_input))) : nullptr;
     {
         LongCall long_call(2 * model.work(rows.size()));

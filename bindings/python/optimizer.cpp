@@ -31,8 +31,8 @@ public:
 #endif
 };
 
-// A parameter's name, store, offset and size, and its weight decay.
-using Slots = std::vector<std::tuple<std::string, nb::object, size_t, size_t, double>>;
+// A parameter's name, store, offset and size, its weight decay, and its learning rate's factor.
+using Slots = std::vector<std::tuple<std::string, nb::object, size_t, size_t, double, double>>;
 
 template <class T>
 class Optimizer : public Lock {
@@ -44,25 +44,28 @@ public:
         for (const auto& slot : slots) total += drivers::aligned(std::get<3>(slot));
         moments_ = drivers::Buffer<T>(2 * total);
         T* moment = moments_.data();
-        for (const auto& [label, owner, offset, size, decay] : slots) {
+        for (const auto& [label, owner, offset, size, decay, factor] : slots) {
             Store<T>& store = nb::cast<Store<T>&>(owner);
-            if (offset + size > store.values.size()) throw std::out_of_range(label);
+            if (offset + size > store.gradients.size()) throw std::out_of_range(label);
             labels_.push_back(label);
             owners_.push_back(owner);
             if (claims_.back().lock != &store) claims_.push_back({&store});
             parameters_.push_back({size, store.values.data() + offset,
-                                   store.gradients.data() + offset, moment, moment + total, decay});
+                                   store.gradients.data() + offset, moment, moment + total, decay,
+                                   factor});
             moment += drivers::aligned(size);
         }
     }
 
-    void step() {
+    // `flags` has a byte for each parameter, or is None for all. Those that equal `wanted` step.
+    void step(nb::handle flags, bool wanted) {
         const Call call(*this);
+        select(flags, wanted);
         // A gradient whose square overflows would stop its parameter for good.
         require_gradients_within(std::sqrt(std::numeric_limits<T>::max()) / 2);
         const LongCall long_call(work());
         const FlushDenormals flush;
-        rule_.step(settings, ++age_, parameters_.data(), parameters_.size());
+        rule_.step(settings, ++age, selected_.data(), selected_.size());
     }
 
     void zero_grad() {
@@ -74,27 +77,39 @@ public:
     void reset() {
         const Call call(*this);
         std::fill_n(moments_.data(), moments_.size(), T(0));
-        age_ = 0;
+        age = 0;
     }
 
-    double clip_grad_norm(nb::handle max_norm) {
+    double clip_grad_norm(nb::handle max_norm, nb::handle flags) {
         const std::string name = name_ + ".clip_grad_norm";
         const double limit = to_real({name.c_str(), "max_norm"}, max_norm, 0, HUGE_VAL);
         const Call call(*this);
+        select(flags, true);
         double squares = 0;
-        for (const auto& parameter : parameters_) {
+        for (const auto& parameter : selected_) {
             squares += kernels::Arrays<T>::sum_of_squares(parameter.gradients, parameter.size);
         }
         const double norm = std::sqrt(squares), factor = limit / (norm + 1e-6);
         // Scaling by a norm that is not finite would spoil the gradients that are.
         if (!std::isfinite(norm) || factor >= 1) return norm;
-        for (const auto& parameter : parameters_) {
+        for (const auto& parameter : selected_) {
             kernels::Arrays<T>::scale(parameter.gradients, parameter.size, T(factor));
         }
         return norm;
     }
 
+    // Each parameter's first and second moment.
+    nb::list moments(nb::handle owner) const {
+        nb::list views;
+        for (const auto& parameter : parameters_) {
+            views.append(nb::make_tuple(view(owner, parameter.first_moment, {parameter.size}),
+                                        view(owner, parameter.second_moment, {parameter.size})));
+        }
+        return views;
+    }
+
     Hyperparameters settings;
+    uint64_t age = 0;
 
 private:
     struct Call {
@@ -108,15 +123,27 @@ private:
 
     double work() const { return moments_.size() * drivers::MOVE; }
 
-    void require_gradients_within(T bound) const {
+    void select(nb::handle flags, bool wanted) {
+        const char* bytes = flags.is_none() ? nullptr : nb::cast<nb::bytes>(flags).c_str();
+        if (bytes && nb::len(flags) != parameters_.size()) throw std::out_of_range("flags");
+        selected_.clear();
+        places_.clear();
         for (size_t i = 0; i < parameters_.size(); i++) {
-            const auto& parameter = parameters_[i];
+            if (bytes && bool(bytes[i]) != wanted) continue;
+            selected_.push_back(parameters_[i]);
+            places_.push_back(i);
+        }
+    }
+
+    void require_gradients_within(T bound) const {
+        for (size_t i = 0; i < selected_.size(); i++) {
+            const auto& parameter = selected_[i];
             const size_t at =
                 kernels::Arrays<T>::find_beyond(parameter.gradients, parameter.size, bound);
             if (at == parameter.size) continue;
             const nb::str value(nb::float_(double(parameter.gradients[at])));
-            throw std::invalid_argument(name_ + ".step: the gradient of " + labels_[i] + " holds " +
-                                        value.c_str() +
+            throw std::invalid_argument(name_ + ".step: the gradient of " + labels_[places_[i]] +
+                                        " holds " + value.c_str() +
                                         ", expected finite numbers with finite squares. "
                                         "Nothing was changed.");
         }
@@ -124,9 +151,9 @@ private:
 
     std::string name_;
     const UpdateRule<T>& rule_;
-    uint64_t age_ = 0;
     drivers::Buffer<T> moments_;
-    std::vector<ParameterUpdate<T>> parameters_;
+    std::vector<ParameterUpdate<T>> parameters_, selected_;
+    std::vector<size_t> places_;  // of the selected ones
     std::vector<std::string> labels_;
     std::vector<nb::object> owners_;
     std::vector<Claim> claims_{{this}};
@@ -138,10 +165,13 @@ void bind(nb::module_ module) {
     nb::class_<Self, Lock>(module, "Optimizer")
         .def(nb::init<const std::string&, const LoadedShape&, const Slots&, double, double, double,
                       double>())
-        .def("step", &Self::step)
+        .def("step", &Self::step, any("flags"), any("wanted"))
+        .def_rw("age", &Self::age)
+        .def_prop_ro("moments",
+                     [](nb::pointer_and_handle<Self> self) { return self.p->moments(self.h); })
         .def("zero_grad", &Self::zero_grad)
         .def("reset", &Self::reset)
-        .def("clip_grad_norm", &Self::clip_grad_norm, any("max_norm"))
+        .def("clip_grad_norm", &Self::clip_grad_norm, any("max_norm"), any("flags"))
         .def_prop_rw(
             "lr", [](const Self& self) { return self.settings.lr; },
             [](Self& self, double lr) {

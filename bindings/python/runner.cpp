@@ -16,23 +16,27 @@ template <class T>
 class Evaluator {
 public:
     Evaluator(nb::handle model, const drivers::Collector<T>& sizes,
-              typename drivers::Model<T>::Workspace& workspace)
+              typename drivers::Model<T>::Workspace& workspace, nb::handle state)
         : model_(model),
           inputs_(sizes.observation_dim),
           outputs_(sizes.action_dim),
           workspace_(workspace) {
         if (!nb::isinstance<BoundNetwork<T>>(model)) return;
         native_ = &nb::cast<BoundNetwork<T>&>(model).model;
-        if (native_->inputs() != inputs_ || native_->outputs() != outputs_) {
+        if (native_->plan.inputs != inputs_ || native_->plan.outputs != outputs_) {
             Name{CALL, "policy"}.fail("does not fit the environment.");
         }
+        state_ = memory_of<T>(state, sizes.environments * native_->plan.state_size);
         native_->prepare(workspace_, TILE_ROWS);
     }
 
     double work(size_t rows) const { return native_ ? native_->work(rows) : 0; }
 
-    void evaluate(size_t rows, const T* inputs, T* outputs, LongCall& long_call) {
-        if (native_) return native_->evaluate(workspace_, rows, inputs, outputs, long_call);
+    void evaluate(size_t rows, const T* inputs, const uint8_t* reset, T* outputs,
+                  LongCall& long_call) {
+        if (native_)
+            return native_->evaluate(workspace_, {rows, inputs, outputs, rows, reset, state_},
+                                     long_call);
         long_call.with_gil([&] {
             // A copy: the function may keep its argument, or change it.
             const Output<T> argument({rows, inputs_});
@@ -47,6 +51,7 @@ private:
     nb::handle model_;
     size_t inputs_, outputs_;
     const drivers::Model<T>* native_ = nullptr;
+    T* state_ = nullptr;
     typename drivers::Model<T>::Workspace& workspace_;
 };
 
@@ -60,8 +65,9 @@ struct GaussianActor final : drivers::Actor<T> {
                   LongCall& long_call)
         : evaluator(evaluator), gaussian(gaussian), long_call(long_call) {}
 
-    void act(size_t rows, const T* observations, T* means, T* actions) override {
-        evaluator.evaluate(rows, observations, means, long_call);
+    void act(size_t rows, const T* observations, const uint8_t* reset, T* means,
+             T* actions) override {
+        evaluator.evaluate(rows, observations, reset, means, long_call);
         gaussian.shift_noise(rows, means, actions);
     }
 };
@@ -94,8 +100,8 @@ public:
     }
 
     // Returns the returns and the lengths of the episodes that ended.
-    nb::object collect(nb::handle model, nb::handle log_std_array, BoundNormalizer<T>* normalizer,
-                       Generator& generator) {
+    nb::object collect(nb::handle model, nb::handle state, nb::handle log_std_array,
+                       BoundNormalizer<T>* normalizer, Generator& generator) {
         const size_t dim = collector_.action_dim, rows = steps_ * world_.count;
         const Input<T> log_std({CALL, "log_std"}, log_std_array);
         log_std.expect({dim});
@@ -107,7 +113,7 @@ public:
             }
             map = normalizer->map();
         }
-        Evaluator<T> evaluator(model, collector_, workspace_);
+        Evaluator<T> evaluator(model, collector_, workspace_, state);
         const double work = evaluator.work(world_.count) + world_.work();
 
         std::vector<drivers::Episode> ended;
@@ -147,8 +153,8 @@ template <class T>
 void bind(nb::module_ module) {
     nb::class_<Runner<T>, Lock>(module, "Runner")
         .def(nb::init<NativeWorld<T>&, size_t, const nb::dict&>(), nb::keep_alive<1, 2>())
-        .def("collect", &Runner<T>::collect, any("model"), any("log_std"), any("normalizer"),
-             nb::arg("generator"))
+        .def("collect", &Runner<T>::collect, any("model"), any("state"), any("log_std"),
+             any("normalizer"), nb::arg("generator"))
         .def("restart", &Runner<T>::restart);
 }
 

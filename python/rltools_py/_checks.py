@@ -3,6 +3,7 @@
 The extension reads plain values itself, and comes here for all others.
 """
 
+import importlib
 import math
 import operator
 import os
@@ -186,3 +187,11 @@ def path(call: str, name: str, value: object) -> Path:
     if not (spelled := os.fsdecode(value)) or "\0" in spelled:
         raise wrong_value(call, name, value, "a path")
     return Path(spelled)
+
+
+def extra(call: str, module: str, name: str) -> Any:
+    """Import an optional dependency."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(f"{call} needs {module}, which rltools_py's extra {name!r} installs.") from error

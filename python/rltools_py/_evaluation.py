@@ -33,15 +33,16 @@ def evaluate(
     returns = np.zeros(episodes, policy.dtype)
     playing = np.arange(count)  # each environment's episode; it plays every count-th
     totals = np.zeros(count)
-    observations, _ = world.reset(call, None)
+    observations, state = world.reset(call, None)[0], None
     while playing.min() < episodes:
-        actions = policy(normalizer.normalize(observations) if normalizer else observations)
+        seen = normalizer.normalize(observations) if normalizer else observations
+        actions, state = policy.step(seen, state)
         (observations, _), _, rewards, terminated, truncated = world.step(call, actions)
         totals += rewards
         ended = np.flatnonzero(terminated + truncated)
         if len(ended):
             counted = ended[playing[ended] < episodes]
             returns[playing[counted]] = totals[counted]
-            totals[ended] = 0
+            totals[ended] = state[ended] = 0
             playing[ended] += count
     return returns

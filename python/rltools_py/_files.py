@@ -38,3 +38,10 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def open_regular(path: Path) -> BinaryIO:
+    """Open for reading. A pipe or a device is refused, since reading one may never end."""
+    if path.exists() and not path.is_file() and not path.is_dir():
+        raise OSError(f"{path} is not a regular file.")
+    return path.open("rb")

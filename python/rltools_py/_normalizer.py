@@ -7,7 +7,7 @@ import numpy as np
 
 from rltools_py import _checks
 from rltools_py._checks import Array, ArrayLike
-from rltools_py._native import typed
+from rltools_py._native import core, typed
 
 
 class RunningNormalizer:
@@ -41,6 +41,7 @@ class RunningNormalizer:
             raise _checks.wrong_value(call, "batch_size", batch_size, f"{expected} under the rule {rule!r}")
         self._batch_size = 0 if batch_size is None else _checks.size(call, "batch_size", batch_size, 2)
         self._native = typed(self._dtype).Normalizer(self._dim, self._epsilon, self._clip, self._batch_size)
+        self._hold = core.Locks(call, [], [self._native])
 
     @property
     def dim(self) -> int:
@@ -87,6 +88,20 @@ class RunningNormalizer:
         if (other._dim, other._batch_size, other._dtype) != (self._dim, self._batch_size, self._dtype):
             raise ValueError(f"{call}: other is {other!r}, expected the dim, rule and dtype of {self!r}.")
         self._native.merge(other._native)
+
+    @staticmethod
+    def _constants(call: str, normalizer: object, dim: int) -> dict[str, Array]:
+        """What a standardizing layer needs to do the same."""
+        if not isinstance(normalizer, RunningNormalizer):
+            raise _checks.wrong_type(call, "normalizer", normalizer, "a RunningNormalizer")
+        if normalizer.dim != dim:
+            raise ValueError(f"{call}: normalizer has dim {normalizer.dim}, expected {dim}.")
+        with normalizer._hold:
+            mean, scale = (
+                normalizer.mean.astype(float),
+                np.sqrt(normalizer.std.astype(float) ** 2 + normalizer._epsilon),
+            )
+        return {"mean": mean, "precision": 1 / np.where(scale == 0, 1, scale), "clip": np.array([normalizer._clip])}
 
     def _update_from_rollout(self, rows: Array) -> None:
         for batch in rows.reshape(-1, self._batch_size or len(rows), self._dim):

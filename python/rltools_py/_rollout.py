@@ -30,6 +30,7 @@ class Rollout:
     `observations` are as the policy saw them, and `actions` as they were drawn, before any clipping. `reset`
     marks an episode's first step. `final_observations` and `final_values` are 0 but where an episode ended.
     `values` is one step longer. `episode_returns` and `episode_lengths` list the episodes that ended.
+    `policy_state` and `critic_state` are a recurrent model's state before the first step, for its `forward`.
     """
 
     observations: Array
@@ -47,6 +48,8 @@ class Rollout:
     final_values: Array | None
     episode_returns: Array
     episode_lengths: Array
+    policy_state: Array | None
+    critic_state: Array | None
     _generator: Any
 
     def copy(self) -> "Rollout":

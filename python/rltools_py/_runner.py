@@ -66,6 +66,8 @@ class OnPolicyRunner:
         self._check_critic_and_normalizer(call)
 
         self._arrays = self._allocate(call)
+        self._policy_state = zeros((env.num_envs, policy._backend.state_dim), policy.dtype)
+        self._critic_state = zeros((env.num_envs, self._critic.state_dim if self._critic else 0), policy.dtype)
         self._valid = np.ones((steps, env.num_envs), bool)
         world = env._instances(call, policy.dtype, env.num_envs, limit, seed)
         self._native = typed(policy.dtype).Runner(world, steps, self._arrays)
@@ -113,9 +115,11 @@ class OnPolicyRunner:
         """Run the policy for `steps` steps. After an error or Ctrl-C, the next call starts new episodes."""
         arrays, policy, normalizer = self._arrays, self._policy, self._normalizer
         with self._hold:
+            states = [state.copy() if state.size else None for state in (self._policy_state, self._critic_state)]
             try:
                 returns, lengths = self._native.collect(
                     policy._backend.for_runner(_COLLECT),
+                    self._policy_state,
                     policy._values,
                     normalizer and normalizer._native,
                     self._generator,
@@ -138,22 +142,33 @@ class OnPolicyRunner:
             final_values=arrays["final_values"].view() if self._critic else None,
             episode_returns=returns,
             episode_lengths=lengths,
+            policy_state=states[0],
+            critic_state=states[1],
             _generator=self._generator,
         )
 
     def _estimate_values(self, critic: Backend) -> None:
-        """All steps in one batch: that is faster than a call for each."""
         arrays = self._arrays
-        arrays["values"][...] = _values(critic, arrays["observations"])
-        arrays["final_values"].fill(0)
-        ended = np.flatnonzero(np.logical_or(arrays["terminated"], arrays["truncated"]))
-        if len(ended):
-            final = arrays["final_observations"].reshape(self._valid.size, -1)[ended]
-            arrays["final_values"].reshape(-1)[ended] = _values(critic, final)
+        seen, final = arrays["observations"], arrays["final_observations"]
+        values, final_values = arrays["values"], arrays["final_values"]
+        ended = np.logical_or(arrays["terminated"], arrays["truncated"])
+        final_values.fill(0)
+        if not critic.state_dim:  # all steps in one batch, which is faster than a call for each
+            values[...] = _checked(critic.evaluate(_COLLECT, seen))
+            if ended.any():
+                final_values[ended] = _checked(critic.evaluate(_COLLECT, final[ended]))
+            return
+        state = self._critic_state
+        for step, over in enumerate(ended):
+            output, state = critic.step(_COLLECT, seen[step], state, arrays["reset"][step])
+            values[step] = _checked(output)
+            if over.any():
+                final_values[step, over] = _checked(critic.step(_COLLECT, final[step, over], state[over], None)[0])
+        values[-1] = _checked(critic.step(_COLLECT, seen[-1], state, ended[-1])[0])
+        self._critic_state[...] = state
 
 
-def _values(critic: Backend, observations: Array) -> Array:
-    values = critic.evaluate(_COLLECT, observations)
+def _checked(values: Array) -> Array:
     if values.shape[-1] != 1:
         raise ValueError(f"{_COLLECT}: the critic gives {values.shape[-1]} numbers for a row, expected 1.")
     if not np.isfinite(values).all():

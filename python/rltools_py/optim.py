@@ -1,18 +1,23 @@
 """Optimizers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from rltools_py import _checks, _compile
+from rltools_py._checks import Array
 from rltools_py._compile import shapes
 from rltools_py._native import typed
 from rltools_py.nn._parameters import Parameter, Trainable
+from rltools_py.nn._selectors import ROLES, Masks, Selection
 
-__all__ = ["Adam"]
+__all__ = ["SGD", "Adam", "Lamb", "Optimizer"]
+
+Models = Trainable | Sequence[Trainable]
+Decay = float | Mapping[str, float]
 
 
-def _gather(call: str, model: Trainable | Sequence[Trainable]) -> dict[str, Parameter]:
+def _gather(call: str, model: Models) -> dict[str, Parameter]:
     """Every parameter once. With several models, a name starts with its model's place in the list."""
     listed = isinstance(model, list | tuple)
     found: dict[int, tuple[str, Parameter]] = {}
@@ -28,38 +33,60 @@ def _gather(call: str, model: Trainable | Sequence[Trainable]) -> dict[str, Para
     return dict(found.values())
 
 
-class Adam:
-    """Steps as `torch.optim.AdamW` does, with decay on the weights category only.
+def _decay_by_role(call: str, decay: Decay) -> dict[str, float]:
+    if not isinstance(decay, Mapping):
+        return dict.fromkeys(ROLES, _checks.real(call, "weight_decay", decay, 0))
+    return dict.fromkeys(ROLES, 0.0) | {
+        _checks.choice(call, "a key of weight_decay", role, ROLES): _checks.real(call, "weight_decay", value, 0)
+        for role, value in decay.items()
+    }
 
-    `model` is a model, a policy, or a list of them. The moments are the optimizer's own.
+
+class Optimizer:
+    """What `Adam`, `SGD` and `Lamb` share. The moments and the age are the optimizer's own.
+
+    `model` is a model, a policy, or a list of them. `weight_decay` acts on the weights category only; it may
+    map roles to numbers, as `{"normal": 0.01}`. `bias_lr_factor` multiplies the biases' learning rate.
     """
+
+    _rule: str
 
     def __init__(
         self,
-        model: Trainable | Sequence[Trainable],
-        lr: float = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
-        eps: float = 1e-8,
-        weight_decay: float = 0.0,
+        model: Models,
+        lr: float,
+        betas: tuple[float, float],
+        eps: float,
+        weight_decay: Decay,
+        bias_lr_factor: float,
     ) -> None:
-        call = "Adam"
-        parameters = _gather(call, model)
+        call = self._rule
+        self._parameters = parameters = _gather(call, model)
+        self._model = list(model) if isinstance(model, list | tuple) else model
         dtype = next(iter(parameters.values())).value.dtype
         lr = _checks.real(call, "lr", lr, 0)
-        below_one = float(np.nextafter(dtype.type(1), dtype.type(0)))
-        beta1, beta2 = (_checks.real(call, "betas", beta, 0, 1) for beta in _checks.pair(call, "betas", betas))
-        if max(beta1, beta2) > below_one:
+        self._betas = tuple(_checks.real(call, "betas", beta, 0, 1) for beta in _checks.pair(call, "betas", betas))
+        if call != "SGD" and dtype.type(max(self._betas)) == 1:
             raise _checks.wrong_value(call, "betas", betas, "two numbers below 1")
         # With no epsilon, a gradient of 0 would give 0 / 0.
-        eps = max(_checks.real(call, "eps", eps, 0), float(np.finfo(dtype).tiny))
-        decay = _checks.real(call, "weight_decay", weight_decay, 0)
+        self._eps = max(_checks.real(call, "eps", eps, 0), float(np.finfo(dtype).tiny))
+        self._decay = _decay_by_role(call, weight_decay)
+        self._bias_lr_factor = _checks.real(call, "bias_lr_factor", bias_lr_factor, 0)
         slots = [
-            (repr(name), p._store, p._offset, p._size, decay if p.category == "weights" else 0.0)
+            (
+                repr(name),
+                p._store,
+                p._offset,
+                p._size,
+                self._decay[p.role] if p.category == "weights" else 0.0,
+                self._bias_lr_factor if p.category == "biases" else 1.0,
+            )
             for name, p in parameters.items()
         ]
         _checks.fits_in_memory(call, 4 * dtype.itemsize * sum(p._size for p in parameters.values()))
         rule = _compile.load(shapes.update_rule(dtype.name, call))
-        self._native = typed(dtype).Optimizer(call, rule, slots, lr, beta1, beta2, eps)
+        self._native = typed(dtype).Optimizer(call, rule, slots, lr, *self._betas, self._eps)
+        self._masks, self._step_call = Masks(parameters), f"{call}.step"
 
     @property
     def lr(self) -> float:
@@ -68,11 +95,25 @@ class Adam:
 
     @lr.setter
     def lr(self, lr: float) -> None:
-        self._native.lr = _checks.real("Adam", "lr", lr, 0)
+        self._native.lr = _checks.real(self._rule, "lr", lr, 0)
 
-    def step(self) -> None:
-        """Update the values; the gradients stay. One that is not finite is an error, and nothing changes."""
-        self._native.step()
+    @property
+    def age(self) -> int:
+        """The number of steps since the start or the last `reset`, whatever they froze."""
+        return self._native.age
+
+    def step(self, *, freeze: Selection | None = None, update: Selection | None = None) -> None:
+        """Update the values. `freeze` leaves what it selects wholly alone; `update=s` is `freeze=~s`.
+
+        The gradients stay. If a selected one is not finite, that is an error and nothing changes. The age
+        advances at every step, so the first steps after a long freeze can be several times `lr`.
+        """
+        if update is None:
+            self._native.step(None if freeze is None else self._masks.flags(self._step_call, "freeze", freeze), False)
+        elif freeze is None:
+            self._native.step(self._masks.flags(self._step_call, "update", update), True)
+        else:
+            raise ValueError(f"{self._step_call}: both freeze and update were given, expected one of them.")
 
     def zero_grad(self) -> None:
         """Set its models' gradients to 0."""
@@ -82,6 +123,72 @@ class Adam:
         """Forget the moments and the age."""
         self._native.reset()
 
-    def clip_grad_norm(self, max_norm: float) -> float:
-        """Scale its models' gradients to a joint norm of at most `max_norm`; returns the norm before."""
-        return self._native.clip_grad_norm(max_norm)
+    def clip_grad_norm(self, max_norm: float, select: Selection | None = None) -> float:
+        """Scale the selected gradients, or all, to a joint norm of at most `max_norm`; returns the norm before."""
+        flags = None if select is None else self._masks.flags(f"{self._rule}.clip_grad_norm", "select", select)
+        return self._native.clip_grad_norm(max_norm, flags)
+
+    def moments(self) -> dict[str, tuple[Array, ...]]:
+        """Views of each parameter's first and second moment; for SGD, of its velocity alone.
+
+        With a list of models, a name starts with the model's place in it: "1/0.weights".
+        """
+        kept = 1 if self._rule == "SGD" else 2
+        return {
+            name: tuple(moment.reshape(parameter._shape) for moment in moments[:kept])
+            for (name, parameter), moments in zip(self._parameters.items(), self._native.moments, strict=True)
+        }
+
+    def __repr__(self) -> str:
+        return f"{self._rule}({len(self._parameters)} parameters, lr={self.lr}, age={self.age})"
+
+
+class Adam(Optimizer):
+    """Steps as `torch.optim.AdamW` does. `Optimizer` describes the arguments and the methods."""
+
+    _rule = "Adam"
+
+    def __init__(
+        self,
+        model: Models,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: Decay = 0.0,
+        *,
+        bias_lr_factor: float = 1.0,
+    ) -> None:
+        super().__init__(model, lr, betas, eps, weight_decay, bias_lr_factor)
+
+
+class SGD(Optimizer):
+    """Steps as `torch.optim.SGD` does. `Optimizer` describes the arguments and the methods."""
+
+    _rule = "SGD"
+
+    def __init__(
+        self, model: Models, lr: float, momentum: float = 0.0, weight_decay: Decay = 0.0, *, bias_lr_factor: float = 1.0
+    ) -> None:
+        betas = _checks.real("SGD", "momentum", momentum, 0, 1), 0.0
+        super().__init__(model, lr, betas, 0.0, weight_decay, bias_lr_factor)
+
+
+class Lamb(Optimizer):
+    """rl-tools' Lamb: Adam's direction plus `weight_decay / 2 * value`, scaled by each parameter's trust ratio.
+
+    That is `norm(value) / norm(direction)`, at most 10, and 1 if either is 0.
+    """
+
+    _rule = "Lamb"
+
+    def __init__(
+        self,
+        model: Models,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-6,
+        weight_decay: Decay = 0.0,
+        *,
+        bias_lr_factor: float = 1.0,
+    ) -> None:
+        super().__init__(model, lr, betas, eps, weight_decay, bias_lr_factor)

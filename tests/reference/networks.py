@@ -36,3 +36,14 @@ def gaussian_log_prob(means, log_stds, actions):
 
 def gaussian_entropy(log_stds):
     return sum(math.log(2 * math.pi * math.e * math.exp(2 * log_std)) / 2 for log_std in log_stds)
+
+
+def gru_step(weights_input, biases_input, weights_hidden, biases_hidden, row, state):
+    size, sigmoid = len(state), ACTIVATIONS["sigmoid"]
+    a = evaluate([(weights_input, biases_input, "identity")], row)
+    b = evaluate([(weights_hidden, biases_hidden, "identity")], state)
+    following = []
+    for i, old in enumerate(state):
+        reset, update = sigmoid(a[i] + b[i]), sigmoid(a[size + i] + b[size + i])
+        following.append((1 - update) * math.tanh(a[2 * size + i] + reset * b[2 * size + i]) + update * old)
+    return following

@@ -20,3 +20,31 @@ class Adam:
     def step(self, values, gradients, age):
         directions = self.directions(gradients, age)
         return [x - self.lr * (d + self.decay * x) for x, d in zip(values, directions, strict=True)]
+
+
+class Lamb(Adam):
+    def step(self, values, gradients, age):
+        directions = [d + self.decay / 2 * x for x, d in zip(values, self.directions(gradients, age), strict=True)]
+        size, length = math.hypot(*values), math.hypot(*directions)
+        trust = min(size / length, 10) if size and length else 1
+        return [x - self.lr * trust * d for x, d in zip(values, directions, strict=True)]
+
+
+class SGD:
+    def __init__(self, size, lr, momentum=0.0, weight_decay=0.0):
+        self.lr, self.momentum, self.decay, self.first = lr, momentum, weight_decay, [0.0] * size
+
+    def step(self, values, gradients, age):
+        triples = zip(self.first, gradients, values, strict=True)
+        self.first = [self.momentum * v + g + self.decay * x for v, g, x in triples]
+        return [x - self.lr * v for x, v in zip(values, self.first, strict=True)]
+
+
+def selects(expression, groups, role, category):
+    """An expression is a tuple that starts with its operator."""
+    operator, *operands = expression
+    if operator in ("or", "and", "not"):
+        results = [selects(operand, groups, role, category) for operand in operands]
+        return {"or": any(results), "and": all(results), "not": not results[0]}[operator]
+    found = {"All": operands, "Only": groups, "Role": [role], "Category": [category]}[operator]
+    return operator == "All" or bool(set(operands) & set(found))

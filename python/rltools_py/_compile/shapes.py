@@ -15,18 +15,24 @@ class Shape(NamedTuple):
     type: str  # also its name in the table of built-in shapes
     header: str
     label: str  # for people
-    portable: bool = False  # it gains nothing from being built for an instruction set
+    portable: bool = False  # it has no hot loop of its own, so one build serves every instruction set
+
+
+def dense(number: str, index: int, width: int, activation: str) -> str:
+    return f"Dense<{number}, {index}, {width}, Activation::{activation.upper()}>"
+
+
+def network_of(dtype: str, widths: Sequence[int], types: Iterable[str], only_dense: bool) -> Shape:
+    """`widths` starts with the input's."""
+    name = f"Sequential<{NUMBER_TYPES[dtype]}, {widths[0]}, {', '.join(types)}>"
+    label = f"a {dtype} {'-'.join(map(str, widths))} network"
+    return Shape(name, "network.h" if only_dense else "layers.h", label, only_dense)
 
 
 def network(dtype: str, inputs: int, layers: Sequence[tuple[int, str]]) -> Shape:
-    """`layers` holds each one's width and activation."""
-    number = NUMBER_TYPES[dtype]
-    chain = ", ".join(
-        f"Dense<{number}, {index}, {width}, Activation::{activation.upper()}>"
-        for index, (width, activation) in enumerate(layers)
-    )
-    label = "-".join([str(inputs), *(str(width) for width, _ in layers)])
-    return Shape(f"Sequential<{number}, {inputs}, {chain}>", "network.h", f"a {dtype} {label} network", True)
+    """A network of dense layers, each given by its width and activation."""
+    types = (dense(NUMBER_TYPES[dtype], index, *layer) for index, layer in enumerate(layers))
+    return network_of(dtype, [inputs, *(width for width, _ in layers)], types, True)
 
 
 def replay(dtype: str, observations: int, actions: int, privileged: int) -> Shape:
@@ -44,7 +50,8 @@ def pendulum(dtype: str) -> Shape:
 
 def always_built() -> list[Shape]:
     """The components that have no sizes, and so are in every build."""
-    return [shape for dtype in NUMBER_TYPES for shape in (update_rule(dtype, "Adam"), pendulum(dtype))]
+    rules = [update_rule(dtype, name) for dtype in NUMBER_TYPES for name in ("Adam", "SGD", "Lamb")]
+    return rules + [pendulum(dtype) for dtype in NUMBER_TYPES]
 
 
 def preamble(shapes: Iterable[Shape]) -> str:

@@ -1,7 +1,8 @@
 """Networks, policies, and selections of their parameters."""
 
 from rltools_py.nn._gaussian import GaussianPolicy
-from rltools_py.nn._layers import Dense, Orthogonal
+from rltools_py.nn._importing import from_torch, load_rl_tools
+from rltools_py.nn._layers import GRU, Branch, Dense, Group, Orthogonal, Parallel, Standardize
 from rltools_py.nn._parameters import Parameter
 from rltools_py.nn._selectors import All, Category, Only, Role, Selector, Where
 from rltools_py.nn._sequential import MLP, Sequential
@@ -9,19 +10,26 @@ from rltools_py.nn._squashed import SquashedGaussianPolicy
 from rltools_py.nn._variables import Temperature, Variable
 
 __all__ = [
+    "GRU",
     "MLP",
     "All",
+    "Branch",
     "Category",
     "Dense",
     "GaussianPolicy",
+    "Group",
     "Only",
     "Orthogonal",
+    "Parallel",
     "Parameter",
     "Role",
     "Selector",
     "Sequential",
     "SquashedGaussianPolicy",
+    "Standardize",
     "Temperature",
     "Variable",
     "Where",
+    "from_torch",
+    "load_rl_tools",
 ]

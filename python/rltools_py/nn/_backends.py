@@ -12,12 +12,18 @@ from rltools_py.nn._parameters import Parameter
 from rltools_py.nn._sequential import Sequential
 
 
+def _refuse_state(call: str, state: Any, reset: Any) -> None:
+    if state is not None or reset is not None:
+        raise ValueError(f"{call}: state or reset was given, expected None: only a native model can be recurrent.")
+
+
 class Backend:
     """A plain function of a batch of observations. Nothing trains it."""
 
     input_dim: int | None = None
     output_dim: int | None = None
     seed: int | None = None
+    state_dim = 0
 
     def __init__(self, model: Any, dtype: np.dtype[Any]) -> None:
         self.model, self.dtype = model, dtype
@@ -29,12 +35,19 @@ class Backend:
             return np.atleast_1d(_checks.array(call, "observations", observations)).astype(self.dtype)
         return typed(self.dtype).rows(call, "observations", observations, self.input_dim)
 
-    def evaluate(self, call: str, rows: Array) -> Array:
+    def evaluate(self, call: str, rows: Array, state: Any = None, reset: Any = None) -> Array:
         """`[..., input_dim]` to `[..., output_dim]`."""
+        _refuse_state(call, state, reset)
         return self._result(call, rows, self.model(rows.reshape(-1, rows.shape[-1]).copy()))
 
-    def forward(self, call: str, rows: Array) -> Array:
-        return self.evaluate(call, rows)
+    def step(self, call: str, rows: Array, state: Any, reset: Any) -> tuple[Array, Array]:
+        return self.evaluate(call, rows), np.zeros((*rows.shape[:-1], 0), self.dtype)
+
+    def forward(self, call: str, rows: Array, state: Any = None, reset: Any = None) -> Array:
+        return self.evaluate(call, rows, state, reset)
+
+    def to_torch(self, call: str) -> Any:
+        raise ValueError(f"{call}: the model is the function {self.model!r}, which cannot be converted.")
 
     def backward(self, call: str, d_output: Array, skipped: bytes | None) -> None:
         """Add the last `forward`'s gradients to the model's. `skipped` has a flag for each native layer."""
@@ -74,11 +87,16 @@ class TorchBackend(Backend):
     def _from_module(self, call: str, rows: Array, output: Any) -> Array:
         return self._result(call, rows, output.cpu() if self._torch.is_tensor(output) else output)
 
-    def evaluate(self, call: str, rows: Array) -> Array:
+    def to_torch(self, call: str) -> Any:
+        return self.model
+
+    def evaluate(self, call: str, rows: Array, state: Any = None, reset: Any = None) -> Array:
+        _refuse_state(call, state, reset)
         with self._torch.no_grad():
             return self._from_module(call, rows, self.model(self._tensor(rows)))
 
-    def forward(self, call: str, rows: Array) -> Array:
+    def forward(self, call: str, rows: Array, state: Any = None, reset: Any = None) -> Array:
+        _refuse_state(call, state, reset)
         with self._torch.enable_grad():
             output = self.model(self._tensor(rows))
         result = self._from_module(call, rows, output)
@@ -98,15 +116,21 @@ class NativeBackend(Backend):
     def __init__(self, model: Sequential) -> None:
         super().__init__(model, model.dtype)
         self.input_dim, self.output_dim, self.seed = model.input_dim, model.output_dim, model._seed
-        self._native = model._native
+        self._native, self.state_dim = model._native, model.state_dim
         self.locks = [self._native]
         self._forwards = 0
 
-    def evaluate(self, call: str, rows: Array) -> Array:
-        return self._native.evaluate(call, rows, None)
+    def to_torch(self, call: str) -> Any:
+        return self.model.to_torch()
 
-    def forward(self, call: str, rows: Array) -> Array:
-        output = self._native.forward(call, rows)
+    def evaluate(self, call: str, rows: Array, state: Any = None, reset: Any = None) -> Array:
+        return self._native.evaluate(call, rows, None, state, reset)
+
+    def step(self, call: str, rows: Array, state: Any, reset: Any) -> tuple[Array, Array]:
+        return self._native.step(call, rows, state, reset)
+
+    def forward(self, call: str, rows: Array, state: Any = None, reset: Any = None) -> Array:
+        output = self._native.forward(call, rows, state, reset)
         self._forwards = self._native.forwards
         return output
 

@@ -19,9 +19,20 @@ class GaussianPolicy(Policy):
     follows the model's unless it is given. `dtype` is for a model that is not native.
     """
 
-    def __init__(self, model: Any, log_std: ArrayLike = 0.0, *, dtype: Any = None, seed: int | None = None) -> None:
+    _head = "gaussian"
+
+    def __init__(
+        self,
+        model: Any,
+        log_std: ArrayLike = 0.0,
+        *,
+        log_std_group: str | None = None,
+        dtype: Any = None,
+        seed: int | None = None,
+    ) -> None:
         super().__init__(model, dtype, seed)
         self._functions = typed(self.dtype)
+        self._group = "default" if log_std_group is None else _checks.text(self._name, "log_std_group", log_std_group)
         self._start = _checks.array(self._name, "log_std", log_std).astype(np.float64)
         if not np.isfinite(self._start).all() or (np.abs(self._start) > _checks.LARGEST).any():
             raise _checks.wrong_value(self._name, "log_std", log_std, "finite numbers")
@@ -41,31 +52,37 @@ class GaussianPolicy(Policy):
             self._values[:] = self._start
             self._locks.append(store)
             self._hold = core.Locks(self._name, [], self._locks)
-            self._log_std = Parameter(store, 0, (action_dim,), "output", "log_std")
+            self._log_std = Parameter(store, 0, (action_dim,), "output", "log_std", (self._group,))
         elif action_dim != len(self._values):
             raise ValueError(f"{call}: the policy's actions are {len(self._values)} wide, expected {action_dim}.")
 
-    def __call__(self, observations: ArrayLike) -> Array:
-        """The means, for `[observation_dim]` or `[..., observation_dim]`."""
-        means = self._backend.evaluate(self._name, self._backend.rows(self._name, observations))
-        self._fit(self._name, means.shape[-1])
-        return means
+    def _mode(self, call: str, outputs: Array) -> Array:
+        self._fit(call, outputs.shape[-1])
+        return outputs
 
-    def sample(self, observations: ArrayLike) -> tuple[Array, Array]:
-        """Draw `(actions, log_probs)`: `[..., action_dim]` and `[...]`."""
-        with self._hold:
-            means = self(observations)
-            return self._functions.gaussian_sample(self._generator, self._values, means)
+    def _draw(self, call: str, outputs: Array) -> tuple[Array, Array]:
+        means = self._mode(call, outputs)
+        return self._functions.gaussian_sample(self._generator, self._values, means)
 
-    def forward(self, observations: ArrayLike, actions: ArrayLike) -> tuple[Array, Array]:
-        """The `(log_probs, entropies)` of these actions, each `[...]`; keeps what `backward` needs."""
+    def forward(
+        self,
+        observations: ArrayLike,
+        actions: ArrayLike,
+        *,
+        state: ArrayLike | None = None,
+        reset: ArrayLike | None = None,
+    ) -> tuple[Array, Array]:
+        """The `(log_probs, entropies)` of these actions, each `[...]`; keeps what `backward` needs.
+
+        `state` and `reset` are for a recurrent model, as in its `forward`.
+        """
         call = "GaussianPolicy.forward"
         rows = self._backend.rows(call, observations)
         with self._hold:
             if self._log_std is None:
                 self(rows)
             actions = self._functions.shaped(call, "actions", actions, (*rows.shape[:-1], len(self._values)))
-            means = self._backend.forward(call, rows)
+            means = self._backend.forward(call, rows, state, reset)
             self._fit(call, means.shape[-1])
             log_std = self._values.copy()
             log_probs, entropies, scores = self._functions.gaussian_forward(log_std, means, actions)

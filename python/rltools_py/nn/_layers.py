@@ -1,7 +1,7 @@
 """Descriptions of layers. They hold no numbers, so one may be used in many models."""
 
-import math
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 from numpy.random import Generator
@@ -9,6 +9,9 @@ from numpy.random import Generator
 from rltools_py import _checks
 from rltools_py._checks import Array
 from rltools_py._compile.shapes import ACTIVATIONS
+from rltools_py._normalizer import RunningNormalizer
+
+MAX_LAYERS = 64
 
 
 @dataclass(frozen=True)
@@ -53,10 +56,83 @@ class Dense:
         object.__setattr__(self, "activation", _checks.choice("Dense", "activation", activation, ACTIVATIONS))
         object.__setattr__(self, "init", init)
 
-    def _initialize(self, weights: Array, biases: Array, random: Generator) -> None:
-        if self.init:
-            weights[...] = self.init._draw(weights.shape[0], weights.shape[1], random)
-            return
-        bound = 1 / math.sqrt(weights.shape[1])
-        for array in (weights, biases):
-            array[...] = random.uniform(-bound, bound, array.shape)
+
+@dataclass(frozen=True)
+class GRU:
+    """A gated recurrent unit, as torch's. Its output is its state, which starts at 0."""
+
+    hidden_dim: int
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "hidden_dim", _checks.width("GRU", "hidden_dim", self.hidden_dim))
+
+
+@dataclass(frozen=True)
+class Standardize:
+    """`clip((x - mean) * precision)`, with constants that no optimizer changes.
+
+    They are taken from `normalizer` when a model is made, and later by the model's `set_statistics`.
+    """
+
+    normalizer: RunningNormalizer | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.normalizer, RunningNormalizer | None):
+            raise _checks.wrong_type("Standardize", "normalizer", self.normalizer, "a RunningNormalizer or None")
+
+
+@dataclass(frozen=True, init=False)
+class Group:
+    """Names some layers, for `nn.Only`. Groups nest, may share a name, and take no index."""
+
+    name: str
+    layers: tuple["Layer", ...]
+
+    def __init__(self, name: str, *layers: "Layer") -> None:
+        object.__setattr__(self, "name", _checks.text("Group", "name", name))
+        object.__setattr__(self, "layers", checked_layers("Group", layers))
+
+
+@dataclass(frozen=True, init=False)
+class Branch:
+    """For `Parallel`: layers on a slice of the input's columns. With no layers, it passes them on."""
+
+    columns: slice
+    layers: tuple["Layer", ...]
+
+    def __init__(self, columns: slice, *layers: "Layer") -> None:
+        if not isinstance(columns, slice):
+            raise _checks.wrong_type("Branch", "columns", columns, "a slice, such as slice(0, 3)")
+        if columns.step not in (None, 1):
+            raise _checks.wrong_value("Branch", "columns", columns, "a slice with no step")
+        start, stop = (
+            None if bound is None else _checks.size("Branch", "columns", bound, -_checks.MAX_WIDTH)
+            for bound in (columns.start, columns.stop)
+        )
+        object.__setattr__(self, "columns", slice(start, stop))
+        object.__setattr__(self, "layers", checked_layers("Branch", layers) if layers else ())
+
+
+@dataclass(frozen=True, init=False)
+class Parallel:
+    """Branches side by side. Their outputs are joined, in order, for the layers that follow."""
+
+    branches: tuple[Branch, ...]
+
+    def __init__(self, *branches: Branch) -> None:
+        for index, branch in enumerate(branches):
+            if not isinstance(branch, Branch):
+                raise _checks.wrong_type("Parallel", f"branches[{index}]", branch, "an nn.Branch")
+        _checks.size("Parallel", "the number of branches", len(branches), high=MAX_LAYERS)
+        object.__setattr__(self, "branches", branches)
+
+
+Layer: TypeAlias = Dense | GRU | Standardize | Group | Parallel
+
+
+def checked_layers(call: str, layers: tuple[Layer, ...]) -> tuple[Layer, ...]:
+    for index, layer in enumerate(layers):
+        if not isinstance(layer, Layer):
+            raise _checks.wrong_type(call, f"layers[{index}]", layer, "a layer, such as nn.Dense(64)")
+    _checks.size(call, "the number of layers", len(layers), high=MAX_LAYERS)
+    return layers

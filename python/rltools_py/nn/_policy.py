@@ -17,6 +17,8 @@ from rltools_py.nn._selectors import Masks, Selection
 class Policy(Trainable):
     """A model, and a distribution over actions that its output sets."""
 
+    _head: str
+
     def __init__(self, model: Any, dtype: Any, seed: int | None) -> None:
         self._name = call = type(self).__name__
         chosen = None if dtype is None else _checks.dtype(call, dtype)
@@ -39,9 +41,45 @@ class Policy(Trainable):
         """The type of its results."""
         return self._backend.dtype
 
-    @abc.abstractmethod
     def __call__(self, observations: ArrayLike) -> Array:
-        """The noiseless actions."""
+        """The noiseless actions, for `[observation_dim]` or `[..., observation_dim]`."""
+        return self._mode(self._name, self._backend.evaluate(self._name, self._backend.rows(self._name, observations)))
+
+    def sample(self, observations: ArrayLike) -> tuple[Array, Array]:
+        """Draw `(actions, log_probs)`."""
+        call = f"{self._name}.sample"
+        with self._hold:
+            return self._draw(call, self._backend.evaluate(call, self._backend.rows(call, observations)))
+
+    def step(
+        self,
+        observations: ArrayLike,
+        state: ArrayLike | None = None,
+        *,
+        reset: ArrayLike | None = None,
+        sample: bool = False,
+    ) -> tuple[Array, Array]:
+        """One time step of a recurrent policy; returns `(actions, next state)`. `sample` adds the noise."""
+        call = f"{self._name}.step"
+        noisy = _checks.flag(call, "sample", sample)
+        with self._hold:
+            outputs, state = self._backend.step(call, self._backend.rows(call, observations), state, reset)
+            return self._draw(call, outputs)[0] if noisy else self._mode(call, outputs), state
+
+    def to_torch(self) -> Any:
+        """A `torch.nn.Module` that gives the noiseless actions. It shares `.model`, and `.log_std` if there is one."""
+        from rltools_py._export import pytorch
+
+        model = self._backend.to_torch(f"{self._name}.to_torch")
+        return pytorch.Policy(model, self._head, self.parameters().get("log_std"))
+
+    @abc.abstractmethod
+    def _mode(self, call: str, outputs: Array) -> Array:
+        """The noiseless actions for the model's outputs."""
+
+    @abc.abstractmethod
+    def _draw(self, call: str, outputs: Array) -> tuple[Array, Array]:
+        """Actions and their log-probabilities for the model's outputs."""
 
     @abc.abstractmethod
     def _fit(self, call: str, action_dim: int) -> None:

@@ -1,65 +1,75 @@
 """Models."""
 
+import math
+import os
 from collections.abc import Iterable
 from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.random import default_rng
 
-from rltools_py import _checks, _compile, _seeds
+from rltools_py import _checks, _compile, _export, _seeds
 from rltools_py._checks import Array, ArrayLike
-from rltools_py._compile import shapes
-from rltools_py._native import typed
-from rltools_py.nn._layers import Dense, Orthogonal
+from rltools_py._native import core, typed
+from rltools_py._normalizer import RunningNormalizer
+from rltools_py.nn._layers import MAX_LAYERS, Dense, Layer, Orthogonal, Standardize, checked_layers
 from rltools_py.nn._parameters import Parameter, Trainable
+from rltools_py.nn._plan import Node, Plan
 from rltools_py.nn._selectors import Masks, Selection
 
-MAX_LAYERS = 64
+PathLike = str | os.PathLike[str]
 
 
 class Sequential(Trainable):
     """Layers in a row, on inputs of width `input_dim`.
 
-    A new combination of widths, activations and dtype is compiled once. The number of rows is free.
+    A new combination of layers and dtype is compiled once; the number of rows is free. A model with a GRU is
+    recurrent: it takes sequences, `[steps, batch, input_dim]`, or one `step` at a time.
     """
 
-    def __init__(self, input_dim: int, *layers: Dense, dtype: Any = "float32", seed: int | None = None) -> None:
+    def __init__(self, input_dim: int, *layers: Layer, dtype: Any = "float32", seed: int | None = None) -> None:
         call = type(self).__name__
         self._input_dim = _checks.width(call, "input_dim", input_dim)
         self._dtype = _checks.dtype(call, dtype)
         self._seed = _seeds.resolve(call, seed)
-        for index, layer in enumerate(layers):
-            if not isinstance(layer, Dense):
-                raise _checks.wrong_type(call, f"layers[{index}]", layer, "a layer, such as nn.Dense(64)")
-        _checks.size(call, "the number of layers", len(layers), high=MAX_LAYERS)
-        self._layers = layers
-
-        inputs = [self._input_dim, *(layer.output_dim for layer in layers[:-1])]
-        self._sizes = [(layer.output_dim, width) for layer, width in zip(layers, inputs, strict=True)]
-        count = sum(outputs * (width + 1) for outputs, width in self._sizes)
+        self._layers = checked_layers(call, layers)
+        self._plan = plan = Plan(call, self._dtype.name, self._input_dim, layers)
+        count = sum(math.prod(shape) for node in plan.nodes for shape in node.parameter_shapes().values())
         _checks.fits_in_memory(call, 4 * count * self._dtype.itemsize)
-        shape = shapes.network(self._dtype.name, self._input_dim, [(x.output_dim, x.activation) for x in layers])
-        description = [
-            (width, layer.output_dim, shapes.ACTIVATIONS.index(layer.activation))
-            for layer, width in zip(layers, inputs, strict=True)
-        ]
-        self._native = typed(self._dtype).Network(_compile.load(shape), description)
-        self._parameters = self._lay_out()
+        self._native = typed(self._dtype).Network(_compile.load(plan.shape), plan.description())
+        self._hold = core.Locks(call, [], [self._native])
+        self._lay_out()
         self._skips = Masks(self._parameters, by_layer=True)
-        random = default_rng(_seeds.derive(self._seed, "weights"))
-        for index, layer in enumerate(layers):
-            weights, biases = (self._parameters[f"{index}.{name}"].value for name in ("weights", "biases"))
-            layer._initialize(weights, biases, random)
+        self._structure = [(n.kind, n.inputs, n.outputs, [columns for columns, _ in n.branches]) for n in plan.nodes]
+        self._initialize(call)
 
-    def _lay_out(self) -> dict[str, Parameter]:
-        parameters, offset = {}, 0
-        for index, size in enumerate(self._sizes):
-            role = "output" if index == len(self._sizes) - 1 else "normal" if index else "input"
-            for category, shape in (("weights", size), ("biases", size[:1])):
-                parameter = Parameter(self._native, offset, shape, role, category)
-                parameters[f"{index}.{category}"] = parameter
+    def _lay_out(self) -> None:
+        self._parameters: dict[str, Parameter] = {}
+        offset = 0
+        for node in self._plan.nodes:
+            for name, shape in node.parameter_shapes().items():
+                parameter = Parameter(self._native, offset, shape, node.role, name.partition("_")[0], node.groups)
+                self._parameters[f"{node.name}.{name}"] = parameter
                 offset += parameter._size
-        return parameters
+        self._constants: dict[str, Array] = {}
+        for node in self._plan.nodes:
+            sizes = {"mean": node.inputs, "precision": node.inputs, "clip": 1} if node.kind == "standardize" else {}
+            for name, size in sizes.items():
+                self._constants[f"{node.name}.{name}"] = self._native.values[offset : offset + size]
+                offset += size
+
+    def _initialize(self, call: str) -> None:
+        random = default_rng(_seeds.derive(self._seed, "weights"))
+        for node in self._plan.nodes:
+            arrays = [self._parameters[f"{node.name}.{name}"].value for name in node.parameter_shapes()]
+            if isinstance(node.layer, Standardize):
+                self._set_statistics(call, node, node.layer.normalizer or RunningNormalizer(node.inputs, epsilon=0))
+            elif isinstance(node.layer, Dense) and node.layer.init:
+                arrays[0][...] = node.layer.init._draw(node.outputs, node.inputs, random)
+            else:
+                bound = 1 / math.sqrt(node.outputs if node.kind == "gru" else node.inputs)
+                for array in arrays:
+                    array[...] = random.uniform(-bound, bound, array.shape)
 
     @property
     def input_dim(self) -> int:
@@ -69,20 +79,37 @@ class Sequential(Trainable):
     @property
     def output_dim(self) -> int:
         """The width of a row of output."""
-        return self._layers[-1].output_dim
+        return self._plan.chain[-1].outputs
+
+    @property
+    def state_dim(self) -> int:
+        """The width of a row of state: all GRUs' side by side. 0 if the model is not recurrent."""
+        return sum(node.outputs for node in self._plan.nodes if node.kind == "gru")
 
     @property
     def dtype(self) -> np.dtype[Any]:
         """The type of its parameters and results."""
         return self._dtype
 
-    def __call__(self, x: ArrayLike, out: Array | None = None) -> Array:
-        """Inference on `[input_dim]` or `[..., input_dim]`. It leaves the last `forward` as it is."""
-        return self._native.evaluate("Sequential", x, out)
+    def __call__(
+        self, x: ArrayLike, out: Array | None = None, *, state: ArrayLike | None = None, reset: ArrayLike | None = None
+    ) -> Array:
+        """Inference on `[input_dim]` or `[..., input_dim]`. It leaves the last `forward` as it is.
 
-    def forward(self, x: ArrayLike) -> Array:
+        A recurrent model starts from `state`, `[batch, state_dim]`, or from 0, and from 0 again before each
+        step that `reset`, `[steps, batch]`, marks.
+        """
+        return self._native.evaluate("Sequential", x, out, state, reset)
+
+    def step(
+        self, x: ArrayLike, state: ArrayLike | None = None, *, reset: ArrayLike | None = None
+    ) -> tuple[Array, Array]:
+        """One time step for each row of `x`; returns `(output, next state)`."""
+        return self._native.step("Sequential.step", x, state, reset)
+
+    def forward(self, x: ArrayLike, *, state: ArrayLike | None = None, reset: ArrayLike | None = None) -> Array:
         """As a call, but keeps what `backward` needs, a copy of `x` included."""
-        return self._native.forward("Sequential.forward", x)
+        return self._native.forward("Sequential.forward", x, state, reset)
 
     @overload
     def backward(
@@ -111,11 +138,11 @@ class Sequential(Trainable):
         self._native.zero_grad("Sequential.zero_grad")
 
     def copy_from(self, other: "Sequential", tau: float = 1.0) -> None:
-        """Set each value to `tau * other + (1 - tau) * self`. The layers' sizes must match."""
+        """Set each value to `tau * other + (1 - tau) * self`. The layers' sizes must match; groups need not."""
         call = "Sequential.copy_from"
         if not isinstance(other, Sequential):
             raise _checks.wrong_type(call, "other", other, "an nn.Sequential")
-        if other._sizes != self._sizes or other._dtype != self._dtype:
+        if other._structure != self._structure or other._dtype != self._dtype:
             raise ValueError(f"{call}: other is {other!r}, expected the sizes and dtype of {self!r}.")
         self._native.copy_from(call, other._native, tau)
 
@@ -123,9 +150,58 @@ class Sequential(Trainable):
         """`{"0.weights": ..., "0.biases": ..., "1.weights": ...}`."""
         return dict(self._parameters)
 
+    def statistics(self) -> dict[str, Array]:
+        """Views of each `Standardize` layer's constants: `{"0.mean": ..., "0.precision": ..., "0.clip": ...}`."""
+        return {name: array.view() for name, array in self._constants.items()}
+
+    def set_statistics(self, normalizer: RunningNormalizer, layer: str | None = None) -> None:
+        """Make a `Standardize` layer do what the normalizer does now. `layer`, such as "0", picks one of several."""
+        call = "Sequential.set_statistics"
+        nodes = {node.name: node for node in self._plan.nodes if node.kind == "standardize"}
+        if not nodes:
+            raise ValueError(f"{call}: the model has no Standardize layer.")
+        name = next(iter(nodes)) if layer is None and len(nodes) == 1 else _checks.choice(call, "layer", layer, nodes)
+        self._set_statistics(call, nodes[name], normalizer)
+
+    def _set_statistics(self, call: str, node: Node, normalizer: RunningNormalizer) -> None:
+        constants = RunningNormalizer._constants(call, normalizer, node.inputs)
+        with self._hold:
+            for name, values in constants.items():
+                self._constants[f"{node.name}.{name}"][...] = values
+
+    def to_torch(self) -> Any:
+        """A `torch.nn.Module` on the same values and gradients. No `zero_grad` of torch's cuts the link."""
+        from rltools_py._export import pytorch
+
+        return pytorch.module_of(self)
+
+    def export_cpp(
+        self,
+        path: PathLike,
+        *,
+        normalizer: RunningNormalizer | None = None,
+        namespace: str = "rl_tools::checkpoint::actor",
+        sequence_length: int = 1,
+    ) -> None:
+        """Write rl-tools' C++ checkpoint, with the groups, and with `normalizer` in front. It needs a compiler."""
+        _export.write_cpp(self, path, normalizer, namespace, sequence_length)
+
+    def export_onnx(self, path: PathLike, *, normalizer: RunningNormalizer | None = None) -> None:
+        """Write ONNX: "input" to "output" with a free batch axis, and "state" to "next_state" if recurrent."""
+        _export.write_onnx(self, path, normalizer)
+
+    def save_rl_tools(self, path: PathLike, *, group: str = "actor") -> None:
+        """Write rl-tools' checkpoint, as HDF5 if `path` ends in .h5 or .hdf5 and else as tar."""
+        _export.write_checkpoint(self, path, group)
+
+    def to_json(self) -> str:
+        """The parameters and gradients, laid out as by rl-tools' `nn_analytics`. NaN and infinity are null."""
+        return _export.analytics(self)
+
     def __repr__(self) -> str:
-        layers = ", ".join(f"Dense({layer.output_dim}, {layer.activation!r})" for layer in self._layers)
-        return f"Sequential({self._input_dim}, {layers}, dtype={self._dtype.name!r})"
+        head = f"{type(self).__name__}({self._input_dim} -> {self.output_dim}, {self._dtype.name}"
+        lines = ("  " * (1 + node.name.count(".") // 2) + str(node) for node in self._plan.nodes)
+        return "\n".join([f"{head}, {len(self._native.gradients):,} parameters)", *lines])
 
 
 class MLP(Sequential):

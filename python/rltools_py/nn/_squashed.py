@@ -15,6 +15,8 @@ class SquashedGaussianPolicy(Policy):
     follows the model's unless it is given. `dtype` is for a model that is not native.
     """
 
+    _head = "squashed"
+
     def __init__(self, model: Any, *, dtype: Any = None, seed: int | None = None) -> None:
         super().__init__(model, dtype, seed)
         self._functions = typed(self.dtype)
@@ -35,24 +37,19 @@ class SquashedGaussianPolicy(Policy):
                 f"{call}: the policy's model has {self._backend.output_dim} outputs, expected {2 * action_dim}."
             )
 
-    def __call__(self, observations: ArrayLike) -> Array:
-        """`tanh(mean)`, for `[observation_dim]` or `[..., observation_dim]`."""
-        outputs = self._backend.evaluate(self._name, self._backend.rows(self._name, observations))
-        return self._functions.squashed_mode(outputs, self._action_dim(self._name, outputs.shape[-1]))
+    def _mode(self, call: str, outputs: Array) -> Array:
+        return self._functions.squashed_mode(outputs, self._action_dim(call, outputs.shape[-1]))
 
-    def sample(self, observations: ArrayLike) -> tuple[Array, Array]:
-        """Draw `(actions, log_probs)`: `[..., action_dim]` and `[...]`."""
-        call = "SquashedGaussianPolicy.sample"
-        with self._hold:
-            outputs = self._backend.evaluate(call, self._backend.rows(call, observations))
-            dim = self._action_dim(call, outputs.shape[-1])
-            return self._functions.squashed_sample(self._generator, outputs, dim)[:2]
+    def _draw(self, call: str, outputs: Array) -> tuple[Array, Array]:
+        return self._functions.squashed_sample(self._generator, outputs, self._action_dim(call, outputs.shape[-1]))[:2]
 
-    def forward(self, observations: ArrayLike) -> tuple[Array, Array]:
-        """As `sample`, but keeps what `backward` needs."""
+    def forward(
+        self, observations: ArrayLike, *, state: ArrayLike | None = None, reset: ArrayLike | None = None
+    ) -> tuple[Array, Array]:
+        """As `sample`, but keeps what `backward` needs. `state` and `reset` are for a recurrent model."""
         call = "SquashedGaussianPolicy.forward"
         with self._hold:
-            outputs = self._backend.forward(call, self._backend.rows(call, observations))
+            outputs = self._backend.forward(call, self._backend.rows(call, observations), state, reset)
             dim = self._action_dim(call, outputs.shape[-1])
             actions, log_probs, noise = self._functions.squashed_sample(self._generator, outputs, dim)
             self._kept = outputs, dim, noise

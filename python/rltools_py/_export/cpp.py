@@ -1,0 +1,73 @@
+"""rl-tools' C++ checkpoint, written by rl-tools' own `save_code`."""
+
+import re
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rltools_py import _checks, _compile
+from rltools_py._compile import shapes
+from rltools_py._export import snapshot
+from rltools_py._export.snapshot import Record
+from rltools_py._files import replacing
+from rltools_py._native import typed
+from rltools_py._normalizer import RunningNormalizer
+
+if TYPE_CHECKING:
+    from rltools_py.nn._sequential import Sequential
+
+CALL = "Sequential.export_cpp"
+
+
+def _module(number: str, chain: list[Record], tags: dict[str, int]) -> str:
+    types = []
+    for record in chain:
+        width, role = len(list(record.arrays.values())[-1]), f"exported::roles::{record.role.title()}"
+        layer = {
+            "dense": f"exported::Dense<{number}, {width}, Activation::{record.activation.upper()}, {role}>",
+            "gru": f"exported::Gru<{number}, {width}, {role}>",
+            "standardize": f"exported::Standardize<{number}>",
+        }[record.kind]
+        for group in reversed([name for name in record.groups if name != "default"]):
+            layer = f"Group<Tag<{tags.setdefault(group, len(tags))}>, {layer}>"
+        types.append(layer)
+    return f"exported::Module<{', '.join(types)}>" if types else "void"
+
+
+def _literal(text: str) -> str:
+    """A C++ string that can hold any text, and is harmless in a comment too."""
+    data = text.encode(errors="surrogatepass")
+    return '"' + "".join(chr(b) if re.fullmatch(rb"[\w .,:-]", bytes([b])) else f"\\{b:03o}" for b in data) + '"'
+
+
+def write_cpp(
+    model: "Sequential", path: object, normalizer: RunningNormalizer | None, namespace: str, steps: int
+) -> None:
+    target = _checks.path(CALL, "path", path)
+    if not re.fullmatch(r"[A-Za-z_]\w*(::[A-Za-z_]\w*)*", _checks.text(CALL, "namespace", namespace), re.ASCII):
+        raise _checks.wrong_value(CALL, "namespace", namespace, "a C++ name, such as 'robot::actor'")
+    steps = _checks.width(CALL, "sequence_length", steps)
+    branches, head = snapshot.for_rl_tools(CALL, snapshot.take(CALL, model, normalizer), model.dtype)
+    records = [*(record for _, chain in branches for record in chain), *head]
+    numbers = np.concatenate([array.ravel() for record in records for array in record.arrays.values()])
+    if not np.isfinite(numbers).all():
+        raise ValueError(f"{CALL}: the model holds NaN or infinity, expected finite numbers.")
+
+    number = shapes.NUMBER_TYPES[model.dtype.name]
+    tags: dict[str, int] = {}
+    parts = [f"exported::Branch<{steps}, {c.stop - c.start}, {_module(number, chain, tags)}>" for c, chain in branches]
+    last = _module(number, head, tags)
+    whole = f"Parallel<{last}, {', '.join(parts)}>" if parts else f"Chain<{steps}, {model.input_dim}, {last}>"
+    label = f"the C++ export of {model._plan.shape.label}"
+    shape = shapes.Shape(f"exported::Code<{number}, exported::{whole}>", "exporter.h", label, True)
+    code = typed(model.dtype).write_code(_compile.load(shape), numbers).decode().replace("@namespace@", namespace)
+
+    lines = ["#pragma once"]
+    lines += [f"// Input {i} is the columns from {c.start} up to {c.stop}." for i, (c, _) in enumerate(branches)]
+    for name, tag in tags.items():
+        struct = "_".join([f"Group{tag}", *re.findall(r"[A-Za-z0-9]+", name[:40])])
+        lines.append(f"namespace {namespace}_groups {{ struct {struct} {{")
+        lines.append(f"    static constexpr const char* NAME = {_literal(name)};\n}}; }}")
+        code = code.replace(f"@{tag:03}@", f"::{namespace}_groups::{struct}")
+    with replacing(target) as file:
+        file.write("\n".join([*lines, code]).encode())
