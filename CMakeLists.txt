@@ -74,8 +74,8 @@ endforeach()
 
 # What compiling a shape needs.
 set(INCLUDE rltools_py/_include)
-install(DIRECTORY bindings/interfaces bindings/components bindings/kernels DESTINATION ${INCLUDE}
-        FILES_MATCHING PATTERN "*.h")
+install(DIRECTORY bindings/interfaces bindings/components bindings/kernels bindings/cuda
+        DESTINATION ${INCLUDE} FILES_MATCHING PATTERN "*.h" PATTERN "*.cuh")
 install(DIRECTORY "${RL_TOOLS_ROOT}/include/rl_tools" DESTINATION ${INCLUDE}/third_party
         FILES_MATCHING PATTERN "*.h" PATTERN hyperlux EXCLUDE PATTERN ui_server EXCLUDE)
 install(FILES "${RL_TOOLS_ROOT}/LICENSE" DESTINATION ${INCLUDE}/third_party/rl_tools)

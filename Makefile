@@ -4,14 +4,14 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 SOURCES := pyproject.toml CMakeLists.txt vendor/rl-tools/SHA256 \
 	$(shell find bindings scripts python -not -path '*/__pycache__*')
-CPP = $(shell find bindings tests -name '*.h' -o -name '*.cpp')
+CPP = $(shell find bindings python tests -name '*.h' -o -name '*.cpp' -o -name '*.cuh')
 
 .PHONY: train test lint format bench clean
 
 train: $(VENV)/.package  ## ARGS="--seed 1 --plot curve.png"
 	$(BIN)/python -m rltools_py.examples.ppo $(ARGS)
 
-test: $(VENV)/.package $(VENV)/.extra-test
+test: $(VENV)/.package $(VENV)/.extra-test $(if $(shell command -v nvcc),$(VENV)/.extra-test-cuda)
 	$(BIN)/python -m pytest $(ARGS)
 
 lint: $(VENV)/.package $(VENV)/.extra-test $(VENV)/.extra-lint

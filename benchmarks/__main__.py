@@ -5,7 +5,19 @@ import importlib
 
 from benchmarks import harness
 
-NAMES = ("ppo", "sac", "collect", "networks", "training_parts", "replay", "normalizer", "compiling")
+NAMES = (
+    "ppo",
+    "sac",
+    "collect",
+    "networks",
+    "training_parts",
+    "replay",
+    "normalizer",
+    "advantages",
+    "gymnasium_tasks",
+    "gpu",
+    "compiling",
+)
 
 
 def main() -> None:

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+import gymnasium
 import jax
 import jax.numpy as jnp
+import numpy as np
 from benchmarks import jax_mlp
 from benchmarks.harness import Row, Work, compare
 
@@ -53,6 +55,19 @@ def jax_collector(model: nn.Sequential, count: int, steps: int) -> Work:
     return work
 
 
+def on_gymnasium() -> Row:
+    bare, actions = gymnasium.make_vec("Pendulum-v1", 16), np.zeros((16, 1), np.float32)
+    runner = rlt.OnPolicyRunner(gymnasium.make_vec("Pendulum-v1", 16), nn.GaussianPolicy(nn.MLP(3, [64, 64], 1)), 201)
+    bare.reset()
+
+    def step_alone() -> None:
+        for _ in range(201):
+            bare.step(actions)
+
+    name = "`collect`, 16 Gymnasium Pendulums; a step of all"
+    return compare(name, runner.collect, {"stepping them with no policy": step_alone}, 1 / 1.1, per=201)
+
+
 def rows() -> Iterator[Row]:
     for count, steps, target in ((64, 128, 1.5), (1024, 32, 1.3), (4, 1024, None)):
         model = nn.MLP(3, [64, 64], 1, seed=0)
@@ -60,3 +75,4 @@ def rows() -> Iterator[Row]:
         peers = {"JAX scan": jax_collector(model, count, steps)}
         name = f"`collect`, Pendulum, 3-64-64-1, {count:,} x {steps:,}; a step"
         yield compare(name, runner.collect, peers, target, per=count * steps)
+    yield on_gymnasium()

@@ -20,9 +20,17 @@ def unit_pendulum() -> gymnasium.Env:
     return gymnasium.wrappers.RescaleAction(gymnasium.make("Pendulum-v1"), np.float32(-1), np.float32(1))
 
 
-def train_sb3(config: ppo.Config) -> None:
-    env = VecNormalize(make_vec_env(unit_pendulum, config.num_envs, seed=config.seed), norm_reward=False)
-    sb3.PPO(
+def train_sb3(config: ppo.Config) -> sb3.PPO:
+    def make() -> gymnasium.Env:
+        env = unit_pendulum() if config.env == "pendulum" else gymnasium.make(config.env)
+        return (
+            env
+            if config.reward_scale == 1
+            else gymnasium.wrappers.TransformReward(env, lambda r: r * config.reward_scale)
+        )
+
+    env = VecNormalize(make_vec_env(make, config.num_envs, seed=config.seed), norm_reward=False)
+    return sb3.PPO(
         "MlpPolicy",
         env,
         learning_rate=config.lr,
@@ -37,7 +45,7 @@ def train_sb3(config: ppo.Config) -> None:
         max_grad_norm=config.max_grad_norm,
         policy_kwargs={
             "net_arch": {"pi": list(config.hidden), "vf": list(config.hidden)},
-            "activation_fn": torch.nn.ReLU,
+            "activation_fn": {"relu": torch.nn.ReLU, "tanh": torch.nn.Tanh}[config.activation],
             "log_std_init": math.log(config.initial_std),
         },
         seed=config.seed,

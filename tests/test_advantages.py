@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import layouts
 import rltools_py as rlt
 from helpers import close, same
 from reference import advantages as reference
@@ -79,3 +80,44 @@ def test_results_keep_the_dtype_and_may_overwrite_the_inputs(dtype, random):
 def test_bad_arguments_are_named(changes, message):
     with pytest.raises(ValueError, match=message):
         rlt.gae(**{"rewards": [1, 1], "values": [0, 0, 0], "terminated": [0, 0]} | changes)
+
+
+def test_gae_matches_rl_tools_estimator(oracle, random):
+    rewards, final_values, values = (random.normal(size=(steps, 3)) for steps in (12, 12, 13))
+    terminated, truncated = random.random((2, 12, 3)) < 0.2
+    following = np.where(truncated, final_values, values[1:])
+    theirs = oracle("advantages", rewards, values[:-1], following, terminated, terminated | truncated)
+    ours = rlt.gae(rewards, values, terminated, truncated, final_values=final_values, gamma=0.9, lam=0.8)
+    close(ours[0].ravel(), theirs, 1e-12)
+
+
+EPISODES = st.lists(st.tuples(st.sampled_from([1, 2, 7, 16, 45, 300]), st.booleans()), min_size=1, max_size=4)
+
+
+@given(st.integers(0, 2**32), EPISODES, st.sampled_from(["float32", "float64"]))
+def test_the_four_layouts_agree_with_the_reference_on_the_same_episodes(seed, episodes, dtype):
+    random, tolerance = np.random.default_rng(seed), 2e-5 if dtype == "float32" else 1e-12
+    for function, arguments, expected in layouts.of(random, episodes, dtype):
+        results = getattr(rlt, function)(**arguments, gamma=0.9, lam=0.8)
+        counted = ~np.isnan(expected[1])
+        close(results[0], expected[0], tolerance)
+        close(results[1][counted], expected[1][counted], tolerance)
+        assert results[0].dtype == dtype
+
+
+@pytest.mark.parametrize(
+    ("offsets", "values", "error", "message"),
+    [
+        ([0, 3, 2, 4], 7, ValueError, "falls to 2 at index 2"),
+        ([0, 2**40, 2, 4], 7, ValueError, "falls"),
+        ([1, 2, 3, 4], 7, ValueError, "runs from 1 to 4"),
+        ([0, 1, 2, 5], 7, ValueError, "runs from 0 to 5"),
+        ([], 7, ValueError, "cu_seqlens has shape"),
+        ([0, 1.5, 2, 4], 7, TypeError, "expected integers"),
+        ([0, 1, 2, 4], 6, ValueError, r"values has shape \(6,\), expected \(7,\)"),
+        ([0, 1, 4], 6, ValueError, "bootstrap has shape"),
+    ],
+)
+def test_offsets_are_checked_before_use(offsets, values, error, message):
+    with pytest.raises(error, match=message):
+        rlt.gae_packed(np.zeros(4), np.zeros(values), offsets, [0, 0, 0])

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdio>
+#include <exception>
 #include <memory>
 
 #include "components/environment_tile.h"
@@ -36,8 +38,8 @@ public:
         OBSERVED,
         PRIVILEGED,
         Env::ACTION_DIM,
+        Env::N_AGENTS,
         Env::EPISODE_STEP_LIMIT,
-        sizeof(typename Env::State),
         sizeof(Env) + sizeof(typename Env::Parameters) + sizeof(typename Env::State) + 40};
 
     RlToolsEnvironments(Index count, Index step_limit) : count_(count) {
@@ -88,7 +90,16 @@ public:
         });
     }
 
-    void* states() noexcept override { return states_.get(); }
+    PartMemory memory(Part part) noexcept override {
+        const auto of = [](auto& items) {
+            using Item = std::decay_t<decltype(items[0])>;
+            return PartMemory{items.get(), std::is_empty_v<Item> ? 0 : sizeof(Item),
+                              std::is_trivially_copyable_v<Item>};
+        };
+        const PartMemory parts[] = {of(states_), of(parameters_), of(instances_),
+                                    of(episode_steps_), of(generators_)};
+        return parts[static_cast<int>(part)];
+    }
 
     void destroy() noexcept override {
         for (Index i = 0; i < count_; i++) free(device_, instances_[i]);
@@ -97,7 +108,7 @@ public:
 
 private:
     template <class Function>
-    __attribute__((flatten)) const char* for_each_tile(Function function) noexcept {
+    const char* for_each_tile(Function function) noexcept {
         try {
             for (Index first = 0; first < count_; first += TILE) {
                 device_.count = std::min(TILE, count_ - first);
@@ -112,6 +123,9 @@ private:
             return nullptr;
         } catch (const Failure& failure) {
             return failure.message;
+        } catch (const std::exception& error) {
+            std::snprintf(error_, sizeof(error_), "%s", error.what());
+            return error_;
         } catch (...) {
             return "it threw a C++ exception";
         }
@@ -137,6 +151,7 @@ private:
     }
 
     Index count_;
+    char error_[256];
     TileDevice device_;
     Staging staging_{};
     std::unique_ptr<Env[]> instances_ = allocate<Env>();

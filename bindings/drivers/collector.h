@@ -1,10 +1,9 @@
-// The collection loop: observe, act, step, for any environments and any policy.
+// The collection loop: observe, act, step, for any environments and any policy on any device.
 #pragma once
 
 #include <cstdint>
 #include <vector>
 
-#include "drivers/buffer.h"
 #include "drivers/progress.h"
 #include "interfaces/environment.h"
 #include "kernels/moments.h"
@@ -15,8 +14,8 @@ namespace rltools_py::drivers {
 template <class T>
 class Actor {
 public:
-    // `actions` comes in holding noise.
-    virtual void act(size_t rows, const T* observations, const uint8_t* reset, T* means,
+    // One row for each agent. `actions` comes in holding noise.
+    virtual void act(size_t rows, const T* observations, const uint8_t* reset, T* outputs,
                      T* actions) = 0;
 
 protected:
@@ -27,50 +26,58 @@ template <class T>
 class World {
 public:
     virtual void reset(const Observed<T>& observed) = 0;
-    virtual void step(const T* actions, const Step<T>& step) = 0;
+    // `valid` comes in set, and is cleared for an environment that the step only resets.
+    virtual void step(const T* actions, const Step<T>& step, uint8_t* valid) = 0;
 
 protected:
     ~World() = default;
 };
 
-// Each is [steps, environments, ...]; the first three have one step more.
+// Each width is that of one environment, with all its agents.
+struct Sizes {
+    size_t steps, environments, agents, observation, privileged, output, action;
+};
+
 template <class T>
 struct RolloutMemory {
+    // [steps, environments, ...]; the first three have one step more.
     T* raw_observations;  // the same memory as `observations` if nothing normalizes them
     T *observations, *privileged;
     T *final_observations, *final_privileged;
-    T *action_means, *actions, *rewards, *terminated, *truncated, *reset;
+    T *outputs, *actions, *rewards, *terminated, *truncated, *reset;
+    uint8_t* valid;
+    // [environments, ...]: where the last call stopped.
+    T *next_observations, *next_privileged;
+    double* running_returns;
+    int64_t* running_lengths;
 };
 
 struct Episode {
-    double total_reward = 0;
-    int64_t length = 0;
+    double total_reward;
+    int64_t length;
 };
 
 template <class T>
 class Collector {
 public:
-    Collector(size_t environments, size_t observation_dim, size_t privileged_dim,
-              size_t action_dim);
+    Collector(const Sizes& sizes, const RolloutMemory<T>& memory)
+        : sizes(sizes), memory(memory), starting_(sizes.environments * sizes.agents) {}
 
-    // Returns the episodes that ended. If it throws, the next call starts new episodes.
-    std::vector<Episode> collect(size_t steps, const RolloutMemory<T>& rollout, World<T>& world,
-                                 Actor<T>& actor, const kernels::ColumnMap* normalizer,
-                                 double work_per_step, Progress& progress);
-    void restart() { running_ = false; }
+    // Returns the episodes that ended. Unless it may `resume`, it starts new ones.
+    std::vector<Episode> collect(bool resume, World<T>& world, Actor<T>& actor,
+                                 const kernels::ColumnMap* normalizer, double work_per_step,
+                                 Progress& progress);
 
-    const size_t environments, observation_dim, privileged_dim, action_dim;
+    const Sizes sizes;
+    const RolloutMemory<T> memory;
+    size_t step_index = 0;  // of the step in progress
 
 private:
-    void require_finite(const char* what, const T* rows, size_t width, size_t step) const;
-    void observe(const RolloutMemory<T>& rollout, const kernels::ColumnMap* normalizer,
-                 size_t row) const;
-    void close_step(const Step<T>& step, const kernels::ColumnMap* normalizer, size_t index,
+    void require_finite(const char* what, const T* rows, size_t width) const;
+    void observe(const kernels::ColumnMap* normalizer, size_t row) const;
+    void close_step(const Step<T>& step, const kernels::ColumnMap* normalizer,
                     std::vector<Episode>& ended);
 
-    bool running_ = false;
-    Buffer<T> observations_, privileged_;  // where the last call stopped
-    std::vector<Episode> episodes_;
     std::vector<uint8_t> starting_;
 };
 

@@ -132,7 +132,7 @@ void Model<T>::run_forward(Workspace& workspace, const Rows<T>& rows, T* tape, b
         const T* inputs = rows.inputs + first * plan.inputs;
         if (keep) std::copy_n(inputs, count * plan.inputs, tape);
         const Sequences sequences{rows.batch, rows.reset ? rows.reset + first : nullptr};
-        network_.forward(bind_tile(workspace, tape, count, sequences), keep ? tape : inputs);
+        network.forward(bind_tile(workspace, tape, count, sequences), keep ? tape : inputs);
         std::copy_n(workspace.layers[plan.last].tape, count * plan.outputs,
                     rows.outputs + first * plan.outputs);
         if (keep) tape += tape_size(count);
@@ -218,9 +218,9 @@ void Model<T>::backward(Workspace& workspace, const T* d_outputs, const char* sk
         const size_t first = index * tile, count = std::min(tile, tape_.rows - first);
         T* tape = tape_.numbers.data() + index * tape_size(tile);
         const Sequences sequences{tape_.batch, tape_.reset.empty() ? nullptr : &tape_.reset[first]};
-        network_.backward(bind_tile(workspace, tape, count, sequences), tape,
-                          d_outputs + first * plan.outputs,
-                          d_inputs ? d_inputs + first * plan.inputs : nullptr);
+        network.backward(bind_tile(workspace, tape, count, sequences), tape,
+                         d_outputs + first * plan.outputs,
+                         d_inputs ? d_inputs + first * plan.inputs : nullptr);
         if (stoppable) progress.advance(2 * work(count));
     }
     if (stoppable) std::copy_n(draft.data(), plan.parameters, gradients_);

@@ -31,7 +31,7 @@ public:
     };
 
     Model(const Network<T>& network, const Plan& plan, T* values, T* gradients)
-        : plan(plan), network_(network), values_(values), gradients_(gradients) {}
+        : plan(plan), network(network), values_(values), gradients_(gradients) {}
 
     double work(size_t rows) const { return double(rows) * (plan.parameters + MOVE * plan.widest); }
 
@@ -46,6 +46,7 @@ public:
                   Progress& progress);
 
     const Plan plan;
+    const Network<T>& network;
 
 private:
     // What `forward` keeps: for each tile its inputs, then each layer's part.
@@ -65,7 +66,6 @@ private:
     void plan_backward(Workspace& workspace, const char* skip, T* gradients,
                        bool input_gradient) const;
 
-    const Network<T>& network_;
     T *values_, *gradients_;
     Tape tape_;
 };

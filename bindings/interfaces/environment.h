@@ -10,8 +10,9 @@ struct EnvironmentInfo {
     size_t observation_dim;
     size_t privileged_dim;  // 0 if the critic sees the observations
     size_t action_dim;
+    size_t agents;  // they split the observation and the action evenly
     size_t step_limit;
-    size_t state_bytes, instance_bytes;
+    size_t instance_bytes;
 };
 
 // Here and in Step, each array has one row for each environment.
@@ -27,6 +28,14 @@ struct Step {
     T *rewards, *terminated, *truncated;
 };
 
+// All that an environment's future depends on. Each part is an array with one item an environment.
+enum class Part { STATES, PARAMETERS, INSTANCES, EPISODE_STEPS, GENERATORS };
+struct PartMemory {
+    void* data;
+    size_t item_bytes;  // 0 if it holds nothing
+    bool is_plain;      // whether its bytes are all there is to it
+};
+
 // `reset` and `step` return null, or what went wrong.
 template <class T>
 class Environments {
@@ -35,7 +44,7 @@ public:
     virtual const char* reset(const Observed<T>& observed) noexcept = 0;
     // Actions are clipped to [-1, 1].
     virtual const char* step(const T* actions, const Step<T>& step) noexcept = 0;
-    virtual void* states() noexcept = 0;
+    virtual PartMemory memory(Part part) noexcept = 0;
     virtual void destroy() noexcept = 0;
 
 protected:

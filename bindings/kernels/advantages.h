@@ -1,26 +1,17 @@
-// Generalized advantage estimation.
+// Generalized advantage estimation on the CPU.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
+#include "kernels/recurrences.h"
 
 namespace rltools_py::kernels {
 
-// Time first: [steps, columns], and `values` one step longer.
 template <class T>
-struct Gae {
-    size_t steps, columns;
-    const T *rewards, *values;
-    const uint8_t* terminated;
-    const uint8_t* truncated;  // null, with final_values, if no step is
-    const T* final_values;
-    const uint8_t* mask;  // may be null
-    T gamma, lambda;
-    T *advantages, *returns;
-    T* carry;  // [2, columns]: the following step's value and advantage
-
-    // Call it on adjoining ranges, from the last step back to the first.
-    void run(size_t first, size_t count) const;
+struct Advantages {
+    // Call it on adjoining ranges of steps, from the last back to the first. `carry` holds 2 * rows
+    // numbers.
+    static void time_first(const Gae<T>& gae, size_t first, size_t count, T* carry);
+    // The other layouts, for a range of rows.
+    static void by_rows(const Gae<T>& gae, Layout layout, size_t first, size_t count);
 };
 
 }  // namespace rltools_py::kernels

@@ -83,7 +83,22 @@ inline V butterfly(V a, V b, std::index_sequence<I...>) {
     return __builtin_shuffle(a, b, Indices{((I & STEP ? N + I - STEP : I) + SHIFT)...});
 #endif
 }
+
+template <size_t STEP, class V, size_t... I>
+inline V shift(V a, V b, std::index_sequence<I...>) {
+#if defined(__clang__)
+    return __builtin_shufflevector(a, b, (I + STEP)...);
+#else
+    return __builtin_shuffle(a, b, Vector<Bits<Element<V>>>{(I + STEP)...});
+#endif
+}
 }  // namespace detail
+
+// The lanes of a from STEP on, and then the first of b.
+template <size_t STEP, class V>
+inline V shift(V a, V b) {
+    return detail::shift<STEP>(a, b, std::make_index_sequence<LANES<Element<V>>>{});
+}
 
 // The even (or, if HIGH, the odd) runs of STEP lanes of a and b, interleaved.
 template <size_t STEP, bool HIGH, class V>

@@ -1,115 +1,207 @@
 #include "kernels/advantages.h"
 
+#include <nanobind/stl/array.h>
+
+#include <vector>
+
+#include "interfaces/accelerator.h"
 #include "python/arrays.h"
+#include "python/devices.h"
 #include "python/scalars.h"
+#include "python/shapes.h"
 #include "python/threads.h"
 
 namespace rltools_py::python {
 namespace {
 
-constexpr const char* CALL = "gae";
-
-Flags optional_flags(const char* argument, nb::handle value, const Shape& shape) {
-    if (value.is_none()) return {};
-    Flags flags({CALL, argument}, value);
-    flags.expect(shape);
-    return flags;
-}
-
-void require_no_time_out(const Flags& terminated, const Flags& truncated, const Flags& mask) {
-    for (size_t i = 0; i < truncated.size(); i++) {
-        if (truncated.data()[i] && !terminated.data()[i] && (!mask.data() || mask.data()[i])) {
-            const size_t step = i / (truncated.size() / truncated.shape[0]);
-            Name{CALL, "final_values"}.fail("is None, expected an array, since step " +
-                                            std::to_string(step) + " is truncated.");
-        }
-    }
-}
+using kernels::Layout;
 
 struct Arguments {
-    nb::handle rewards, values, terminated, truncated, final_values, mask, out;
+    const char* call;
+    Layout layout;
+    nb::handle rewards, values, first, second, final_values, mask, out;
     double gamma, lambda;
 };
 
+// Reads and checks the arguments of one layout.
 template <class T>
-nb::object gae_in(const Arguments& given) {
-    Input<T> rewards({CALL, "rewards"}, given.rewards), values({CALL, "values"}, given.values);
-    const Shape& shape = rewards.shape;
-    if (shape.ndim() != 1 && shape.ndim() != 2) {
-        Name{CALL, "rewards"}.fail("has shape " + shape.text() + ", expected (T,) or (T, N).");
-    }
-    const size_t steps = shape[0], columns = shape.ndim() == 2 ? shape[1] : 1;
-    values.expect(shape.ndim() == 2 ? Shape{steps + 1, columns} : Shape{steps + 1});
-    Flags terminated({CALL, "terminated"}, given.terminated);
-    terminated.expect(shape);
-    Flags truncated = optional_flags("truncated", given.truncated, shape);
-    Flags mask = optional_flags("mask", given.mask, shape);
-    Input<T> final_values;
-    if (!given.final_values.is_none()) {
-        final_values = Input<T>({CALL, "final_values"}, given.final_values);
-        final_values.expect(shape);
-    } else if (truncated.data()) {
-        require_no_time_out(terminated, truncated, mask);
-        truncated = {};
+struct Problem {
+    const char* call;
+    Input<T> rewards, values, final_values;
+    Flags flags, more_flags, mask;
+    std::vector<int64_t> offsets;
+    size_t rows = 0, steps = 0;
+
+    explicit Problem(const Arguments& given)
+        : call(given.call),
+          rewards({call, "rewards"}, given.rewards),
+          values({call, "values"}, given.values) {
+        if (given.layout == Layout::TIME_FIRST) {
+            read_time_first(given);
+        } else if (given.layout == Layout::PACKED) {
+            read_packed(given);
+        } else {
+            require_axes(rewards.shape.ndim() == 2, "(B, T)");
+            rows = rewards.shape[0], steps = rewards.shape[1];
+            values.expect({rows, steps + 1});
+            flags = read_flags(given.layout == Layout::OVERLAPPED ? "done" : "on_reset",
+                               given.first, values.shape);
+            more_flags = read_flags("truncated", given.second, values.shape);
+        }
     }
 
+    void require_axes(bool right, const char* expected) const {
+        if (!right)
+            Name{call, "rewards"}.fail("has shape " + rewards.shape.text() + ", expected " +
+                                       expected + ".");
+    }
+
+    Flags read_flags(const char* argument, nb::handle value, const Shape& shape) const {
+        Flags read({call, argument}, value);
+        read.expect(shape);
+        return read;
+    }
+
+    void read_time_first(const Arguments& given) {
+        const Shape& shape = rewards.shape;
+        require_axes(shape.ndim() == 1 || shape.ndim() == 2, "(T,) or (T, N)");
+        steps = shape[0], rows = shape.ndim() == 2 ? shape[1] : 1;
+        values.expect(shape.ndim() == 2 ? Shape{steps + 1, rows} : Shape{steps + 1});
+        flags = read_flags("terminated", given.first, shape);
+        if (!given.second.is_none()) more_flags = read_flags("truncated", given.second, shape);
+        if (!given.mask.is_none()) mask = read_flags("mask", given.mask, shape);
+        if (!given.final_values.is_none()) {
+            final_values = Input<T>({call, "final_values"}, given.final_values);
+            return final_values.expect(shape);
+        }
+        for (size_t i = 0, size = more_flags.data() ? shape.size() : 0; i < size; i++) {
+            if (more_flags.data()[i] && !flags.data()[i] && (!mask.data() || mask.data()[i])) {
+                Name{call, "final_values"}.fail("is None, expected an array, since step " +
+                                                std::to_string(i / rows) + " is truncated.");
+            }
+        }
+        more_flags = {};
+    }
+
+    void read_packed(const Arguments& given) {
+        require_axes(rewards.shape.ndim() == 1, "one axis");
+        const Name name{call, "cu_seqlens"};
+        const Input<int64_t> bounds(name, call_check("indices", name, given.first));
+        if (bounds.shape.ndim() != 1 || !bounds.size()) {
+            name.fail("has shape " + bounds.shape.text() +
+                      ", expected one more entry than there are sequences.");
+        }
+        offsets.assign(bounds.data(),
+                       bounds.data() + bounds.size());  // a copy, so it stays as checked
+        rows = offsets.size() - 1, steps = rewards.size();
+        if (offsets.front() != 0 || offsets.back() != int64_t(steps)) {
+            name.fail("runs from " + std::to_string(offsets.front()) + " to " +
+                      std::to_string(offsets.back()) + ", expected 0 to len(rewards), " +
+                      std::to_string(steps) + ".");
+        }
+        if (const auto fall = std::is_sorted_until(offsets.begin(), offsets.end());
+            fall != offsets.end()) {
+            name.fail("falls to " + std::to_string(*fall) + " at index " +
+                      std::to_string(fall - offsets.begin()) + ", expected it never to fall.");
+        }
+        values.expect({steps + rows});
+        flags = read_flags("bootstrap", given.second, {rows});
+    }
+};
+
+template <class T>
+nb::object solve(const Arguments& given) {
+    Problem<T> p(given);
     nb::object out[2] = {nb::none(), nb::none()};
     if (!given.out.is_none()) {
-        const nb::object pair = call_check("pair", {CALL, "out"}, given.out);
+        const nb::object pair = PyTuple_CheckExact(given.out.ptr()) && nb::len(given.out) == 2
+                                    ? nb::borrow(given.out)
+                                    : call_check("pair", {p.call, "out"}, given.out);
         out[0] = pair[0], out[1] = pair[1];
     }
-    const Output<T> advantages({CALL, "out[0]"}, out[0], shape),
-        returns({CALL, "out[1]"}, out[1], shape);
-    if (advantages.overlaps(returns.data(), returns.size() * sizeof(T))) {
-        Name{CALL, "out"}.fail("has two arrays that overlap, expected separate ones.");
+    const Output<T> advantages({p.call, "out[0]"}, out[0], p.rewards.shape);
+    const Output<T> returns({p.call, "out[1]"}, out[1], p.rewards.shape);
+    if (!given.out.is_none()) {
+        if (advantages.overlaps(returns.data(), returns.size() * sizeof(T))) {
+            Name{p.call, "out"}.fail("has two arrays that overlap, expected separate ones.");
+        }
+        for (const Output<T>* output : {&advantages, &returns}) {
+            output->keep_off(p.rewards, p.values, p.flags, p.more_flags, p.mask, p.final_values);
+        }
     }
-    advantages.keep_off(rewards, values, terminated, truncated, mask, final_values);
-    returns.keep_off(rewards, values, terminated, truncated, mask, final_values);
-
-    if (rewards.size()) {
-        const drivers::Buffer<T> carry(2 * columns);
-        const kernels::Gae<T> gae{steps,
-                                  columns,
-                                  rewards.data(),
-                                  values.data(),
-                                  terminated.data(),
-                                  truncated.data(),
-                                  final_values.data(),
-                                  mask.data(),
+    if (const size_t size = p.rewards.size()) {
+        const kernels::Gae<T> gae{p.rows,
+                                  p.steps,
+                                  p.rewards.data(),
+                                  p.values.data(),
+                                  p.flags.data(),
+                                  p.more_flags.data(),
+                                  p.final_values.data(),
+                                  p.mask.data(),
+                                  p.offsets.data(),
                                   T(given.gamma),
                                   T(given.lambda),
                                   advantages.data(),
-                                  returns.data(),
-                                  carry.data()};
-        LongCall call(rewards.size() * drivers::MOVE);
-        call.in_runs(steps, columns * drivers::MOVE,
-                     [&](size_t done, size_t count) { gae.run(steps - done - count, count); });
+                                  returns.data()};
+        const drivers::Buffer<T> carry(given.layout == Layout::TIME_FIRST ? 2 * p.rows : 0);
+        LongCall call(size * drivers::MOVE);
+        if (given.layout == Layout::TIME_FIRST) {
+            call.in_runs(p.steps, p.rows * drivers::MOVE, [&](size_t done, size_t count) {
+                kernels::Advantages<T>::time_first(gae, p.steps - done - count, count,
+                                                   carry.data());
+            });
+        } else {
+            call.in_runs(p.rows, drivers::MOVE * size / p.rows, [&](size_t first, size_t count) {
+                kernels::Advantages<T>::by_rows(gae, given.layout, first, count);
+            });
+        }
     }
     return nb::make_tuple(advantages.object(), returns.object());
 }
 
-nb::object gae(nb::handle rewards_value, nb::handle values_value, nb::handle terminated,
-               nb::handle truncated, nb::handle final_values, nb::handle mask, nb::handle out,
-               nb::handle gamma, nb::handle lam) {
-    const nb::object rewards = to_ndarray({CALL, "rewards"}, rewards_value);
-    const nb::object values = to_ndarray({CALL, "values"}, values_value);
-    const Arguments given{rewards,
+nb::object gae(const char* call, int layout, nb::handle rewards_value, nb::handle values_value,
+               nb::handle first, nb::handle second, nb::handle final_values, nb::handle mask,
+               nb::handle out, nb::handle gamma, nb::handle lam) {
+    const nb::object rewards = to_ndarray({call, "rewards"}, rewards_value);
+    const nb::object values = to_ndarray({call, "values"}, values_value);
+    const Arguments given{call,
+                          Layout(layout),
+                          rewards,
                           values,
-                          terminated,
-                          truncated,
+                          first,
+                          second,
                           final_values,
                           mask,
                           out,
-                          to_real({CALL, "gamma"}, gamma, 0, 1),
-                          to_real({CALL, "lam"}, lam, 0, 1)};
-    return is_double(rewards) || is_double(values) ? gae_in<double>(given) : gae_in<float>(given);
+                          to_real({call, "gamma"}, gamma, 0, 1),
+                          to_real({call, "lam"}, lam, 0, 1)};
+    return is_double(rewards) || is_double(values) ? solve<double>(given) : solve<float>(given);
+}
+
+// `addresses` has those of Gae's arrays, in order. Python has checked their sizes.
+template <class T>
+void launch(const LoadedShape& shape, int layout, size_t rows, size_t steps,
+            std::array<uintptr_t, 9> addresses, double gamma, double lambda, int device,
+            uintptr_t stream) {
+    const auto numbers = [&](int i) { return reinterpret_cast<T*>(addresses[i]); };
+    const auto flags = [&](int i) { return reinterpret_cast<const uint8_t*>(addresses[i]); };
+    const kernels::Gae<T> gae{rows,       steps,     numbers(0),
+                              numbers(1), flags(2),  flags(3),
+                              numbers(4), flags(5),  reinterpret_cast<const int64_t*>(addresses[6]),
+                              T(gamma),   T(lambda), numbers(7),
+                              numbers(8)};
+    check_device(shape.as<DeviceAdvantages<T>>().launch(gae, Layout(layout), device,
+                                                        reinterpret_cast<void*>(stream)));
 }
 
 }  // namespace
 
 void init_advantages(Modules modules) {
-    modules.root.def("gae", gae, any("rewards"), any("values"), any("terminated"), any("truncated"),
-                     any("final_values"), any("mask"), any("out"), any("gamma"), any("lam"));
+    modules.root.def("gae", gae, any("call"), any("layout"), any("rewards"), any("values"),
+                     any("first"), any("second"), any("final_values"), any("mask"), any("out"),
+                     any("gamma"), any("lam"));
+    modules.float32.def("launch_gae", launch<float>);
+    modules.float64.def("launch_gae", launch<double>);
 }
 
 }  // namespace rltools_py::python

@@ -14,7 +14,9 @@ struct Observations {
     Output<T> plain, privileged;
 
     explicit Observations(const NativeWorld<T>& world)
-        : plain({world.count, world.info.observation_dim}),
+        : plain(world.info.agents > 1 ? Shape{world.count, world.info.agents,
+                                              world.info.observation_dim / world.info.agents}
+                                      : Shape{world.count, world.info.observation_dim}),
           privileged({world.count, world.info.privileged_dim}) {}
 
     Observed<T> memory() const { return {plain.data(), privileged.data()}; }
@@ -37,7 +39,9 @@ template <class T>
 nb::object step(NativeWorld<T>& world, const char* call, nb::handle actions_array) {
     const Name name{call, "actions"};
     const Input<T> actions(name, actions_array);
-    actions.expect_rows({world.count, world.info.action_dim});
+    const size_t agents = world.info.agents;
+    actions.expect_rows(agents > 1 ? Shape{world.count, agents, world.info.action_dim / agents}
+                                   : Shape{world.count, world.info.action_dim});
     const size_t bad = kernels::Arrays<T>::find_beyond(actions.data(), actions.size());
     if (bad != actions.size()) {
         name.fail("holds " + std::to_string(actions.data()[bad]) + " for environment " +
@@ -48,11 +52,13 @@ nb::object step(NativeWorld<T>& world, const char* call, nb::handle actions_arra
     const Hold hold(call, world);
     {
         const LongCall long_call(world.work());
-        world.step(actions.data(), {next.memory(), final.memory(), rewards.data(),
-                                    terminated.data(), truncated.data()});
+        world.step(
+            actions.data(),
+            {next.memory(), final.memory(), rewards.data(), terminated.data(), truncated.data()},
+            nullptr);
     }
     return nb::make_tuple(next.object(), final.object(), rewards.object(), terminated.object(),
-                          truncated.object());
+                          truncated.object(), nb::none());
 }
 
 template <class T>
@@ -69,9 +75,16 @@ void bind(nb::module_ module) {
              })
         .def("reset", reset<T>, any("call"), any("seed"))
         .def("step", step<T>, any("call"), any("actions"))
-        .def_prop_ro("states", [](nb::pointer_and_handle<Self> self) {
-            return view(self.h, NPY_UINT8, self.p->environments->states(),
-                        {self.p->count, self.p->info.state_bytes});
+        // The bytes of each Part; None for one that is more than its bytes.
+        .def_prop_ro("parts", [](nb::pointer_and_handle<Self> self) {
+            nb::list parts;
+            for (int part = 0; part <= int(Part::GENERATORS); part++) {
+                const PartMemory memory = self.p->environments->memory(Part(part));
+                parts.append(memory.is_plain ? view(self.h, NPY_UINT8, memory.data,
+                                                    {self.p->count, memory.item_bytes})
+                                             : nb::none());
+            }
+            return parts;
         });
 }
 
@@ -82,6 +95,7 @@ void init_environment(Modules modules) {
         .def_ro("observation_dim", &EnvironmentInfo::observation_dim)
         .def_ro("privileged_dim", &EnvironmentInfo::privileged_dim)
         .def_ro("action_dim", &EnvironmentInfo::action_dim)
+        .def_ro("agents", &EnvironmentInfo::agents)
         .def_ro("step_limit", &EnvironmentInfo::step_limit)
         .def_ro("instance_bytes", &EnvironmentInfo::instance_bytes);
     bind<float>(modules.float32);

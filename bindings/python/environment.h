@@ -17,7 +17,7 @@ public:
     ~NativeWorld() { environments->destroy(); }
 
     void reset(const Observed<T>& observed) override { check(environments->reset(observed)); }
-    void step(const T* actions, const Step<T>& step) override {
+    void step(const T* actions, const Step<T>& step, uint8_t*) override {
         check(environments->step(actions, step));
     }
 

@@ -5,6 +5,8 @@
 namespace rltools_py::python {
 void init_advantages(Modules);
 void init_arrays(Modules);
+void init_categorical(Modules);
+void init_devices(Modules);
 void init_environment(Modules);
 void init_export(Modules);
 void init_gaussian(Modules);
@@ -38,6 +40,8 @@ NB_MODULE(RLTOOLS_PY_MODULE, module) {
     init_export(modules);
     init_gaussian(modules);
     init_squashed(modules);
+    init_categorical(modules);
+    init_devices(modules);
     init_optimizer(modules);
     init_normalizer(modules);
     init_environment(modules);

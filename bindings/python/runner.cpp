@@ -1,132 +1,105 @@
 // The collection loop for Python. Its caller holds the locks of every component involved.
-#include "drivers/collector.h"
-#include "kernels/gaussian.h"
+#include <nanobind/stl/array.h>
+
+#include "python/actors.h"
 #include "python/environment.h"
-#include "python/network.h"
 #include "python/normalizer.h"
 #include "python/random.h"
 
 namespace rltools_py::python {
 namespace {
 
-constexpr const char* CALL = "OnPolicyRunner.collect";
-
-// The policy's model: a native network, or a Python function of a batch of observations.
+// Environments in Python: see _worlds/gym.py for what `reset` and `step` return.
 template <class T>
-class Evaluator {
+class PythonWorld final : public drivers::World<T> {
 public:
-    Evaluator(nb::handle model, const drivers::Collector<T>& sizes,
-              typename drivers::Model<T>::Workspace& workspace, nb::handle state)
-        : model_(model),
-          inputs_(sizes.observation_dim),
-          outputs_(sizes.action_dim),
-          workspace_(workspace) {
-        if (!nb::isinstance<BoundNetwork<T>>(model)) return;
-        native_ = &nb::cast<BoundNetwork<T>&>(model).model;
-        if (native_->plan.inputs != inputs_ || native_->plan.outputs != outputs_) {
-            Name{CALL, "policy"}.fail("does not fit the environment.");
-        }
-        state_ = memory_of<T>(state, sizes.environments * native_->plan.state_size);
-        native_->prepare(workspace_, TILE_ROWS);
+    PythonWorld(nb::handle world, const drivers::Sizes& sizes) : world_(world), sizes_(sizes) {}
+
+    void reset(const Observed<T>& observed) override {
+        take_observed(call(world_.attr("reset")), observed);
     }
 
-    double work(size_t rows) const { return native_ ? native_->work(rows) : 0; }
-
-    void evaluate(size_t rows, const T* inputs, const uint8_t* reset, T* outputs,
-                  LongCall& long_call) {
-        if (native_)
-            return native_->evaluate(workspace_, {rows, inputs, outputs, rows, reset, state_},
-                                     long_call);
-        long_call.with_gil([&] {
-            // A copy: the function may keep its argument, or change it.
-            const Output<T> argument({rows, inputs_});
-            std::copy_n(inputs, argument.size(), argument.data());
-            const Input<T> result({CALL, "the policy's output"}, call(model_, argument.object()));
-            result.expect_rows({rows, outputs_});
-            std::copy_n(result.data(), result.size(), outputs);
-        });
+    void step(const T* actions, const Step<T>& step, uint8_t* valid) override {
+        const Output<T> argument({sizes_.environments, sizes_.action});
+        std::copy_n(actions, argument.size(), argument.data());
+        const nb::object result = call(world_.attr("step"), argument.object());
+        take_observed(result[0], step.next);
+        if (!result[1].is_none()) take_observed(result[1], step.final);
+        take(result[2], 1, step.rewards);
+        take(result[3], 1, step.terminated);
+        take(result[4], 1, step.truncated);
+        if (!result[5].is_none()) take(result[5], 1, valid);
     }
 
 private:
-    nb::handle model_;
-    size_t inputs_, outputs_;
-    const drivers::Model<T>* native_ = nullptr;
-    T* state_ = nullptr;
-    typename drivers::Model<T>::Workspace& workspace_;
-};
-
-template <class T>
-struct GaussianActor final : drivers::Actor<T> {
-    Evaluator<T>& evaluator;
-    const kernels::Gaussian<T>& gaussian;
-    LongCall& long_call;
-
-    GaussianActor(Evaluator<T>& evaluator, const kernels::Gaussian<T>& gaussian,
-                  LongCall& long_call)
-        : evaluator(evaluator), gaussian(gaussian), long_call(long_call) {}
-
-    void act(size_t rows, const T* observations, const uint8_t* reset, T* means,
-             T* actions) override {
-        evaluator.evaluate(rows, observations, reset, means, long_call);
-        gaussian.shift_noise(rows, means, actions);
+    template <class Item>
+    void take(const nb::object& value, size_t width, Item* to) const {
+        if (!width) return;
+        const nb::object array = to_ndarray(NAME, value);
+        if (size_t(PyArray_SIZE(numpy(array))) != sizes_.environments * width)
+            NAME.fail("has the wrong size.");
+        const auto copy = [&](const auto& rows) { std::copy_n(rows.data(), rows.size(), to); };
+        // NumPy's own casts cost more than these few rows.
+        if (PyArray_TYPE(numpy(array)) == NPY_BOOL) return copy(Flags(NAME, array));
+        is_double(array) ? copy(Input<double>(NAME, array)) : copy(Input<T>(NAME, array));
     }
+
+    void take_observed(const nb::object& pair, const Observed<T>& to) const {
+        take(pair[0], sizes_.observation, to.observations);
+        take(pair[1], sizes_.privileged, to.privileged);
+    }
+
+    static constexpr Name NAME{COLLECT, "the environment's result"};
+    nb::handle world_;
+    const drivers::Sizes& sizes_;
 };
 
 template <class T>
 class Runner : public Lock {
 public:
-    Runner(NativeWorld<T>& world, size_t steps, const nb::dict& arrays)
-        : world_(world),
-          steps_(steps),
-          collector_(world.count, world.info.observation_dim, world.info.privileged_dim,
-                     world.info.action_dim) {
-        const auto field = [&](const char* name, size_t length, size_t width) {
-            arrays_.push_back(arrays[name]);
-            return memory_of<T>(arrays_.back(), length * world.count * width);
-        };
-        const EnvironmentInfo& info = world.info;
-        memory_ = {field("raw_observations", steps + 1, info.observation_dim),
-                   field("observations", steps + 1, info.observation_dim),
-                   field("privileged", steps + 1, info.privileged_dim),
-                   field("final_observations", steps, info.observation_dim),
-                   field("final_privileged", steps, info.privileged_dim),
-                   field("action_means", steps, info.action_dim),
-                   field("actions", steps, info.action_dim),
-                   field("rewards", steps, 1),
-                   field("terminated", steps, 1),
-                   field("truncated", steps, 1),
-                   field("reset", steps, 1)};
-        log_probs_ = field("log_probs", steps, 1);
-    }
+    Runner(std::array<size_t, 7> s, const nb::dict& arrays)
+        : arrays_(checked(PyDict_Copy(arrays.ptr()))),
+          collector_({s[0], s[1], s[2], s[3], s[4], s[5], s[6]},
+                     memory({s[0], s[1], s[2], s[3], s[4], s[5], s[6]})) {}
 
-    // Returns the returns and the lengths of the episodes that ended.
-    nb::object collect(nb::handle model, nb::handle state, nb::handle log_std_array,
-                       BoundNormalizer<T>* normalizer, Generator& generator) {
-        const size_t dim = collector_.action_dim, rows = steps_ * world_.count;
-        const Input<T> log_std({CALL, "log_std"}, log_std_array);
-        log_std.expect({dim});
-        const kernels::Gaussian<T> gaussian(log_std.data(), dim);
+    // With no `log_std`, the policy is categorical. Returns the ended episodes' returns and
+    // lengths.
+    nb::object collect(bool resume, nb::handle environments, nb::handle model,
+                       nb::handle log_std_array, BoundNormalizer<T>* normalizer,
+                       Generator& generator) {
+        const drivers::Sizes& sizes = collector_.sizes;
+        const size_t outputs = sizes.output / sizes.agents;
+        std::optional<kernels::Gaussian<T>> gaussian;
+        if (!log_std_array.is_none()) {
+            const Input<T> log_std({COLLECT, "log_std"}, log_std_array);
+            log_std.expect({outputs});
+            gaussian.emplace(log_std.data(), outputs);
+        }
         std::optional<kernels::ColumnMap> map;  // a copy, which no callback can change
         if (normalizer) {
-            if (normalizer->dim != collector_.observation_dim) {
-                Name{CALL, "normalizer"}.fail("does not fit the environment.");
+            if (normalizer->dim * sizes.agents != sizes.observation) {
+                Name{COLLECT, "normalizer"}.fail("does not fit the environment.");
             }
             map = normalizer->map();
         }
-        Evaluator<T> evaluator(model, collector_, workspace_, state);
-        const double work = evaluator.work(world_.count) + world_.work();
+        Evaluator<T> evaluator(model, arrays_["policy_state"], sizes, workspace_);
+        PythonWorld<T> python(environments, sizes);
+        auto* native = nb::isinstance<NativeWorld<T>>(environments)
+                           ? nb::cast<NativeWorld<T>*>(environments)
+                           : nullptr;
+        drivers::World<T>& world = native ? static_cast<drivers::World<T>&>(*native) : python;
+        const double work = evaluator.work() + (native ? native->work() : 0);
 
         std::vector<drivers::Episode> ended;
         {
-            LongCall long_call(evaluator.work(1) ? work * steps_ : 0);
-            GaussianActor<T> actor(evaluator, gaussian, long_call);
-            draw_noise(generator, memory_.actions, rows * dim, long_call);
-            ended = collector_.collect(steps_, memory_, world_, actor, map ? &*map : nullptr, work,
-                                       long_call);
-            long_call.in_runs(rows, 4 * drivers::MOVE * dim, [&](size_t first, size_t count) {
-                gaussian.log_probs(count, memory_.action_means + first * dim,
-                                   memory_.actions + first * dim, log_probs_ + first, nullptr);
-            });
+            // With Python in the loop the GIL stays held: that code releases it as any does.
+            LongCall long_call(native && !evaluator.needs_gil() ? work * sizes.steps : 0);
+            PolicyActor<T> actor(evaluator, gaussian, outputs, long_call);
+            draw_noise(generator, collector_.memory.actions,
+                       sizes.steps * sizes.environments * sizes.action, long_call);
+            ended =
+                collector_.collect(resume, world, actor, map ? &*map : nullptr, work, long_call);
+            if (gaussian) weigh_actions(*gaussian, outputs, long_call);
         }
         const Output<T> returns({ended.size()});
         const Output<int64_t> lengths({ended.size()});
@@ -137,25 +110,57 @@ public:
         return nb::make_tuple(returns.object(), lengths.object());
     }
 
-    void restart() { collector_.restart(); }
+    size_t step_index() const { return collector_.step_index; }
 
 private:
-    NativeWorld<T>& world_;
-    size_t steps_;
-    drivers::Collector<T> collector_;
-    std::vector<nb::object> arrays_;
-    drivers::RolloutMemory<T> memory_;
+    drivers::RolloutMemory<T> memory(const drivers::Sizes& s) {
+        const size_t count = s.environments, rows = s.steps * count;
+        const auto numbers = [&](const char* name, size_t size) {
+            return memory_of<T>(arrays_[name], size);
+        };
+        log_probs_ = numbers("log_probs", rows * s.agents);
+        return {numbers("raw_observations", (rows + count) * s.observation),
+                numbers("observations", (rows + count) * s.observation),
+                numbers("privileged", (rows + count) * s.privileged),
+                numbers("final_observations", rows * s.observation),
+                numbers("final_privileged", rows * s.privileged),
+                numbers("action_means", rows * s.output),
+                numbers("actions", rows * s.action),
+                numbers("rewards", rows),
+                numbers("terminated", rows),
+                numbers("truncated", rows),
+                numbers("reset", rows),
+                memory_of<uint8_t>(arrays_["valid"], rows),
+                numbers("next_observations", count * s.observation),
+                numbers("next_privileged", count * s.privileged),
+                memory_of<double>(arrays_["running_returns"], count),
+                memory_of<int64_t>(arrays_["running_lengths"], count)};
+    }
+
+    void weigh_actions(const kernels::Gaussian<T>& gaussian, size_t dim,
+                       LongCall& long_call) const {
+        const drivers::Sizes& s = collector_.sizes;
+        long_call.in_runs(s.steps * s.environments * s.agents, 4 * drivers::MOVE * dim,
+                          [&](size_t first, size_t count) {
+                              gaussian.log_probs(count, collector_.memory.outputs + first * dim,
+                                                 collector_.memory.actions + first * dim,
+                                                 log_probs_ + first, nullptr);
+                          });
+    }
+
+    nb::object arrays_;
     T* log_probs_;
+    drivers::Collector<T> collector_;
     typename drivers::Model<T>::Workspace workspace_;
 };
 
 template <class T>
 void bind(nb::module_ module) {
     nb::class_<Runner<T>, Lock>(module, "Runner")
-        .def(nb::init<NativeWorld<T>&, size_t, const nb::dict&>(), nb::keep_alive<1, 2>())
-        .def("collect", &Runner<T>::collect, any("model"), any("state"), any("log_std"),
-             any("normalizer"), nb::arg("generator"))
-        .def("restart", &Runner<T>::restart);
+        .def(nb::init<std::array<size_t, 7>, const nb::dict&>())
+        .def("collect", &Runner<T>::collect, any("resume"), any("environments"), any("model"),
+             any("log_std"), any("normalizer"), nb::arg("generator"))
+        .def_prop_ro("step_index", &Runner<T>::step_index);
 }
 
 }  // namespace

@@ -119,7 +119,10 @@ void LongCall::check() {
     const auto now = std::chrono::steady_clock::now();
     if (last_check_ == decltype(now){}) last_check_ = now;
     if (now - last_check_ < 30ms) return;
-    with_gil(raise_pending_signal);
+    const bool released = thread_;
+    if (released) take_gil();
+    raise_pending_signal();  // if it throws, the GIL stays held
+    if (released) thread_ = PyEval_SaveThread();
     last_check_ = std::chrono::steady_clock::now();
 }
 

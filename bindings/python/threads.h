@@ -52,15 +52,6 @@ public:
         if (thread_) take_gil();
     }
 
-    // Runs `function` with the GIL. If it throws, the GIL stays held.
-    template <class Function>
-    void with_gil(Function function) {
-        if (!thread_) return function();
-        take_gil();
-        function();
-        thread_ = PyEval_SaveThread();
-    }
-
 private:
     void take_gil();
     void check() override;

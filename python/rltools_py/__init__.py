@@ -1,7 +1,7 @@
 """The parts of reinforcement learning at native speed, for training loops written in Python."""
 
 from rltools_py import envs, nn, optim
-from rltools_py._advantages import gae
+from rltools_py._advantages import gae, gae_non_overlapped, gae_overlapped, gae_packed
 from rltools_py._errors import CheckpointError, CompileError, DeviceError
 from rltools_py._evaluation import evaluate
 from rltools_py._losses import MSELoss, PPOLoss, SACActorLoss, mse_loss, ppo_loss, sac_actor_loss, sac_target
@@ -34,6 +34,9 @@ __all__ = [
     "envs",
     "evaluate",
     "gae",
+    "gae_non_overlapped",
+    "gae_overlapped",
+    "gae_packed",
     "mse_loss",
     "nn",
     "optim",

@@ -1,7 +1,26 @@
-"""Generalized advantage estimation."""
+"""Generalized advantage estimation, in four layouts.
+
+Each function returns `(advantages, returns)`, with `returns = advantages + values` of the same step. The results
+are float64 if `rewards` or `values` is, and else float32. CUDA tensors in give CUDA tensors out.
+"""
+
+from typing import Any
+
+import numpy as np
 
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._native import core
+
+TIME_FIRST, PACKED, OVERLAPPED, NON_OVERLAPPED = range(4)  # as in kernels/recurrences.h
+_CUDA_DEVICES = (2, 13)  # DLPack's numbers for device memory and managed memory
+
+
+def _solver(rewards: ArrayLike) -> Any:
+    if type(rewards) is not np.ndarray and getattr(rewards, "__dlpack_device__", lambda: (1,))()[0] in _CUDA_DEVICES:
+        from rltools_py._cuda.advantages import gae
+
+        return gae
+    return core.gae
 
 
 def gae(
@@ -24,6 +43,63 @@ def gae(
 
     A terminated step bootstraps from 0 and a truncated one from `final_values[t]`; both cut the trace, and
     with both set, terminated wins. A step whose `mask` is false is skipped as if it were absent, and both
-    its outputs are 0. The results are float64 if `rewards` or `values` is, and else float32.
+    its outputs are 0.
     """
-    return core.gae(rewards, values, terminated, truncated, final_values, mask, out, gamma, lam)
+    solve = _solver(rewards)
+    return solve("gae", TIME_FIRST, rewards, values, terminated, truncated, final_values, mask, out, gamma, lam)
+
+
+def gae_packed(
+    rewards: ArrayLike,
+    values: ArrayLike,
+    cu_seqlens: ArrayLike,
+    bootstrap: ArrayLike,
+    *,
+    gamma: float = 0.99,
+    lam: float = 0.95,
+) -> tuple[Array, Array]:
+    """As `gae`, for sequences end to end.
+
+    Sequence b has the rewards `cu_seqlens[b]:cu_seqlens[b + 1]`, perhaps none, and one more value than rewards.
+    Its last value counts only if `bootstrap[b]`. `cu_seqlens` runs from 0 to `len(rewards)` and never falls.
+    """
+    return _solver(rewards)("gae_packed", PACKED, rewards, values, cu_seqlens, bootstrap, None, None, None, gamma, lam)
+
+
+def gae_overlapped(
+    rewards: ArrayLike,
+    values: ArrayLike,
+    done: ArrayLike,
+    truncated: ArrayLike,
+    *,
+    gamma: float = 0.99,
+    lam: float = 0.95,
+) -> tuple[Array, Array]:
+    """As `gae`, for `rewards` of `[B, T]` and the others of `[B, T + 1]`, with no column for final observations.
+
+    `done[b, t + 1]` says that step t ended its episode, and it bootstraps from 0. If `truncated[b, t + 1]` too,
+    its next value is unknown and its advantage is 0.
+    """
+    return _solver(rewards)(
+        "gae_overlapped", OVERLAPPED, rewards, values, done, truncated, None, None, None, gamma, lam
+    )
+
+
+def gae_non_overlapped(
+    rewards: ArrayLike,
+    values: ArrayLike,
+    on_reset: ArrayLike,
+    truncated: ArrayLike,
+    *,
+    gamma: float = 0.99,
+    lam: float = 0.95,
+) -> tuple[Array, Array]:
+    """As `gae_overlapped`, but each episode's final observation has a column.
+
+    `on_reset[b, t + 1]` says that column t is one, and its advantage is 0. The step before it bootstraps from
+    `values[b, t]` if `truncated[b, t]`, and else from 0.
+    """
+    solve = _solver(rewards)
+    return solve(
+        "gae_non_overlapped", NON_OVERLAPPED, rewards, values, on_reset, truncated, None, None, None, gamma, lam
+    )

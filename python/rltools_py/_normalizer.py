@@ -103,9 +103,14 @@ class RunningNormalizer:
             )
         return {"mean": mean, "precision": 1 / np.where(scale == 0, 1, scale), "clip": np.array([normalizer._clip])}
 
-    def _update_from_rollout(self, rows: Array) -> None:
-        for batch in rows.reshape(-1, self._batch_size or len(rows), self._dim):
-            self._native.update(batch, True)
+    def _update_from_rollout(self, observations: Array, valid: Array) -> None:
+        """Under "batch_average" the rollout is cut into batches, which its invalid rows make shorter."""
+        rows = observations.reshape(-1, self._batch_size or observations.size // self._dim, self._dim)
+        kept = None if valid.all() else valid.reshape(rows.shape[:2])
+        for index, batch in enumerate(rows):
+            batch = batch if kept is None else batch[kept[index]]
+            if len(batch) > bool(self._batch_size):
+                self._native.update(batch, True)
 
     def __repr__(self) -> str:
         batches = f", batch_size={self._batch_size}" if self._batch_size else ""

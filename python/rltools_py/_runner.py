@@ -1,89 +1,100 @@
 """The on-policy runner."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from rltools_py import _checks, _seeds
+from rltools_py import _checks, _hybrid, _seeds, _worlds
 from rltools_py._checks import Array
 from rltools_py._native import core, typed, zeros
 from rltools_py._normalizer import RunningNormalizer
 from rltools_py._rollout import Rollout
-from rltools_py.envs import NativeEnv
+from rltools_py._worlds.spaces import Spec
 from rltools_py.nn._backends import Backend, backend_for
+from rltools_py.nn._categorical import CategoricalPolicy
 from rltools_py.nn._gaussian import GaussianPolicy
 from rltools_py.nn._policy import Policy
 
 _COLLECT = "OnPolicyRunner.collect"
 
 
-def check_parts(call: str, env: NativeEnv, policy: Policy, normalizer: RunningNormalizer | None) -> None:
+def check_parts(call: str, env: Any, policy: Policy, normalizer: RunningNormalizer | None, key: str | None) -> Spec:
     """Check that an environment, a policy and a normalizer fit each other."""
-    if not isinstance(env, NativeEnv):
-        raise _checks.wrong_type(call, "env", env, "a native environment, such as envs.Pendulum(16)")
+    spec = _worlds.describe(call, env, key)
     if not isinstance(policy, Policy):
         raise _checks.wrong_type(call, "policy", policy, "a policy, such as nn.GaussianPolicy(model)")
     if not isinstance(normalizer, RunningNormalizer | None):
         raise _checks.wrong_type(call, "normalizer", normalizer, "a RunningNormalizer or None")
-    widths = {"policy": policy._backend.input_dim, "normalizer": normalizer and normalizer.dim}
-    for name, width in widths.items():
-        if width not in (None, env.observation_dim):
+    if spec.discrete != isinstance(policy, CategoricalPolicy):
+        needed = "a CategoricalPolicy for Discrete actions" if spec.discrete else "a GaussianPolicy for Box actions"
+        raise ValueError(f"{call}: policy is a {type(policy).__name__}, expected {needed}.")
+    for name, width in {"policy": policy._backend.input_dim, "normalizer": normalizer and normalizer.dim}.items():
+        if width not in (None, spec.observation_dim):
             raise ValueError(
-                f"{call}: {name} takes observations of width {width}, expected the environment's {env.observation_dim}."
+                f"{call}: {name} takes observations of width {width}, "
+                f"expected the environment's {spec.observation_dim}."
             )
-    policy._fit(call, env.action_dim)
+    policy._fit(call, spec.action_dim)
+    return spec
 
 
 class OnPolicyRunner:
     """Collects `steps` steps from each of the environments. Episodes run on from one `collect` to the next.
 
-    With a `critic`, rollouts have values. A `normalizer` is fixed during a `collect`, and then updated with
-    its raw observations. `step_limit` replaces the environment's own. `seed` sets the episodes' starts, the
-    noise and the minibatches' order.
+    `env` is native, or any Gymnasium environment, vector or single. With a `critic`, rollouts have values; it sees
+    the privileged observation where there is one, such as the entry `privileged_key` of a Dict. A `normalizer` is
+    fixed during a `collect`, and then updated with its raw observations. `step_limit` replaces a native
+    environment's own. `seed` sets the episodes' starts, the noise and the minibatches' order.
     """
 
     def __init__(
         self,
-        env: NativeEnv,
-        policy: GaussianPolicy,
+        env: Any,
+        policy: GaussianPolicy | CategoricalPolicy,
         steps: int,
         *,
         critic: Any = None,
         normalizer: RunningNormalizer | None = None,
         step_limit: int | None = None,
+        privileged_key: str | None = None,
         seed: int | None = None,
     ) -> None:
         call = "OnPolicyRunner"
-        self._steps = steps = _checks.size(call, "steps", steps)
-        seed = _seeds.resolve(call, seed)
-        check_parts(call, env, policy, normalizer)
-        if not isinstance(policy, GaussianPolicy):
-            raise _checks.wrong_type(call, "policy", policy, "an nn.GaussianPolicy")
-        limit = env.step_limit if step_limit is None else _checks.size(call, "step_limit", step_limit)
+        self._steps, seed = _checks.size(call, "steps", steps), _seeds.resolve(call, seed)
+        self._spec = spec = check_parts(call, env, policy, normalizer, privileged_key)
+        if not isinstance(policy, GaussianPolicy | CategoricalPolicy):
+            raise _checks.wrong_type(call, "policy", policy, "an nn.GaussianPolicy or an nn.CategoricalPolicy")
         self._env, self._policy, self._normalizer = env, policy, normalizer
+        self._step_limit, self._privileged_key = step_limit, privileged_key
         self._critic = None if critic is None else backend_for(call, "critic", critic)
         self._check_critic_and_normalizer(call)
 
         self._arrays = self._allocate(call)
-        self._policy_state = zeros((env.num_envs, policy._backend.state_dim), policy.dtype)
-        self._critic_state = zeros((env.num_envs, self._critic.state_dim if self._critic else 0), policy.dtype)
-        self._valid = np.ones((steps, env.num_envs), bool)
-        world = env._instances(call, policy.dtype, env.num_envs, limit, seed)
-        self._native = typed(policy.dtype).Runner(world, steps, self._arrays)
+        self._world = _worlds.world_for(call, env, policy.dtype, privileged_key, step_limit, seed)
+        self._world.call = _COLLECT
+        widths = (
+            math.prod(self._arrays[n].shape[2:]) for n in ("observations", "privileged", "action_means", "actions")
+        )
+        self._native = typed(policy.dtype).Runner([self._steps, spec.num_envs, spec.num_agents, *widths], self._arrays)
         self._generator = core.Generator(_seeds.derive(seed, "runner"))
+        self._running = False
+        self._stages: dict[tuple[str, int | None], _hybrid.Stage] = {}
         borrowed = [self._generator, *policy._locks, *(self._critic.locks if self._critic else [])]
-        self._hold = core.Locks(_COLLECT, [self._native], borrowed + ([normalizer._native] if normalizer else []))
+        borrowed += [normalizer._native] if normalizer else []
+        self._hold = core.Locks(_COLLECT, [self._native, *self._world.locks], borrowed)
 
     def _check_critic_and_normalizer(self, call: str) -> None:
-        critic, normalizer, width = self._critic, self._normalizer, self._env.observation_dim
-        if critic and critic.input_dim and (critic.input_dim, critic.output_dim) != (width, 1):
+        critic, normalizer, spec = self._critic, self._normalizer, self._spec
+        if critic and critic.input_dim and (critic.input_dim, critic.output_dim) != (spec.critic_dim, 1):
             raise ValueError(
-                f"{call}: critic maps {critic.input_dim} numbers to {critic.output_dim}, expected {width} to 1."
+                f"{call}: critic maps {critic.input_dim} numbers to {critic.output_dim}, "
+                f"expected {spec.critic_dim} to 1."
             )
         if normalizer and normalizer.dtype != self._policy.dtype:
             raise ValueError(f"{call}: normalizer is {normalizer.dtype}, expected the policy's {self._policy.dtype}.")
-        rows = self._steps * self._env.num_envs
+        rows = self._steps * spec.num_envs * spec.num_agents
         if normalizer and normalizer._batch_size and rows % normalizer._batch_size:
             raise ValueError(
                 f"{call}: normalizer has batch_size {normalizer._batch_size}, "
@@ -91,86 +102,129 @@ class OnPolicyRunner:
             )
 
     def _allocate(self, call: str) -> dict[str, Array]:
-        env, steps, dtype = self._env, self._steps, self._policy.dtype
-        sizes = {
-            "observations": (steps + 1, env.observation_dim),
-            "privileged": (steps + 1, 0),
-            "final_observations": (steps, env.observation_dim),
-            "final_privileged": (steps, 0),
-            "action_means": (steps, env.action_dim),
-            "actions": (steps, env.action_dim),
-            **dict.fromkeys(("log_probs", "rewards", "terminated", "truncated", "reset"), (steps,)),
+        spec, dtype = self._spec, self._policy.dtype
+        each, steps, longer = (spec.num_envs,), (self._steps, spec.num_envs), (self._steps + 1, spec.num_envs)
+        agents = (spec.num_agents,) if spec.num_agents > 1 else ()
+        observed, privileged, acted = (
+            (*agents, spec.observation_dim),
+            (spec.privileged_dim or 0,),
+            (*agents, spec.action_dim),
+        )
+        shapes = {
+            "observations": longer + observed,
+            "privileged": longer + privileged,
+            "final_observations": steps + observed,
+            "final_privileged": steps + privileged,
+            "action_means": steps + acted,
+            "actions": steps + (() if spec.discrete else acted),
+            "log_probs": steps + agents,
+            **dict.fromkeys(("rewards", "terminated", "truncated", "reset", "valid"), steps),
+            "next_observations": each + observed,
+            "next_privileged": each + privileged,
+            "running_returns": each,
+            "running_lengths": each,
+            "policy_state": (*each, *agents, self._policy._backend.state_dim),
+            "critic_state": (*each, self._critic.state_dim if self._critic else 0),
         }
-        if self._normalizer:
-            sizes["raw_observations"] = sizes["observations"]
-        if self._critic:
-            sizes |= {"values": (steps + 1,), "final_values": (steps,)}
-        numbers = sum(math.prod(size) for size in sizes.values()) * env.num_envs
-        _checks.fits_in_memory(call, numbers * dtype.itemsize)
-        arrays = {name: zeros((length, env.num_envs, *row), dtype) for name, (length, *row) in sizes.items()}
-        arrays.setdefault("raw_observations", arrays["observations"])
-        return arrays
+        shapes |= {"raw_observations": longer + observed} if self._normalizer else {}
+        shapes |= {"values": longer, "final_values": steps} if self._critic else {}
+        shapes |= {"choices": steps} if spec.discrete else {}
+        _checks.fits_in_memory(call, sum(map(math.prod, shapes.values())) * dtype.itemsize)
+        dtypes = {"valid": bool, "running_returns": np.float64, "running_lengths": np.int64, "choices": np.int64}
+        arrays = {name: zeros(shape, dtypes.get(name, dtype)) for name, shape in shapes.items()}
+        return {"raw_observations": arrays["observations"]} | arrays
 
     def collect(self) -> Rollout:
         """Run the policy for `steps` steps. After an error or Ctrl-C, the next call starts new episodes."""
-        arrays, policy, normalizer = self._arrays, self._policy, self._normalizer
+        return self._collect(lambda: self._policy._backend.for_runner(_COLLECT))
+
+    def collect_hybrid(self, device: Any = "cuda") -> Rollout:
+        """As `collect`, and with the same noise, but the policy's model runs on `device`.
+
+        A native model's weights are sent once a call. A torch module must be on that device already.
+        """
+        where = _hybrid.parse(device)
+        if where not in self._stages:
+            rows = self._spec.num_envs * self._spec.num_agents
+            self._stages[where] = _hybrid.stage_for(self._policy._backend, rows, *where)
+        return self._collect(self._stages[where])
+
+    def _collect(self, stage: Callable[[], Any]) -> Rollout:
+        arrays, normalizer = self._arrays, self._normalizer
+        log_std = self._policy._values if isinstance(self._policy, GaussianPolicy) else None
         with self._hold:
-            states = [state.copy() if state.size else None for state in (self._policy_state, self._critic_state)]
+            model = stage()
+            states = {
+                name: arrays[name].copy() if arrays[name].size else None for name in ("policy_state", "critic_state")
+            }
+            resume, self._running = self._running and self._world.undisturbed, False
             try:
                 returns, lengths = self._native.collect(
-                    policy._backend.for_runner(_COLLECT),
-                    self._policy_state,
-                    policy._values,
-                    normalizer and normalizer._native,
-                    self._generator,
+                    resume, self._world.for_runner, model, log_std, normalizer and normalizer._native, self._generator
                 )
-                self._valid.fill(True)
-                if self._critic:
-                    self._estimate_values(self._critic)
-                if normalizer:
-                    normalizer._update_from_rollout(arrays["raw_observations"][:-1].reshape(-1, normalizer.dim))
-            except BaseException:
-                self._native.restart()
+            except Exception as error:
+                _worlds.locate(error, _COLLECT, self._world, self._native.step_index)
                 raise
-        whole = ("actions", "action_means", "log_probs", "rewards", "terminated", "truncated", "reset")
+            if self._spec.discrete:
+                arrays["choices"][...] = arrays["actions"]
+                choices = arrays["action_means"], self._spec.action_dim, arrays["choices"]
+                arrays["log_probs"][...] = typed(self._policy.dtype).categorical_forward(*choices)[0]
+            if self._critic:
+                _estimate_values(self._critic, arrays)
+            if normalizer:
+                normalizer._update_from_rollout(arrays["raw_observations"][:-1], arrays["valid"])
+            self._running = True
+        whole = (
+            "action_means",
+            "log_probs",
+            "rewards",
+            "terminated",
+            "truncated",
+            "reset",
+            "valid",
+            "final_observations",
+        )
         return Rollout(
-            **{name: arrays[name].view() for name in (*whole, "final_observations")},
-            observations=arrays["observations"][:-1],
-            privileged=None,
-            valid=self._valid.view(),
+            **{name: arrays[name].view() for name in whole},
             values=arrays["values"].view() if self._critic else None,
             final_values=arrays["final_values"].view() if self._critic else None,
+            policy_state=states["policy_state"],
+            critic_state=states["critic_state"],
+            observations=arrays["observations"][:-1],
+            privileged=arrays["privileged"][:-1] if self._spec.privileged_dim else None,
+            actions=arrays["choices" if self._spec.discrete else "actions"].view(),
             episode_returns=returns,
             episode_lengths=lengths,
-            policy_state=states[0],
-            critic_state=states[1],
             _generator=self._generator,
         )
 
-    def _estimate_values(self, critic: Backend) -> None:
-        arrays = self._arrays
-        seen, final = arrays["observations"], arrays["final_observations"]
-        values, final_values = arrays["values"], arrays["final_values"]
-        ended = np.logical_or(arrays["terminated"], arrays["truncated"])
-        final_values.fill(0)
-        if not critic.state_dim:  # all steps in one batch, which is faster than a call for each
-            values[...] = _checked(critic.evaluate(_COLLECT, seen))
-            if ended.any():
-                final_values[ended] = _checked(critic.evaluate(_COLLECT, final[ended]))
-            return
-        state = self._critic_state
+
+def _estimate_values(critic: Backend, arrays: dict[str, Array]) -> None:
+    source = "privileged" if arrays["privileged"].size else "observations"
+    seen, final = (arrays[name].reshape(*arrays[name].shape[:2], -1) for name in (source, f"final_{source}"))
+    values, final_values = arrays["values"], arrays["final_values"]
+    ended = np.logical_or(arrays["terminated"], arrays["truncated"])
+    final_values.fill(0)
+    if not critic.state_dim:  # all steps in one batch, which is faster than a call for each
+        values[...] = _one_each(critic.evaluate(_COLLECT, seen))
+        if ended.any():
+            final_values[ended] = _one_each(critic.evaluate(_COLLECT, final[ended]))
+    else:
+        state = arrays["critic_state"]
         for step, over in enumerate(ended):
             output, state = critic.step(_COLLECT, seen[step], state, arrays["reset"][step])
-            values[step] = _checked(output)
+            values[step] = output[:, 0]
             if over.any():
-                final_values[step, over] = _checked(critic.step(_COLLECT, final[step, over], state[over], None)[0])
-        values[-1] = _checked(critic.step(_COLLECT, seen[-1], state, ended[-1])[0])
-        self._critic_state[...] = state
+                final_values[step, over] = critic.step(_COLLECT, final[step, over], state[over], None)[0][:, 0]
+        values[-1] = critic.step(_COLLECT, seen[-1], state, arrays["running_lengths"] == 0)[0][:, 0]
+        arrays["critic_state"][...] = state
+    for estimates in (values, final_values):
+        if not np.isfinite(estimates).all():
+            step, index = np.argwhere(~np.isfinite(estimates))[0]
+            raise ValueError(f"{_COLLECT}: the critic's value of environment {index} at step {step} is not finite.")
 
 
-def _checked(values: Array) -> Array:
+def _one_each(values: Array) -> Array:
     if values.shape[-1] != 1:
         raise ValueError(f"{_COLLECT}: the critic gives {values.shape[-1]} numbers for a row, expected 1.")
-    if not np.isfinite(values).all():
-        raise ValueError(f"{_COLLECT}: the critic's output holds NaN or infinity, expected finite numbers.")
     return values[..., 0]

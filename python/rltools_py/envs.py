@@ -1,106 +1,119 @@
-"""Native environments."""
+"""Native environments, and the sizes of any environment."""
 
-import abc
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from rltools_py import _checks, _compile, _seeds
-from rltools_py._checks import Array, ArrayLike
+from rltools_py import _checks, _worlds
+from rltools_py._checks import Array
 from rltools_py._compile import shapes
-from rltools_py._native import typed
+from rltools_py._worlds.native import NativeEnv
+from rltools_py._worlds.spaces import Spec
 
-__all__ = ["NativeEnv", "Pendulum"]
-
-
-class NativeEnv(abc.ABC):
-    """`num_envs` native environments, as a Gymnasium vector environment in same-step mode.
-
-    Actions are clipped to [-1, 1]. A runner, and `evaluate`, work on instances of their own, so they never
-    disturb this object's episodes or each other's.
-    """
-
-    def __init__(self, num_envs: int, *, dtype: Any = "float32", seed: int | None = None) -> None:
-        self._name = type(self).__name__
-        self._num_envs = _checks.size(self._name, "num_envs", num_envs)
-        self._dtype = _checks.dtype(self._name, dtype)
-        seed = _seeds.resolve(self._name, seed)
-        self._info = typed(self._dtype).environment_info(_compile.load(self._shape(self._dtype.name)))
-        self._native = self._instances(self._name, self._dtype, self._num_envs, self.step_limit, seed)
-        self._started = False
-
-    @abc.abstractmethod
-    def _shape(self, dtype: str) -> shapes.Shape: ...
-
-    def _instances(self, call: str, dtype: np.dtype[Any], count: int, step_limit: int, seed: int) -> Any:
-        _checks.fits_in_memory(call, count * self._info.instance_bytes)
-        shape = _compile.load(self._shape(dtype.name))
-        return typed(dtype).Environments(shape, count, step_limit, _seeds.derive(seed, "episodes"))
-
-    @property
-    def num_envs(self) -> int:
-        """How many step together."""
-        return self._num_envs
-
-    @property
-    def observation_dim(self) -> int:
-        """The width of an observation."""
-        return self._info.observation_dim
-
-    @property
-    def action_dim(self) -> int:
-        """The width of an action."""
-        return self._info.action_dim
-
-    @property
-    def step_limit(self) -> int:
-        """The number of steps after which an episode is truncated."""
-        return self._info.step_limit
-
-    def reset(self, *, seed: int | None = None, options: None = None) -> tuple[Array, dict[str, Any]]:
-        """Start new episodes; returns `(observations, infos)`. With no seed, the random stream runs on."""
-        call = f"{self._name}.reset"
-        if options:
-            raise _checks.wrong_value(call, "options", options, "None")
-        derived = None if seed is None else _seeds.derive(_seeds.resolve(call, seed), "episodes")
-        observations, _ = self._native.reset(call, derived)
-        self._started = True
-        return observations, {}
-
-    def step(self, actions: ArrayLike) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
-        """Returns `(observations, rewards, terminated, truncated, infos)` for `[num_envs, action_dim]`.
-
-        Where an episode ends, the observation is the next episode's first. The last one is then in
-        `infos["final_obs"]`, an object array that `infos["_final_obs"]` masks.
-        """
-        call = f"{self._name}.step"
-        if not self._started:
-            raise ValueError(f"{call}: no episode has started: call reset first.")
-        (observations, _), (final, _), rewards, terminated, truncated = self._native.step(call, actions)
-        terminated, truncated = terminated.astype(bool), truncated.astype(bool)
-        ended = terminated | truncated
-        infos: dict[str, Any] = {}
-        if np.count_nonzero(ended):
-            last = np.full(self._num_envs, None, object)
-            for index in np.flatnonzero(ended):
-                last[index] = final[index]
-            infos = {"final_obs": last, "_final_obs": ended, "final_info": {}, "_final_info": ended.copy()}
-        return observations, rewards, terminated, truncated, infos
-
-    def close(self) -> None:  # noqa: B027
-        """Does nothing: there is nothing to release."""
-
-    def __repr__(self) -> str:
-        return f"{self._name}(num_envs={self._num_envs})"
+__all__ = [
+    "Acrobot",
+    "Bottleneck",
+    "Custom",
+    "Flag",
+    "Memory",
+    "NativeEnv",
+    "Pendulum",
+    "Quadrotor",
+    "Reacher",
+    "Spec",
+    "describe",
+    "make",
+]
 
 
-class Pendulum(NativeEnv):
-    """Gymnasium's Pendulum-v1, with a torque of `2 * action`. Observations are `(cos, sin, speed)`."""
-
+class _BuiltIn(NativeEnv):
     def _shape(self, dtype: str) -> shapes.Shape:
-        return shapes.pendulum(dtype)
+        return shapes.environment(dtype, next(c.__name__ for c in type(self).__mro__ if _BuiltIn in c.__bases__))
+
+
+class Pendulum(_BuiltIn):
+    """Gymnasium's Pendulum-v1, with a torque of `2 * action`. Observations are `(cos, sin, speed)`."""
 
     @property
     def state(self) -> Array:
         """A view, `[num_envs, 2]`, of each angle and speed."""
-        return self._native.states.view(self._dtype)
+        return self._native.parts[0].view(self._dtype)
+
+
+class Acrobot(_BuiltIn):
+    """Two links and a continuous torque. Each step costs 1 until the tip is above the bar."""
+
+
+class Reacher(_BuiltIn):
+    """A point in a plane that must reach a target."""
+
+
+class Flag(_BuiltIn):
+    """A point that must visit flags which it sees only at the start. It needs a recurrent policy."""
+
+
+class Memory(_BuiltIn):
+    """The action must count the ones among the last observations. It needs a recurrent policy."""
+
+
+class Quadrotor(_BuiltIn):
+    """rl-tools' l2f quadrotor, with four motor commands. Its privileged observation adds the vehicle's parameters."""
+
+
+class Bottleneck(_BuiltIn):
+    """Two agents that must pass one gap, and share a reward. Its privileged observation holds both their states."""
+
+
+class Custom(NativeEnv):
+    """Your own rl-tools environment: `name<T, TI>` in the C++ file `header`.
+
+    It is compiled at its first use, and again whenever the header, or one that it includes, has changed.
+    """
+
+    def __init__(
+        self,
+        header: str | os.PathLike[str],
+        name: str,
+        num_envs: int,
+        *,
+        include_dirs: Sequence[str | os.PathLike[str]] = (),
+        dtype: Any = "float32",
+        seed: int | None = None,
+    ) -> None:
+        self._header = _checks.path("Custom", "header", header).resolve()
+        if not self._header.is_file():
+            raise FileNotFoundError(f"Custom: header is {self._header}, which is not a file.")
+        if not re.fullmatch(r"[A-Za-z_]\w*(::[A-Za-z_]\w*)*", _checks.text("Custom", "name", name), re.ASCII):
+            raise _checks.wrong_value("Custom", "name", name, "the name of a C++ template, such as 'lab::Cart'")
+        if not isinstance(include_dirs, list | tuple):
+            raise _checks.wrong_type("Custom", "include_dirs", include_dirs, "a list of folders")
+        self._type = name
+        self._folders = [_checks.path("Custom", "include_dirs", folder).resolve() for folder in include_dirs]
+        super().__init__(num_envs, dtype=dtype, seed=seed)
+
+    def _shape(self, dtype: str) -> shapes.Shape:
+        return shapes.custom_environment(dtype, self._type, Path(self._header), self._folders)
+
+
+_NATIVE = {kind.__name__.lower(): kind for kind in _BuiltIn.__subclasses__()}
+
+
+def make(name: str, num_envs: int) -> Any:
+    """A vector environment by name: a native one, such as "pendulum", or Gymnasium's, such as "CartPole-v1"."""
+    if kind := _NATIVE.get(_checks.text("make", "name", name).lower()):
+        return kind(num_envs)
+    gymnasium = _checks.extra(f"make: {name!r} is not one of {list(_NATIVE)}, and so it", "gymnasium", "gym")
+    mode = {"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP}
+    try:
+        return gymnasium.make_vec(name, _checks.size("make", "num_envs", num_envs), "sync", mode)
+    except gymnasium.error.Error as error:
+        raise ValueError(
+            f"make: name is {name!r}, expected one of {list(_NATIVE)} or a Gymnasium id: {error}"
+        ) from None
+
+
+def describe(env: Any, *, privileged_key: str | None = None) -> Spec:
+    """The sizes that a policy and a critic need for `env`. `privileged_key` is as for a runner."""
+    return _worlds.describe("describe", env, privileged_key)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from helpers import gymnasium_score, same, values
-from rltools_py.examples import ppo
+from rltools_py.examples import ppo, ppo_torch
 
 
 def test_the_median_agent_solves_gymnasiums_pendulum():
@@ -41,3 +41,20 @@ def test_a_bad_flag_is_one_clear_line(flags, capsys):
     with pytest.raises(SystemExit, match="2"):
         ppo.main(flags.split())
     assert flags.split()[0][2:] in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_cartpole_is_solved():
+    settings = {"num_envs": 8, "steps": 128, "epochs": 10, "activation": "tanh", "gamma": 0.98, "reward_scale": 0.1}
+    agent = ppo.train(ppo.Config(env="CartPole-v1", total_steps=100_000, eval_episodes=10, progress=False, **settings))
+    assert agent.evaluate().mean() >= 475 and agent.act([0, 0, 0.2, 1]) == 1
+
+
+@pytest.mark.parametrize("env", ["bottleneck", "quadrotor", "Pendulum-v1"])
+def test_other_environments_train(env):
+    assert np.isfinite(
+        ppo.train(ppo.Config(env=env, total_steps=1, steps=64, eval_episodes=2, progress=False)).evaluate()
+    ).all()
+
+
+def test_the_torch_example_learns():
+    assert gymnasium_score(ppo_torch.train(ppo_torch.Config(total_steps=200_000, progress=False))) > -400

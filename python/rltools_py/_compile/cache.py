@@ -1,6 +1,7 @@
 """The folder of compiled shapes."""
 
 import atexit
+import contextlib
 import functools
 import hashlib
 import os
@@ -17,6 +18,7 @@ import platformdirs
 from rltools_py._compile import toolchain
 from rltools_py._compile.shapes import Shape, library_source
 from rltools_py._errors import CompileError
+from rltools_py._files import replacing
 from rltools_py._native import core
 
 _DIGEST_BYTES = 32
@@ -31,7 +33,7 @@ def configured_folder() -> Path:
 @functools.cache
 def _sources_digest() -> str:
     total = hashlib.sha256()
-    for folder in ("components", "interfaces", "kernels"):
+    for folder in ("components", "cuda", "interfaces", "kernels"):
         for path in sorted((toolchain.INCLUDE / folder).iterdir()):
             total.update(path.name.encode() + b"\0" + path.read_bytes())
     return total.hexdigest()
@@ -41,16 +43,28 @@ def key(shape: Shape) -> str:
     """Covers all that decides the code, but not the compiler: a hit must not need one."""
     machine = [sys.platform, platform.machine(), *toolchain.flags(shape)]
     parts = [library_source(shape), _sources_digest(), core.HEADER_DIGEST, *machine]
-    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:32]
+    return hashlib.sha256(os.fsencode("\0".join(parts))).hexdigest()[:32]
+
+
+def _library(shape: Shape, folder: Path) -> Path:
+    """With a user's header, the name also covers what is now in each header that the last build read."""
+    stem = folder / key(shape)
+    if not shape.user_files:
+        return stem.with_suffix(".so")
+    total = hashlib.sha256()
+    with contextlib.suppress(OSError):  # then the name is that of no library
+        for name in stem.with_suffix(".headers").read_bytes().split(b"\0"):
+            total.update(hashlib.sha256(name + b"\0" + Path(os.fsdecode(name)).read_bytes()).digest())
+        return folder / f"{stem.name}-{total.hexdigest()[:16]}.so"
+    return folder / f"{stem.name}-unbuilt.so"
 
 
 def load(shape: Shape) -> Any:
-    name = f"{key(shape)}.so"
     folder = configured_folder()
     # Loading a library runs it, so one that others could have written is not loaded.
     problem = "can be written by other users" if _is_exposed(folder) else None
     if not problem:
-        if loaded := _open(folder / name):
+        if loaded := _open(_library(shape, folder)):
             return loaded
         problem = _make_writable(folder)
     if problem:
@@ -61,7 +75,7 @@ def load(shape: Shape) -> Any:
         )
         folder = _private_folder(os.getpid())
     try:
-        return _open(folder / name) or _build(shape, folder / name)
+        return _open(_library(shape, folder)) or _build(shape, folder)
     except OSError as error:
         raise CompileError(
             f"Compiling {shape.label} into {folder} failed: {error}. "
@@ -114,21 +128,24 @@ def _open(library: Path) -> Any:
     return _loaded[library]
 
 
-def _build(shape: Shape, library: Path) -> Any:
+def _build(shape: Shape, folder: Path) -> Any:
     import filelock  # slow to import, and a hit does not need it
 
-    compiler = toolchain.compiler()
-    with filelock.FileLock(library.with_suffix(".lock")):
-        if loaded := _open(library):  # another process has built it meanwhile
+    compiler, stem = toolchain.nvcc() if shape.architecture else toolchain.compiler(), folder / key(shape)
+    with filelock.FileLock(stem.with_suffix(".lock")):
+        if loaded := _open(_library(shape, folder)):  # another process has built it meanwhile
             return loaded
-        print(f"rltools_py: compiling {shape.label}, once, into {library.parent}", file=sys.stderr)
-        for stale in library.parent.glob(f"{library.stem}.scratch-*"):
+        print(f"rltools_py: compiling {shape.label}, once, into {folder}", file=sys.stderr)
+        for stale in folder.glob(f"{stem.name}.scratch-*"):
             shutil.rmtree(stale, ignore_errors=True)
-        with tempfile.TemporaryDirectory(dir=library.parent, prefix=f"{library.stem}.scratch-") as scratch:
-            source, built = Path(scratch, "shape.cpp"), Path(scratch, "shape.so")
+        with tempfile.TemporaryDirectory(dir=folder, prefix=f"{stem.name}.scratch-") as scratch:
+            source, built = Path(scratch, "shape.cu" if shape.architecture else "shape.cpp"), Path(scratch, "shape.so")
             source.write_text(library_source(shape))
-            toolchain.build(compiler, shape, source, built, library.with_suffix(".log"))
-            data = built.read_bytes()
+            toolchain.build(compiler, shape, source, built, stem.with_suffix(".log"))
+            if shape.user_files:
+                with replacing(stem.with_suffix(".headers")) as file:
+                    file.write(os.fsencode("\0".join(toolchain.headers_read(source))))
+            data, library = built.read_bytes(), _library(shape, folder)
             built.write_bytes(data + hashlib.sha256(data).digest())
             built.chmod(0o755)
             built.replace(library)

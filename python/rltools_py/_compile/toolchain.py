@@ -1,7 +1,9 @@
 """Runs the C++ compiler."""
 
 import contextlib
+import importlib.util
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -9,7 +11,7 @@ import subprocess
 from pathlib import Path
 
 from rltools_py._compile.shapes import Shape
-from rltools_py._errors import CompileError
+from rltools_py._errors import CompileError, DeviceError
 from rltools_py._native import core
 
 INCLUDE = Path(core.__file__).parent / "_include"
@@ -17,8 +19,47 @@ TIMEOUT_SECONDS = 600
 
 
 def flags(shape: Shape) -> list[str]:
-    optimization = "-O1" if shape.portable else "-O3"
-    return ["-std=c++17", optimization, "-shared", "-fPIC", "-fvisibility=hidden", *core.FLAGS.split()]
+    if shape.architecture:
+        return [
+            "-std=c++17",
+            "-O2",
+            "-shared",
+            f"-arch=sm_{shape.architecture}",
+            "-Xcompiler",
+            "-fPIC,-fvisibility=hidden",
+        ]
+    own = ["-std=c++17", "-O1" if shape.portable else "-O3", "-shared", "-fPIC", "-fvisibility=hidden"]
+    if shape.user_files:  # ours comes first, since it adds to what rl-tools' environments call
+        own += ["-include", f"components/{shape.header}", "-include", str(shape.user_files[0])]
+        own += [f"-I{folder}" for folder in shape.user_files[1:]]
+    return [*own, *core.FLAGS.split()]
+
+
+def _pip_toolkits() -> list[Path]:
+    """Where the extra 'cuda' puts NVIDIA's packages."""
+    found = importlib.util.find_spec("nvidia")
+    roots = [Path(folder, "cu13") for folder in (found.submodule_search_locations or [] if found else [])]
+    return [root for root in roots if root.is_dir()]
+
+
+def nvcc() -> list[str]:
+    """The CUDA compiler, with the folders of its headers and libraries."""
+    home = os.environ.get("CUDA_HOME")
+    candidates = [f"{home}/bin/nvcc"] if home else ["nvcc", *(f"{root}/bin/nvcc" for root in _pip_toolkits())]
+    if not (program := next(filter(None, map(shutil.which, candidates)), None)):
+        raise DeviceError("There is no CUDA toolkit: nvcc was not found. Install the extra 'cuda', or set CUDA_HOME.")
+    command = [program]
+    for root in _pip_toolkits():
+        command += ["-isystem", f"{root}/include", f"-L{root}/lib", "-Xlinker", "-rpath", "-Xlinker", f"{root}/lib"]
+    return command
+
+
+def _libraries(shape: Shape) -> list[str]:
+    if shape.header != "model.cuh":
+        return []
+    # The wheel has no unversioned name for the library.
+    in_wheel = any((root / "lib" / "libcublas.so.13").exists() for root in _pip_toolkits())
+    return ["-l:libcublas.so.13" if in_wheel else "-lcublas"]
 
 
 def compiler() -> list[str]:
@@ -38,18 +79,33 @@ def compiler() -> list[str]:
 
 
 def build(command: list[str], shape: Shape, source: Path, library: Path, log: Path) -> None:
-    """Compile `source` to `library`. If that fails, the compiler's output is left in `log`."""
+    """Compile `source` to `library`, and list in `source.d` the headers of a user's that it read.
+
+    If that fails, the compiler's output is left in `log`.
+    """
     includes = ["-I", str(INCLUDE), "-isystem", str(INCLUDE / "third_party")]
-    command = [*command, *flags(shape), *includes, str(source), "-o", str(library)]
+    command = [*command, *flags(shape), *includes, str(source), "-o", str(library), *_libraries(shape)]
+    if shape.user_files:
+        command += ["-MMD", "-MT", "shape", "-MF", f"{source}.d"]
     with log.open("w", errors="replace") as output:
         print(shlex.join(command), file=output, flush=True)
         problem = _run(command, output.fileno())
     if problem or not library.exists():
+        said = next((line for line in log.read_text(errors="replace").splitlines()[1:] if "error" in line), "")
+        if shape.architecture and re.search(r"(cublas|curand)\w*\.h", said):
+            raise DeviceError(f"The CUDA toolkit lacks cuBLAS or cuRAND, which the extra 'cuda' installs: {said}")
         raise CompileError(
             f"Compiling {shape.label} failed: {command[0]} {problem or 'wrote no library'}. "
-            f"Its output is in {log}. CXX names the compiler, which must know C++17."
+            f"Its output is in {log}. CXX names the compiler, which must know C++17. {said[:300]}".rstrip()
         )
     log.unlink()
+
+
+def headers_read(source: Path) -> list[str]:
+    """The user's headers in the Makefile rule that `build` left."""
+    rule = os.fsdecode(Path(f"{source}.d").read_bytes()).removeprefix("shape:").replace("\\\n", " ")
+    names = (re.sub(r"\\([ #])", r"\1", name).replace("$$", "$") for name in re.findall(r"(?:\\ |\S)+", rule))
+    return [name for name in names if not Path(name).is_relative_to(INCLUDE) and Path(name) != source]
 
 
 def _run(command: list[str], output: int) -> str | None:

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+import rltools_py as rlt
+
 Config = TypeVar("Config")
 
 
@@ -74,7 +76,15 @@ def run(
     try:
         agent = train(config_type(**{k: tuple(v) if isinstance(v, list) else v for k, v in flags.items()}))
         returns = agent.evaluate()
-    except (ValueError, MemoryError) as error:
+    except (
+        ValueError,
+        MemoryError,
+        ImportError,
+        OSError,
+        rlt.CompileError,
+        rlt.CheckpointError,
+        rlt.DeviceError,
+    ) as error:
         parser.exit(2, f"error: {error}\n")
     except KeyboardInterrupt:
         parser.exit(130, "interrupted\n")

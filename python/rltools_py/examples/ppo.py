@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
@@ -19,6 +18,7 @@ from rltools_py.examples._cli import option
 class Config:
     """The settings of a training. Each is also a flag: `total_steps` is `--total-steps`."""
 
+    env: str = option("pendulum", "a native name, or a Gymnasium id such as CartPole-v1")
     seed: int = option(0, "sets the weights, the episodes and the noise")
     total_steps: int = option(300_000, "environment steps, rounded up to whole rollouts")
     num_envs: int = option(4, "environments that step together")
@@ -34,6 +34,7 @@ class Config:
     entropy_bonus: float = option(0.0, "the entropy's weight in the loss")
     value_weight: float = option(0.5, "the critic's weight in the loss")
     max_grad_norm: float = option(0.5, "the limit on the joint gradient norm")
+    reward_scale: float = option(1.0, "multiplies the rewards that the agent learns from")
     initial_std: float = option(2.0, "the actions' deviation at the start")
     normalize: bool = option(True, "normalize the observations")
     eval_episodes: int = option(100, "episodes in the final evaluation")
@@ -48,42 +49,45 @@ class Agent:
     """A trained policy. `curve` holds (steps, mean return) for each rollout in which episodes ended."""
 
     config: Config
-    policy: nn.GaussianPolicy
-    critic: nn.Sequential
+    spec: envs.Spec
+    policy: nn.GaussianPolicy | nn.CategoricalPolicy
+    critic: Any
     normalizer: rlt.RunningNormalizer | None
     curve: list[tuple[int, float]] = field(default_factory=list)
 
     def act(self, observations: Any) -> NDArray[Any]:
         """Noiseless actions for raw observations, in the environment's bounds."""
-        if self.normalizer:
-            observations = self.normalizer.normalize(observations)
-        return np.clip(self.policy(observations), -1, 1)
+        rows = self.spec.flatten(observations)
+        return self.spec.to_env(self.policy(self.normalizer.normalize(rows) if self.normalizer else rows))
 
     def evaluate(self) -> NDArray[Any]:
         """The returns of new episodes, without noise."""
         episodes = self.config.eval_episodes
-        env = envs.Pendulum(min(episodes, 100))
+        env = envs.make(self.config.env, min(episodes, 20))
         return rlt.evaluate(env, self.policy, episodes, normalizer=self.normalizer, seed=self.config.seed + 1)
 
 
 def train(config: Config) -> Agent:
     """Train an agent."""
-    env = envs.Pendulum(config.num_envs)
-    inputs, hidden = env.observation_dim, config.hidden
-    actor = nn.MLP(inputs, hidden, env.action_dim, config.activation, seed=2 * config.seed)
-    critic = nn.MLP(inputs, hidden, 1, config.activation, seed=2 * config.seed + 1)
-    policy = nn.GaussianPolicy(actor, log_std=math.log(config.initial_std))
-    normalizer = rlt.RunningNormalizer(inputs) if config.normalize else None
+    env = envs.make(config.env, config.num_envs)
+    spec = envs.describe(env)
+    actor = nn.MLP(spec.observation_dim, config.hidden, spec.action_dim, config.activation, seed=2 * config.seed)
+    critic = nn.MLP(spec.critic_dim, config.hidden, 1, config.activation, seed=2 * config.seed + 1)
+    policy = nn.CategoricalPolicy(actor) if spec.discrete else nn.GaussianPolicy(actor, math.log(config.initial_std))
+    normalizer = rlt.RunningNormalizer(spec.observation_dim) if config.normalize else None
     optimizer = optim.Adam([policy, critic], lr=config.lr)
     runner = rlt.OnPolicyRunner(env, policy, config.steps, critic=critic, normalizer=normalizer, seed=config.seed)
-    agent = Agent(config, policy, critic, normalizer)
+    agent = Agent(config, spec, policy, critic, normalizer)
 
     rollout_size = config.steps * config.num_envs
     rollouts = math.ceil(config.total_steps / rollout_size)
     with tqdm(total=rollouts * rollout_size, unit="step", unit_scale=True, disable=not config.progress) as bar:
         for index in range(rollouts):
             rollout = runner.collect()
+            rollout.rewards *= config.reward_scale
             advantages, returns = rollout.gae(config.gamma, config.lam)
+            if spec.num_agents > 1:  # each agent gets the team's advantage
+                advantages = advantages[..., None].repeat(spec.num_agents, axis=-1)
 
             for _ in range(config.epochs):
                 for batch in rollout.minibatches(config.batch_size, advantages=advantages, returns=returns):
@@ -98,7 +102,7 @@ def train(config: Config) -> Agent:
                         entropy_bonus=config.entropy_bonus,
                     )
                     policy.backward(loss.d_log_probs, loss.d_entropies)
-                    values = critic.forward(batch.observations)
+                    values = critic.forward(batch.observations if batch.privileged is None else batch.privileged)
                     critic.backward(rlt.mse_loss(values, batch.returns, weight=config.value_weight).d_predictions)
                     optimizer.clip_grad_norm(config.max_grad_norm)
                     optimizer.step()

@@ -18,6 +18,7 @@ from rltools_py.examples._cli import option
 class Config:
     """The settings of a training. Each is also a flag: `total_steps` is `--total-steps`."""
 
+    env: str = option("pendulum", "a native name or a Gymnasium id, with bounded, continuous actions")
     seed: int = option(0, "sets the weights, the episodes and the noise")
     total_steps: int = option(10_000, "environment steps, each with one update after the warm-up")
     warmup_steps: int = option(100, "steps with random actions at the start")
@@ -41,6 +42,7 @@ class Agent:
     """What is trained. `curve` holds (steps, return) for each episode."""
 
     config: Config
+    spec: envs.Spec
     policy: nn.SquashedGaussianPolicy
     critics: list[nn.Sequential]
     targets: list[nn.Sequential]
@@ -49,12 +51,19 @@ class Agent:
 
     def act(self, observations: Any) -> NDArray[Any]:
         """Noiseless actions for raw observations, in the environment's bounds."""
-        return self.policy(observations)
+        return self.spec.to_env(self.stretch(self.policy(self.spec.flatten(observations))))
+
+    def stretch(self, actions: NDArray[Any]) -> NDArray[Any]:
+        """From the policy's range, -1 to 1, to the environment's."""
+        low, high = self.spec.action_low.ravel(), self.spec.action_high.ravel()
+        return actions * ((high - low) / 2) + (high + low) / 2
 
     def evaluate(self) -> NDArray[Any]:
         """The returns of new episodes, without noise."""
-        episodes = self.config.eval_episodes
-        return rlt.evaluate(envs.Pendulum(min(episodes, 100)), self.policy, episodes, seed=self.config.seed + 1)
+        episodes, noiseless = self.config.eval_episodes, nn.GaussianPolicy(lambda x: self.stretch(self.policy(x)))
+        return rlt.evaluate(
+            envs.make(self.config.env, min(episodes, 20)), noiseless, episodes, seed=self.config.seed + 1
+        )
 
 
 FROZEN = nn.All()
@@ -94,28 +103,31 @@ def update(agent: Agent, batch: rlt.Batch, actor_optimizer: optim.Adam, critic_o
 
 def train(config: Config) -> Agent:
     """Train an agent."""
-    env = envs.Pendulum(1)
-    observed, acted, hidden = env.observation_dim, env.action_dim, config.hidden
+    env = envs.make(config.env, 1)
+    spec = envs.describe(env)
+    if spec.discrete or spec.num_agents > 1 or not np.isfinite([spec.action_low, spec.action_high]).all():
+        raise ValueError(f"Config: env is {config.env!r}, expected one agent with bounded, continuous actions.")
+    observed, acted, hidden = spec.observation_dim, spec.action_dim, config.hidden
     policy = nn.SquashedGaussianPolicy(nn.MLP(observed, hidden, 2 * acted, config.activation, seed=3 * config.seed))
     # A target starts as its critic does, because it has the same seed.
     critics, targets = (
         [nn.MLP(observed + acted, hidden, 1, config.activation, seed=3 * config.seed + twin) for twin in (1, 2)]
         for _ in range(2)
     )
-    agent = Agent(config, policy, [*critics], [*targets], nn.Temperature(-acted, config.initial_temperature))
+    agent = Agent(config, spec, policy, [*critics], [*targets], nn.Temperature(-acted, config.initial_temperature))
     actor_optimizer = optim.Adam([policy, agent.temperature], lr=config.lr)
     critic_optimizer = optim.Adam(critics, lr=config.lr)
     buffer = rlt.ReplayBuffer(observed, acted, min(config.capacity, config.total_steps), num_envs=1, seed=config.seed)
     random = np.random.default_rng(config.seed)
 
-    observations, score = env.reset(seed=config.seed)[0], 0.0
+    observations, score = spec.flatten(env.reset(seed=config.seed)[0]), 0.0
     with tqdm(range(1, config.total_steps + 1), unit="step", disable=not config.progress) as bar:
         for step in bar:
             warm = step > config.warmup_steps
             actions = policy.sample(observations)[0] if warm else random.uniform(-1, 1, (1, acted))
-            following, rewards, terminated, truncated, infos = env.step(actions)
-            ended = terminated[0] or truncated[0]
-            outcomes = infos["final_obs"][0][None] if ended else following
+            following, rewards, terminated, truncated, infos = env.step(spec.to_env(agent.stretch(actions)))
+            ended, following = terminated[0] or truncated[0], spec.flatten(following)
+            outcomes = spec.flatten(infos["final_obs"][0])[None] if ended else following
             buffer.add(observations, actions, rewards, outcomes, terminated, truncated)
             observations, score = following, score + rewards.item()
             if ended:

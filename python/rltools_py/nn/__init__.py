@@ -1,5 +1,6 @@
 """Networks, policies, and selections of their parameters."""
 
+from rltools_py.nn._categorical import CategoricalPolicy
 from rltools_py.nn._gaussian import GaussianPolicy
 from rltools_py.nn._importing import from_torch, load_rl_tools
 from rltools_py.nn._layers import GRU, Branch, Dense, Group, Orthogonal, Parallel, Standardize
@@ -14,6 +15,7 @@ __all__ = [
     "MLP",
     "All",
     "Branch",
+    "CategoricalPolicy",
     "Category",
     "Dense",
     "GaussianPolicy",

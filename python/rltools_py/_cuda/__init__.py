@@ -1,0 +1,1 @@
+"""The optional CUDA parts. They are compiled at their first use."""

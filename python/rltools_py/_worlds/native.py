@@ -1,0 +1,136 @@
+"""Native environments."""
+
+import abc
+from typing import Any
+
+import numpy as np
+
+from rltools_py import _checks, _compile, _seeds
+from rltools_py._checks import Array, ArrayLike
+from rltools_py._compile import shapes
+from rltools_py._native import typed
+from rltools_py._worlds.spaces import Spec
+
+
+class NativeEnv(abc.ABC):
+    """`num_envs` native environments, as a Gymnasium vector environment in same-step mode.
+
+    Actions are clipped to [-1, 1]. A runner, and `evaluate`, work on instances of their own, so they never
+    disturb this object's episodes or each other's. With several agents, observations and actions are
+    `[num_envs, num_agents, ...]`.
+    """
+
+    def __init__(self, num_envs: int, *, dtype: Any = "float32", seed: int | None = None) -> None:
+        self._name = type(self).__name__
+        count, self._dtype = _checks.size(self._name, "num_envs", num_envs), _checks.dtype(self._name, dtype)
+        seed = _seeds.resolve(self._name, seed)
+        self._loaded: dict[str, Any] = {}
+        self._info = info = typed(self._dtype).environment_info(self._code(self._dtype))
+        sizes = info.observation_dim // info.agents, info.action_dim // info.agents
+        self._spec = Spec(count, *sizes, info.privileged_dim or None, info.agents)
+        self._native = self._instances(self._name, self._dtype, count, self.step_limit, seed)
+        self._started = False
+
+    @abc.abstractmethod
+    def _shape(self, dtype: str) -> shapes.Shape: ...
+
+    def _code(self, dtype: np.dtype[Any]) -> Any:
+        if dtype.name not in self._loaded:
+            self._loaded[dtype.name] = _compile.load(self._shape(dtype.name))
+        return self._loaded[dtype.name]
+
+    def _instances(self, call: str, dtype: np.dtype[Any], count: int, step_limit: int, seed: int) -> Any:
+        _checks.fits_in_memory(call, count * self._info.instance_bytes)
+        sizes = ("observation_dim", "privileged_dim", "action_dim", "agents")
+        info = typed(dtype).environment_info(self._code(dtype))
+        if any(getattr(info, size) != getattr(self._info, size) for size in sizes):
+            raise ValueError(f"{call}: the environment has other sizes in {dtype} than in {self._dtype}.")
+        return typed(dtype).Environments(self._code(dtype), count, step_limit, _seeds.derive(seed, "episodes"))
+
+    @property
+    def num_envs(self) -> int:
+        """How many step together."""
+        return self._spec.num_envs
+
+    @property
+    def num_agents(self) -> int:
+        """How many act in each. They share one policy."""
+        return self._spec.num_agents
+
+    @property
+    def observation_dim(self) -> int:
+        """The width of an agent's observation."""
+        return self._spec.observation_dim
+
+    @property
+    def privileged_dim(self) -> int | None:
+        """The width of the critic's own observation, if it has one. `infos["privileged"]` holds it."""
+        return self._spec.privileged_dim
+
+    @property
+    def action_dim(self) -> int:
+        """The width of an agent's action."""
+        return self._spec.action_dim
+
+    @property
+    def step_limit(self) -> int:
+        """The number of steps after which an episode is truncated."""
+        return self._info.step_limit
+
+    def _infos(self, privileged: Array) -> dict[str, Any]:
+        return {"privileged": privileged, "_privileged": np.ones(len(privileged), bool)} if privileged.size else {}
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
+        """Start new episodes; returns `(observations, infos)`. With no seed, the random stream runs on."""
+        call = f"{self._name}.reset"
+        if options:
+            raise _checks.wrong_value(call, "options", options, "None")
+        derived = None if seed is None else _seeds.derive(_seeds.resolve(call, seed), "episodes")
+        observations, privileged = self._native.reset(call, derived)
+        self._started = True
+        return observations, self._infos(privileged)
+
+    def step(self, actions: ArrayLike) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
+        """Returns `(observations, rewards, terminated, truncated, infos)` for `[num_envs, action_dim]`.
+
+        Where an episode ends, the observation is the next episode's first. The last one is then in
+        `infos["final_obs"]`, an object array that `infos["_final_obs"]` masks.
+        """
+        call = f"{self._name}.step"
+        if not self._started:
+            raise ValueError(f"{call}: no episode has started: call reset first.")
+        (observations, privileged), (final, _), rewards, terminated, truncated, _ = self._native.step(call, actions)
+        terminated, truncated = terminated.astype(bool), truncated.astype(bool)
+        ended, infos = terminated | truncated, self._infos(privileged)
+        if np.count_nonzero(ended):
+            last = np.full(len(ended), None, object)
+            for index in np.flatnonzero(ended):
+                last[index] = final[index]
+            infos |= {"final_obs": last, "_final_obs": ended, "final_info": {}, "_final_info": ended.copy()}
+        return observations, rewards, terminated, truncated, infos
+
+    def close(self) -> None:  # noqa: B027
+        """Does nothing: there is nothing to release."""
+
+    def __repr__(self) -> str:
+        return f"{self._name}(num_envs={self.num_envs})"
+
+
+class NativeWorld:
+    """A runner's own instances of a native environment, with the methods of `GymWorld`."""
+
+    undisturbed = True
+
+    def __init__(self, call: str, env: NativeEnv, dtype: np.dtype[Any], step_limit: int, seed: int) -> None:
+        self.call, self.spec = call, env._spec
+        self.for_runner = env._instances(call, dtype, env.num_envs, step_limit, seed)
+        self.locks: list[Any] = []
+
+    def reset(self) -> Any:
+        return self.for_runner.reset(self.call, None)
+
+    def step(self, actions: Array) -> Any:
+        return self.for_runner.step(self.call, actions)
+
+    def culprit(self, error: BaseException) -> int | None:
+        return None
