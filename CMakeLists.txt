@@ -3,6 +3,7 @@ project(rltools_py LANGUAGES CXX)
 
 set(RLTOOLS_PY_SHAPES bindings/shapes.toml CACHE STRING "The table of shapes to build in")
 set(RLTOOLS_PY_INSTRUCTION_SETS "" CACHE STRING "The extensions to build; empty for all")
+option(RLTOOLS_PY_SANITIZE "Build with AddressSanitizer and UBSan, shapes compiled later too" OFF)
 option(RLTOOLS_PY_WERROR "Treat compiler warnings in our code as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 17)
@@ -14,6 +15,10 @@ find_package(nanobind CONFIG REQUIRED)
 
 # Never -ffast-math: linking it turns on flush-to-zero for the whole Python process.
 set(FLAGS_baseline -fno-math-errno -fno-trapping-math -ffp-contract=fast)
+if(RLTOOLS_PY_SANITIZE)
+  list(APPEND FLAGS_baseline -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all -O1 -g1)
+  add_link_options(-fsanitize=address,undefined)
+endif()
 set(FLAGS_avx2 ${FLAGS_baseline} -mavx2 -mfma)
 set(FLAGS_avx512 ${FLAGS_avx2} -mavx512f -mavx512dq -mavx512vl -mavx512bw -mprefer-vector-width=512)
 set(INSTRUCTION_SETS ${RLTOOLS_PY_INSTRUCTION_SETS})

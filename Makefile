@@ -6,7 +6,7 @@ SOURCES := pyproject.toml CMakeLists.txt vendor/rl-tools/SHA256 \
 	$(shell find bindings scripts python -not -path '*/__pycache__*')
 CPP = $(shell find bindings python tests -name '*.h' -o -name '*.cpp' -o -name '*.cuh')
 
-.PHONY: train test lint format bench clean
+.PHONY: train test lint format sanitize fuzz bench clean
 
 train: $(VENV)/.package  ## ARGS="--seed 1 --plot curve.png"
 	$(BIN)/python -m rltools_py.examples.ppo $(ARGS)
@@ -24,6 +24,20 @@ format: $(VENV)/.extra-lint
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(CPP)
+
+# Python itself is not instrumented, so the runtime is preloaded, and its leaks are not ours.
+SANITIZED := build/sanitize/site-packages
+sanitize: $(VENV)/.package $(VENV)/.extra-test
+	$(INSTALL) --no-deps --upgrade --target $(SANITIZED) . \
+		--config-settings cmake.define.RLTOOLS_PY_SANITIZE=ON --config-settings install.strip=false \
+		--config-settings cmake.define.RLTOOLS_PY_INSTRUCTION_SETS=$$($(BIN)/python -c \
+			"from rltools_py import _native; print(_native.INSTRUCTION_SET)")
+	PYTHONPATH=$(CURDIR)/$(SANITIZED) ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+		LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+		$(BIN)/python -m pytest -m "not unsanitized" --capture=sys $(ARGS)
+
+fuzz: $(VENV)/.package $(VENV)/.extra-test
+	$(BIN)/python tests/fuzzing.py 600
 
 bench: $(VENV)/.package $(VENV)/.extra-bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -16,6 +16,7 @@ NAMES = (
     "advantages",
     "gymnasium_tasks",
     "gpu",
+    "saving",
     "compiling",
 )
 

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,8 +9,9 @@ import pytest
 
 import rltools_py as rlt
 from helpers import close, gradients, mlp, python, same
-from rltools_py import _compile, _cpu, nn
-from rltools_py._compile import cache, table
+from rltools_py import _compile, _native, nn
+from rltools_py.__main__ import main
+from rltools_py._compile import cache, shapes, table, toolchain
 
 NEW_SHAPE = "from rltools_py import nn; print(nn.MLP(5, [9], 2, seed=0)([1, 2, 3, 4, 5]))"
 TESTS = Path(__file__).parent
@@ -35,8 +37,8 @@ def test_a_new_shape_compiles_once_with_a_notice_and_then_needs_no_compiler(fold
 
 def test_every_shape_in_the_table_is_built_in(folder, monkeypatch):
     monkeypatch.setenv("CXX", "false")
-    shapes = table.read(TESTS.parent / "bindings" / "shapes.toml")
-    assert len(shapes) > 50 and all(_compile.load(shape) for shape in shapes)
+    listed = table.read(TESTS.parent / "bindings" / "shapes.toml")
+    assert len(listed) > 50 and all(_compile.load(shape) for shape in listed)
     assert not folder.exists()
 
 
@@ -117,7 +119,7 @@ def test_a_table_saved_on_windows_is_read(encoding, tmp_path):
     assert [shape.label for shape in table.read(tmp_path / "shapes.toml")] == ["a float32 3-8-1 network"]
 
 
-@pytest.mark.parametrize("name", _cpu.INSTRUCTION_SETS[1:])
+@pytest.mark.parametrize("name", _native.USABLE[1:])
 def test_every_instruction_set_gives_the_same_training(name, tmp_path):
     code = """
         import sys, numpy as np
@@ -132,7 +134,7 @@ def test_every_instruction_set_gives_the_same_training(name, tmp_path):
     close(np.load(tmp_path / "other.npy"), np.load(tmp_path / "best.npy"), 1e-4)
 
 
-@pytest.mark.parametrize("name", _cpu.INSTRUCTION_SETS[1:])
+@pytest.mark.parametrize("name", _native.USABLE[1:])
 def test_every_instruction_set_passes_the_numerical_tests(name):
     files = [
         "nn/test_sequential.py",
@@ -151,3 +153,44 @@ def test_every_instruction_set_passes_the_numerical_tests(name):
         command, env=os.environ | {"RLTOOLS_PY_INSTRUCTION_SET": name}, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout
+
+
+def test_a_build_that_was_killed_is_done_by_the_next_call(folder, tmp_path):
+    killer = tmp_path / "killer"
+    killer.write_text('#!/bin/sh\nfor last; do :; done\necho half > "$last"\nkill -9 $PPID\n')
+    killer.chmod(0o755)
+    assert python(NEW_SHAPE, check=False, CXX=killer).returncode == -9
+    assert "compiling" in python(NEW_SHAPE).stderr and not list(folder.glob("*.scratch-*"))
+
+
+def test_the_key_covers_the_sources_the_headers_and_the_flags(monkeypatch, tmp_path):
+    shape = shapes.network("float32", 5, [(2, "relu")])
+    keys = {cache.key(shape)}
+    for name in ("FLAGS", "HEADER_DIGEST"):
+        monkeypatch.setattr(cache.core, name, getattr(cache.core, name) + " -g")
+        keys.add(cache.key(shape))
+    shutil.copytree(toolchain.INCLUDE, tmp_path / "include", ignore=shutil.ignore_patterns("third_party"))
+    (tmp_path / "include" / "components" / "dense.h").write_text("// changed")
+    monkeypatch.setattr(toolchain, "INCLUDE", tmp_path / "include")
+    monkeypatch.setattr(cache, "_sources_digest", cache._sources_digest.__wrapped__)
+    assert len(keys | {cache.key(shape)}) == 4
+
+
+def test_machines_that_share_a_cache_each_get_their_own_code(folder):
+    for name in _native.USABLE:
+        assert "compiling" in python(NEW_SHAPE, RLTOOLS_PY_INSTRUCTION_SET=name).stderr
+    assert len(list(folder.glob("*.so"))) == len(_native.USABLE)
+
+
+def test_the_command_line_compiles_ahead_reports_and_clears(folder, tmp_path, capsys):
+    (tmp_path / "mine.toml").write_text("[[network]]\nsizes = [[5, 9, 2]]\n[[replay]]\nsizes = [[5, 2, 7]]")
+    main(["compile", str(tmp_path / "mine.toml")])
+    python(f"{NEW_SHAPE}; import rltools_py as r; r.ReplayBuffer(5, 2, 9, privileged_dim=7)", CXX="false")
+    (folder / "notes.so").write_text("not ours")
+    main(["info"])
+    printed = capsys.readouterr().out
+    assert "(2 shapes" in printed and _native.INSTRUCTION_SET in printed and "CUDA GPU" in printed
+    main(["cache", "clear"])
+    assert [path.name for path in folder.iterdir()] == ["notes.so"]
+    with pytest.raises(SystemExit, match="1"):
+        main(["compile", str(tmp_path / "missing.toml")])

@@ -120,6 +120,7 @@ def test_the_interpreter_exits_cleanly_while_daemon_threads_work():
     """)
 
 
+@pytest.mark.unsanitized
 def test_collecting_and_training_allocate_nothing_that_grows():
     python("""
         import resource, sys, rltools_py as rlt

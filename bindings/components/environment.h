@@ -11,6 +11,12 @@
 
 namespace rltools_py::components {
 
+// A loaded state may be any bytes. An environment that cannot step from those specializes this.
+template <class Env>
+struct Repair {
+    static void state(typename Env::State&) {}
+};
+
 template <class Env>
 class RlToolsEnvironments final : public Environments<typename Env::T> {
     using T = typename Env::T;
@@ -71,6 +77,7 @@ public:
                 const T action = actions[first * Env::ACTION_DIM + i];
                 staging_.actions[i] = std::min(std::max(action, T(-1)), T(1));
             }
+            for (Index i = 0; i < tile.count; i++) Repair<Env>::state(states_[first + i]);
             rlt::rl::components::on_policy_runner::Buffer<Spec> buffer;
             buffer.next_states._data = staging_.next_states;
             buffer.actions._data = staging_.actions;

@@ -1,6 +1,8 @@
 // rl-tools' other environments, as they come.
 #pragma once
 
+#include <iterator>
+
 #include "components/environment.h"
 
 #include <rl_tools/rl/environments/acrobot/operations_generic.h>
@@ -34,5 +36,28 @@ struct QuadrotorSettings : Defaults {
 };
 template <class T>
 using Quadrotor = zoo::Multirotor<zoo::l2f::Specification<T, Index, QuadrotorSettings<T>>>;
+
+template <class T>
+struct Repair<Quadrotor<T>> {
+    static void state(typename Quadrotor<T>::State& state) {
+        state.rotor_history_step %= std::size(state.action_history);
+    }
+};
+
+template <class T>
+struct Repair<Flag<T>> {
+    // From any other stage, rl-tools' step ends the process.
+    static void state(typename Flag<T>::State& state) {
+        using Stage = decltype(state.state_machine);
+        if (state.state_machine != Stage::FLAG_1_VISITED) state.state_machine = Stage::INITIAL;
+    }
+};
+
+template <class T>
+struct Repair<Bottleneck<T>> {
+    static void state(typename Bottleneck<T>::State& state) {
+        for (auto& agent : state.agent_states) *reinterpret_cast<unsigned char*>(&agent.dead) &= 1;
+    }
+};
 
 }  // namespace rltools_py::components

@@ -36,7 +36,8 @@ inline void check_cublas(cublasStatus_t status) {
 RL_TOOLS_FUNCTION_PLACEMENT inline void check_status(Device&) {
     RL_TOOLS_HOST_ONLY(check(cudaGetLastError()));
 }
-RL_TOOLS_FUNCTION_PLACEMENT inline void check_cublas_call(Device&, cublasStatus_t status, const char*) {
+RL_TOOLS_FUNCTION_PLACEMENT inline void check_cublas_call(Device&, cublasStatus_t status,
+                                                          const char*) {
     RL_TOOLS_HOST_ONLY(check_cublas(status));
 }
 

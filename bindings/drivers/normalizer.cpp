@@ -47,11 +47,9 @@ bool Normalizer<T>::absorb(double rows, double more_batches, const std::vector<d
     }
     mean_ = std::move(new_mean);
     deviation_ = std::move(new_deviation);
-    std::copy(mean_.begin(), mean_.end(), mean.data());
-    std::copy(deviation_.begin(), deviation_.end(), deviation.data());
     count += rows;
     batches += more_batches;
-    map_.reset();
+    publish();
     return true;
 }
 
@@ -87,6 +85,28 @@ const kernels::ColumnMap& Normalizer<T>::map() {
         map_.emplace(mean_, factor, clip_);
     }
     return *map_;
+}
+
+template <class T>
+std::vector<double> Normalizer<T>::exact() {
+    adopt_writes();
+    std::vector<double> both = mean_;
+    both.insert(both.end(), deviation_.begin(), deviation_.end());
+    return both;
+}
+
+template <class T>
+void Normalizer<T>::restore(const double* exact) {
+    mean_.assign(exact, exact + dim);
+    deviation_.assign(exact + dim, exact + 2 * dim);
+    publish();
+}
+
+template <class T>
+void Normalizer<T>::publish() {
+    std::copy(mean_.begin(), mean_.end(), mean.data());
+    std::copy(deviation_.begin(), deviation_.end(), deviation.data());
+    map_.reset();
 }
 
 template class Normalizer<float>;

@@ -20,6 +20,10 @@ public:
 
     const kernels::ColumnMap& map();
 
+    // The float64 means and then the deviations.
+    std::vector<double> exact();
+    void restore(const double* exact);
+
     const size_t dim, batch_size;
     // What users see. A number that they write here replaces the float64 one behind it.
     const Buffer<T> mean, deviation;
@@ -27,6 +31,7 @@ public:
 
 private:
     void adopt_writes();
+    void publish();
     bool absorb(double rows, double batches, const std::vector<double>& mean,
                 const std::vector<double>& deviation);
 

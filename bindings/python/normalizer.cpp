@@ -1,5 +1,7 @@
 #include "python/normalizer.h"
 
+#include <nanobind/stl/vector.h>
+
 #include "python/arrays.h"
 
 namespace rltools_py::python {
@@ -81,7 +83,13 @@ void bind(nb::module_ module) {
         .def("normalize", transform<T, false>, any("x"), any("out"))
         .def("denormalize", transform<T, true>, any("x"), any("out"))
         .def("merge", merge<T>)
-        .def_prop_ro("count", [](const Self& self) { return self.count; })
+        .def_rw("count", &Self::count)
+        .def_rw("batches", &Self::batches)
+        .def("exact", &Self::exact)
+        .def("restore",
+             [](Self& self, nb::handle exact) {
+                 self.restore(memory_of<double>(exact, 2 * self.dim));
+             })
         .def_prop_ro("mean",
                      [](Owned self) { return view(self.h, self.p->mean.data(), {self.p->dim}); })
         .def_prop_ro("std", [](Owned self) {

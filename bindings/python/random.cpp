@@ -30,7 +30,14 @@ nb::object shuffled(Generator& generator, nb::handle values) {
 void init_random(Modules modules) {
     nb::class_<Generator, Lock>(modules.root, "Generator")
         .def(nb::init<uint64_t>())
-        .def("shuffled", shuffled);
+        .def("shuffled", shuffled)
+        .def_prop_ro("state", [](nb::pointer_and_handle<Generator> self) {
+            nb::dict state;
+            state["random"] = view(self.h, self.p->random.state, {4});
+            state["noise"] =
+                view(self.h, NPY_UINT32, self.p->noise.state, {4, kernels::Noise::STREAMS});
+            return state;
+        });
 }
 
 }  // namespace rltools_py::python

@@ -13,6 +13,10 @@ struct Lock {
     bool busy = false;      // not even its owner may enter
     unsigned starving = 0;  // threads that have waited long, and go first
     unsigned forks = 0;
+
+    // nanobind takes a base to lie at the start of its object. A first base without a virtual
+    // function would be put behind a later one that has some.
+    virtual ~Lock() = default;
 };
 
 struct Claim {

@@ -12,6 +12,7 @@ from rltools_py._replay.index import Prioritized
 from rltools_py._replay.trajectories import TrajectoryBuffer
 from rltools_py._rollout import Minibatch, Rollout
 from rltools_py._runner import OnPolicyRunner
+from rltools_py._saving.checkpoint import load, save
 
 __all__ = [
     "Batch",
@@ -37,10 +38,12 @@ __all__ = [
     "gae_non_overlapped",
     "gae_overlapped",
     "gae_packed",
+    "load",
     "mse_loss",
     "nn",
     "optim",
     "ppo_loss",
     "sac_actor_loss",
     "sac_target",
+    "save",
 ]

@@ -8,19 +8,15 @@ from typing import Any
 
 import numpy as np
 
-
-def _choose() -> str:
-    runnable = importlib.import_module("rltools_py._cpu").INSTRUCTION_SETS
-    usable = [name for name in runnable if importlib.util.find_spec(f"rltools_py._core_{name}")]
-    chosen = os.environ.get("RLTOOLS_PY_INSTRUCTION_SET") or usable[0]
-    if chosen not in usable:
-        raise ImportError(
-            f"RLTOOLS_PY_INSTRUCTION_SET is {chosen!r}, expected one that this CPU and build have: {usable}."
-        )
-    return str(chosen)
-
-
-INSTRUCTION_SET = _choose()
+# Those that this CPU can run and this build has, the fastest first.
+USABLE: list[str] = [
+    name
+    for name in importlib.import_module("rltools_py._cpu").INSTRUCTION_SETS
+    if importlib.util.find_spec(f"rltools_py._core_{name}")
+]
+INSTRUCTION_SET = os.environ.get("RLTOOLS_PY_INSTRUCTION_SET") or USABLE[0]
+if INSTRUCTION_SET not in USABLE:
+    raise ImportError(f"RLTOOLS_PY_INSTRUCTION_SET is {INSTRUCTION_SET!r}, expected one of {USABLE}.")
 core: Any = importlib.import_module(f"rltools_py._core_{INSTRUCTION_SET}")
 
 

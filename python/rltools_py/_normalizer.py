@@ -8,9 +8,10 @@ import numpy as np
 from rltools_py import _checks
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._native import core, typed
+from rltools_py._saving.component import Component, Peek, Pieces, Shapes, require_shapes
 
 
-class RunningNormalizer:
+class RunningNormalizer(Component):
     """Keeps the mean and the deviation of rows of width `dim`. They start as 0 and 1.
 
     The rule "exact" gives those of all rows seen, however they were batched. "batch_average" is rl-tools'
@@ -111,6 +112,47 @@ class RunningNormalizer:
             batch = batch if kept is None else batch[kept[index]]
             if len(batch) > bool(self._batch_size):
                 self._native.update(batch, True)
+
+    def _settings(self) -> dict[str, Any]:
+        options = {
+            "epsilon": self._epsilon,
+            "clip": self._clip,
+            "rule": self._rule,
+            "batch_size": self._batch_size or None,
+        }
+        return {"dim": self._dim, **options, "dtype": self._dtype.name}
+
+    def _construct(self, settings: dict[str, Any]) -> None:
+        RunningNormalizer.__init__(self, **settings)
+
+    @staticmethod
+    def _check_sizes(settings: dict[str, Any], shapes: Shapes) -> None:
+        require_shapes(shapes, {"mean": (settings["dim"],)})
+
+    def _kind(self) -> Any:
+        return ["RunningNormalizer", self._batch_size]
+
+    def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
+        mean, std = np.reshape(self._native.exact(), (2, -1))
+        return {
+            "mean": mean,
+            "std": std,
+            "count": np.array(self._native.count),
+            "batches": np.array(self._native.batches),
+        }
+
+    def _validate(self, incoming: Peek) -> None:
+        for name in ("count", "batches"):
+            _checks.real("the state", name, incoming(name), 0)
+        if not all(np.isfinite(incoming(name)).all() for name in ("mean", "std")):
+            raise ValueError("its statistics are not finite")
+
+    def _loaded(self, memory: dict[str, Any], linked: bool) -> None:
+        self._native.restore(np.concatenate([memory["mean"], memory["std"]]))
+        self._native.count, self._native.batches = float(memory["count"]), float(memory["batches"])
+
+    def _state_locks(self) -> list[Any]:
+        return [self._native]
 
     def __repr__(self) -> str:
         batches = f", batch_size={self._batch_size}" if self._batch_size else ""

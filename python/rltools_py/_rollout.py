@@ -10,6 +10,9 @@ import numpy as np
 from rltools_py import _checks
 from rltools_py._advantages import gae
 from rltools_py._checks import Array, ArrayLike
+from rltools_py._generator import Generator
+from rltools_py._replay.schema import DTYPES
+from rltools_py._saving.component import Component, Peek, Pieces, Shapes, require_shapes
 
 
 class Minibatch(SimpleNamespace):
@@ -24,7 +27,7 @@ class Minibatch(SimpleNamespace):
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class Rollout:
+class Rollout(Component):
     """Views, `[steps, num_envs, ...]`, that the runner's next `collect` overwrites.
 
     `observations` are as the policy saw them, and `actions` as they were drawn, before any clipping. `reset`
@@ -51,11 +54,11 @@ class Rollout:
     episode_lengths: Array
     policy_state: Array | None
     critic_state: Array | None
-    _generator: Any
+    _generator: Generator
 
     def copy(self) -> "Rollout":
         """A rollout with memory of its own."""
-        arrays = {name: value.copy() for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        arrays: dict[str, Any] = {name: array.copy() for name, array in self._arrays().items()}
         return dataclasses.replace(self, **arrays)
 
     def gae(self, gamma: float = 0.99, lam: float = 0.95) -> tuple[Array, Array]:
@@ -95,7 +98,7 @@ class Rollout:
             fields[name] = array = _checks.array(call, name, value)
             if array.shape[:2] != shape:
                 raise ValueError(f"{call}: {name} has shape {array.shape}, expected it to start with {shape}.")
-        order = self._generator.shuffled(np.flatnonzero(self.valid))
+        order = self._generator._native.shuffled(np.flatnonzero(self.valid))
         absent = {name: None for name, array in fields.items() if array is None}
         shuffled = {
             name: array.reshape(self.valid.size, *array.shape[2:]).take(order, axis=0)
@@ -107,5 +110,39 @@ class Rollout:
             for first in range(0, len(order), batch_size)
         )
 
+    def _arrays(self) -> dict[str, Array]:
+        return {name: array for name in _FIELDS if (array := getattr(self, name)) is not None}
+
+    def _settings(self) -> dict[str, Any]:
+        return {"generator": self._generator, "arrays": {n: (a.shape, a.dtype.name) for n, a in self._arrays().items()}}
+
+    def _construct(self, settings: dict[str, Any]) -> None:
+        arrays: dict[str, Any] = dict.fromkeys(_FIELDS)
+        for name, (shape, dtype) in settings["arrays"].items():
+            arrays[name] = np.empty(shape, _checks.choice("Rollout", "a dtype", dtype, DTYPES))
+        if not isinstance(settings["generator"], Generator) or arrays["valid"].ndim != 2:
+            raise ValueError("it is not a whole rollout")
+        Rollout.__init__(self, **arrays, _generator=settings["generator"])
+
+    @staticmethod
+    def _check_sizes(settings: dict[str, Any], shapes: Shapes) -> None:
+        require_shapes(shapes, {name: shape for name, (shape, _) in settings["arrays"].items()})
+
+    def _members(self) -> dict[str, Component]:
+        return {"generator": self._generator}
+
+    def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
+        memory: dict[str, Pieces] = {**self._arrays()}
+        for name in _LISTS if incoming else ():  # their lengths differ from one rollout to the next
+            memory[name] = np.empty(len(incoming(name)), getattr(self, name).dtype)  # type: ignore[misc]
+        return memory
+
+    def _loaded(self, memory: dict[str, Any], linked: bool) -> None:
+        vars(self).update({name: memory[name] for name in _LISTS})
+
     def __repr__(self) -> str:
         return f"Rollout(steps={self.valid.shape[0]}, num_envs={self.valid.shape[1]})"
+
+
+_FIELDS = [field.name for field in dataclasses.fields(Rollout) if not field.name.startswith("_")]
+_LISTS = ("episode_returns", "episode_lengths")

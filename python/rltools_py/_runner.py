@@ -8,9 +8,11 @@ import numpy as np
 
 from rltools_py import _checks, _hybrid, _seeds, _worlds
 from rltools_py._checks import Array
+from rltools_py._generator import Generator
 from rltools_py._native import core, typed, zeros
 from rltools_py._normalizer import RunningNormalizer
 from rltools_py._rollout import Rollout
+from rltools_py._saving.component import Component, Peek, Pieces
 from rltools_py._worlds.spaces import Spec
 from rltools_py.nn._backends import Backend, backend_for
 from rltools_py.nn._categorical import CategoricalPolicy
@@ -40,7 +42,7 @@ def check_parts(call: str, env: Any, policy: Policy, normalizer: RunningNormaliz
     return spec
 
 
-class OnPolicyRunner:
+class OnPolicyRunner(Component):
     """Collects `steps` steps from each of the environments. Episodes run on from one `collect` to the next.
 
     `env` is native, or any Gymnasium environment, vector or single. With a `critic`, rollouts have values; it sees
@@ -67,7 +69,8 @@ class OnPolicyRunner:
         if not isinstance(policy, GaussianPolicy | CategoricalPolicy):
             raise _checks.wrong_type(call, "policy", policy, "an nn.GaussianPolicy or an nn.CategoricalPolicy")
         self._env, self._policy, self._normalizer = env, policy, normalizer
-        self._step_limit, self._privileged_key = step_limit, privileged_key
+        self._step_limit = None if step_limit is None else _checks.size(call, "step_limit", step_limit)
+        self._privileged_key = privileged_key
         self._critic = None if critic is None else backend_for(call, "critic", critic)
         self._check_critic_and_normalizer(call)
 
@@ -78,11 +81,14 @@ class OnPolicyRunner:
             math.prod(self._arrays[n].shape[2:]) for n in ("observations", "privileged", "action_means", "actions")
         )
         self._native = typed(policy.dtype).Runner([self._steps, spec.num_envs, spec.num_agents, *widths], self._arrays)
-        self._generator = core.Generator(_seeds.derive(seed, "runner"))
+        self._use(Generator(_seeds.derive(seed, "runner")))
         self._running = False
         self._stages: dict[tuple[str, int | None], _hybrid.Stage] = {}
-        borrowed = [self._generator, *policy._locks, *(self._critic.locks if self._critic else [])]
-        borrowed += [normalizer._native] if normalizer else []
+
+    def _use(self, generator: Generator) -> None:
+        self._generator = generator
+        borrowed = [generator._native, *self._policy._locks, *(self._critic.locks if self._critic else [])]
+        borrowed += [self._normalizer._native] if self._normalizer else []
         self._hold = core.Locks(_COLLECT, [self._native, *self._world.locks], borrowed)
 
     def _check_critic_and_normalizer(self, call: str) -> None:
@@ -160,7 +166,12 @@ class OnPolicyRunner:
             resume, self._running = self._running and self._world.undisturbed, False
             try:
                 returns, lengths = self._native.collect(
-                    resume, self._world.for_runner, model, log_std, normalizer and normalizer._native, self._generator
+                    resume,
+                    self._world.for_runner,
+                    model,
+                    log_std,
+                    normalizer and normalizer._native,
+                    self._generator._native,
                 )
             except Exception as error:
                 _worlds.locate(error, _COLLECT, self._world, self._native.step_index)
@@ -197,6 +208,37 @@ class OnPolicyRunner:
             episode_lengths=lengths,
             _generator=self._generator,
         )
+
+    def _settings(self) -> dict[str, Any]:
+        links = {"env": self._env, "policy": self._policy, "critic": self._critic and self._critic.model}
+        options = {"steps": self._steps, "step_limit": self._step_limit, "privileged_key": self._privileged_key}
+        return links | {"normalizer": self._normalizer, "generator": self._generator} | options
+
+    def _construct(self, settings: dict[str, Any]) -> None:
+        OnPolicyRunner.__init__(self, **{name: value for name, value in settings.items() if name != "generator"})
+        if not isinstance(settings["generator"], Generator):
+            raise ValueError("it has no generator")
+        self._use(settings["generator"])
+
+    def _kind(self) -> Any:
+        return ["OnPolicyRunner", self._env._kind() if isinstance(self._env, Component) else "Gymnasium"]
+
+    def _members(self) -> dict[str, Component]:
+        return {"generator": self._generator}
+
+    def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
+        carried = (name for name in self._arrays if name.startswith(("next_", "running_")) or name.endswith("_state"))
+        return {
+            "running": np.array(self._running),
+            **{name: self._arrays[name] for name in carried},
+        } | self._world.memory()
+
+    def _loaded(self, memory: dict[str, Any], linked: bool) -> None:
+        self._running = bool(memory["running"])
+        self._world.loaded(memory, linked)
+
+    def _state_locks(self) -> list[Any]:
+        return [self._native]
 
 
 def _estimate_values(critic: Backend, arrays: dict[str, Array]) -> None:

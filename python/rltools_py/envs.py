@@ -93,6 +93,12 @@ class Custom(NativeEnv):
         self._folders = [_checks.path("Custom", "include_dirs", folder).resolve() for folder in include_dirs]
         super().__init__(num_envs, dtype=dtype, seed=seed)
 
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"header": self._header, "name": self._type, "include_dirs": self._folders}
+
+    def _construct(self, settings: dict[str, Any]) -> None:
+        Custom.__init__(self, **settings)
+
     def _shape(self, dtype: str) -> shapes.Shape:
         return shapes.custom_environment(dtype, self._type, Path(self._header), self._folders)
 

@@ -1,6 +1,7 @@
 """Optimizers."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from rltools_py import _checks, _compile
 from rltools_py._checks import Array
 from rltools_py._compile import shapes
 from rltools_py._native import typed
+from rltools_py._saving.component import Component, Peek, Pieces
 from rltools_py.nn._parameters import Parameter, Trainable
 from rltools_py.nn._selectors import ROLES, Masks, Selection
 
@@ -42,7 +44,7 @@ def _decay_by_role(call: str, decay: Decay) -> dict[str, float]:
     }
 
 
-class Optimizer:
+class Optimizer(Component):
     """What `Adam`, `SGD` and `Lamb` share. The moments and the age are the optimizer's own.
 
     `model` is a model, a policy, or a list of them. `weight_decay` acts on the weights category only; it may
@@ -138,6 +140,30 @@ class Optimizer:
             name: tuple(moment.reshape(parameter._shape) for moment in moments[:kept])
             for (name, parameter), moments in zip(self._parameters.items(), self._native.moments, strict=True)
         }
+
+    def _settings(self) -> dict[str, Any]:
+        decay = {"weight_decay": self._decay, "bias_lr_factor": self._bias_lr_factor}
+        return {"model": self._model, "lr": self.lr, "betas": self._betas, "eps": self._eps, **decay}
+
+    def _construct(self, settings: dict[str, Any]) -> None:
+        Optimizer.__init__(self, **settings)
+
+    def _kind(self) -> Any:
+        return self._rule
+
+    def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
+        moments = {f"{name}.moment{i}": m for name, pair in self.moments().items() for i, m in enumerate(pair, 1)}
+        return {"age": np.array(self.age, np.uint64), "lr": np.array(self.lr), **moments}
+
+    def _validate(self, incoming: Peek) -> None:
+        _checks.real("the state", "lr", incoming("lr"), 0)
+        _checks.size("the state", "age", incoming("age"), 0, 2**63)
+
+    def _loaded(self, memory: dict[str, Any], linked: bool) -> None:
+        self._native.age, self.lr = int(memory["age"]), float(memory["lr"])
+
+    def _state_locks(self) -> list[Any]:
+        return [self._native]
 
     def __repr__(self) -> str:
         return f"{self._rule}({len(self._parameters)} parameters, lr={self.lr}, age={self.age})"

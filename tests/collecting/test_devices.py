@@ -99,6 +99,7 @@ def test_no_toolkit_is_a_device_error(tmp_path, monkeypatch):
 @needs_nvcc
 @without_gpu
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.unsanitized
 def test_the_cuda_code_compiles_links_and_reports_a_missing_gpu_without_exiting(dtype):
     functions, layers = typed(np.dtype(dtype)), [(3, 3, activation) for activation in ACTIVATIONS]
     with pytest.raises(rlt.DeviceError, match="The device failed"):

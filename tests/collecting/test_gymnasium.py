@@ -159,6 +159,7 @@ def test_a_seed_repeats_a_rollout():
     same(*(runner.collect().observations for runner in runners))
 
 
+@pytest.mark.unsanitized
 def test_envpool():
     env = pytest.importorskip("envpool").make("CartPole-v1", env_type="gymnasium", num_envs=3)
     rollout = rlt.OnPolicyRunner(env, nn.CategoricalPolicy(nn.MLP(4, [64, 64], 2)), 200).collect()

@@ -7,6 +7,7 @@ from helpers import gymnasium_score, same, values
 from rltools_py.examples import ppo, ppo_torch
 
 
+@pytest.mark.unsanitized
 def test_the_median_agent_solves_gymnasiums_pendulum():
     agents = [ppo.train(ppo.Config(seed=seed, progress=False)) for seed in range(5)]
     assert statistics.median(map(gymnasium_score, agents)) >= -200
@@ -43,6 +44,7 @@ def test_a_bad_flag_is_one_clear_line(flags, capsys):
     assert flags.split()[0][2:] in capsys.readouterr().err.splitlines()[-1]
 
 
+@pytest.mark.unsanitized
 def test_cartpole_is_solved():
     settings = {"num_envs": 8, "steps": 128, "epochs": 10, "activation": "tanh", "gamma": 0.98, "reward_scale": 0.1}
     agent = ppo.train(ppo.Config(env="CartPole-v1", total_steps=100_000, eval_episodes=10, progress=False, **settings))
@@ -56,5 +58,6 @@ def test_other_environments_train(env):
     ).all()
 
 
+@pytest.mark.unsanitized
 def test_the_torch_example_learns():
     assert gymnasium_score(ppo_torch.train(ppo_torch.Config(total_steps=200_000, progress=False))) > -400

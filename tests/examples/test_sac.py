@@ -1,9 +1,12 @@
 import statistics
 
+import pytest
+
 from helpers import gymnasium_score
 from rltools_py.examples import sac
 
 
+@pytest.mark.unsanitized
 def test_the_median_agent_solves_gymnasiums_pendulum():
     agents = [sac.train(sac.Config(seed=seed, progress=False)) for seed in range(3)]
     assert statistics.median(map(gymnasium_score, agents)) >= -200

@@ -170,6 +170,7 @@ def test_threads_never_see_a_torn_row():
         list(pool.map(work, range(4)))
 
 
+@pytest.mark.unsanitized
 def test_memory_is_not_touched_at_first_and_stays_near_the_data():
     python("""
         import resource, sys, numpy as np, rltools_py as rlt

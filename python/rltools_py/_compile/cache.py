@@ -6,6 +6,7 @@ import functools
 import hashlib
 import os
 import platform
+import re
 import shutil
 import sys
 import tempfile
@@ -61,12 +62,9 @@ def _library(shape: Shape, folder: Path) -> Path:
 
 def load(shape: Shape) -> Any:
     folder = configured_folder()
-    # Loading a library runs it, so one that others could have written is not loaded.
-    problem = "can be written by other users" if _is_exposed(folder) else None
-    if not problem:
-        if loaded := _open(_library(shape, folder)):
-            return loaded
-        problem = _make_writable(folder)
+    if not _is_exposed(folder) and (loaded := _open(_library(shape, folder))):
+        return loaded
+    problem = problem_with(folder)
     if problem:
         warnings.warn(
             f"The shape cache {folder} {problem}, so shapes go to a temporary folder. "
@@ -83,6 +81,24 @@ def load(shape: Shape) -> Any:
         ) from error
 
 
+def entries() -> list[Path]:
+    """What we have put in the cache, and nothing else that is there."""
+    ours = re.compile(r"[0-9a-f]{32}((-[0-9a-f]{16})?\.so|\.lock|\.log|\.headers|\.scratch-\w+)")
+    folder = configured_folder()
+    return [path for path in folder.iterdir() if ours.fullmatch(path.name)] if folder.is_dir() else []
+
+
+def clear() -> int:
+    """Returns the number of libraries removed."""
+    found = entries()
+    for path in found:
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink(missing_ok=True)
+    return sum(path.suffix == ".so" for path in found)
+
+
 def _is_exposed(folder: Path) -> bool:
     try:
         status = folder.stat()
@@ -93,7 +109,10 @@ def _is_exposed(folder: Path) -> bool:
     return bool(status.st_mode & 0o002 or shared_group or status.st_uid not in (0, os.geteuid()))
 
 
-def _make_writable(folder: Path) -> str | None:
+def problem_with(folder: Path) -> str | None:
+    """Why shapes cannot be kept there, if they cannot. It makes the folder."""
+    if _is_exposed(folder):  # loading a library runs it
+        return "can be written by other users"
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder):

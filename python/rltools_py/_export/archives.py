@@ -2,6 +2,9 @@
 
 import io
 import math
+import os
+import subprocess
+import sys
 import tarfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -111,14 +114,36 @@ def _read_hdf5(call: str, file: BinaryIO, size: int) -> Tree:
                 room -= math.prod(item.shape) * item.dtype.itemsize
                 if room < 0 or item.external or item.is_virtual or item.chunks or item.dtype.kind != "f":
                     raise ValueError(f"{item.name} is not stored in it as rl-tools stores numbers")
-                tree[name] = item[...]
+                tree[name] = item[...].astype(item.dtype.name)
         return tree
 
     with h5py.File(file, "r") as root:
         return read(root, 0)
 
 
+def _read_hdf5_apart(call: str, file: BinaryIO) -> Tree:
+    """The HDF5 library can crash or hang on a damaged file, so another process reads it, and passes it on as tar."""
+    _checks.extra(call, "h5py", "hdf5")
+    program = f"from {__name__} import hdf5_to_tar; hdf5_to_tar()"
+    paths = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    try:
+        done = subprocess.run(
+            [sys.executable, "-c", program], input=file.read(), capture_output=True, env=os.environ | paths, timeout=30
+        )
+    except subprocess.TimeoutExpired:
+        raise ValueError("the HDF5 library did not finish reading it") from None
+    if done.returncode:
+        raise ValueError((done.stderr.decode(errors="replace").splitlines() or ["the HDF5 library failed on it"])[-1])
+    return _read_tar(io.BytesIO(done.stdout), len(done.stdout))
+
+
+def hdf5_to_tar() -> None:
+    data, archive = sys.stdin.buffer.read(), io.BytesIO()
+    write_tar(archive, _read_hdf5("load_rl_tools", io.BytesIO(data), len(data)))
+    sys.stdout.buffer.write(archive.getvalue())
+
+
 def read(call: str, path: Path, file: BinaryIO) -> Tree:
-    size, is_hdf5 = path.stat().st_size, file.read(8) == _HDF5_SIGNATURE
+    is_hdf5 = file.read(8) == _HDF5_SIGNATURE
     file.seek(0)
-    return _read_hdf5(call, file, size) if is_hdf5 else _read_tar(file, size)
+    return _read_hdf5_apart(call, file) if is_hdf5 else _read_tar(file, path.stat().st_size)

@@ -1,5 +1,6 @@
 """Replay buffers of transitions."""
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from rltools_py._checks import Array, ArrayLike
 from rltools_py._compile import shapes
 from rltools_py._native import core, typed, zeros
 from rltools_py._replay.index import Index, Prioritized, checked_sampler, require_priorities
+from rltools_py._saving.component import Component, Peek, Pieces, Shapes, as_component, require_shapes
 
 if TYPE_CHECKING:
     from rltools_py._replay.native_base import Replay
@@ -53,6 +55,7 @@ def _view(name: str) -> Any:
     return property(get, doc="A view in storage order: `[capacity, ...]`, or `[num_envs, capacity // num_envs, ...]`.")
 
 
+@as_component
 class ReplayBuffer(Replay):
     """Keeps the newest `capacity` steps, and samples them with replacement.
 
@@ -227,26 +230,41 @@ class ReplayBuffer(Replay):
             "privileged_dim": width["privileged"] or None,
             "state_dim": width["states"] or None,
             "num_envs": self._index.rings if len(self._leading) == 2 else None,
-            "sampler": self._sampler and Prioritized(self._sampler.alpha, self._sampler.beta),
+            "sampler": self._sampler,
             "dtype": self._dtype.name,
         } | ({"horizon": self._horizon} if self._horizon else {})
 
-    def _kind(self) -> dict[str, Any]:
+    def _construct(self, settings: dict[str, Any]) -> None:
+        (FiniteHorizonReplayBuffer if "horizon" in settings else ReplayBuffer).__init__(self, **settings)  # type: ignore[arg-type]
+
+    @staticmethod
+    def _check_sizes(settings: dict[str, Any], shapes: Shapes) -> None:
+        width = 2 * (settings["observation_dim"] + (settings["privileged_dim"] or 0)) + settings["action_dim"] + 3
+        require_shapes(shapes, {"rows": (shapes["rows"][0], width), "cursors": (settings["num_envs"] or 1, 2)})
+
+    def _kind(self) -> Any:
         return self._settings() | {"sampler": self._sampler and self._sampler.alpha}
+
+    def _members(self) -> dict[str, Component]:
+        return {"sampler": self._sampler} if self._sampler else {}
+
+    def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
+        return self._index.memory(
+            {"rows": self._rows, "states": self._states[0], "next_states": self._states[1]}, incoming
+        )
+
+    def _loading(self) -> None:
+        self._clear()
+
+    def _loaded(self, memory: dict[str, Any], linked: bool) -> None:
+        self._rebuild()
+
+    def _state_locks(self) -> list[Any]:
+        return [self]
 
     def copy(self) -> "ReplayBuffer":
         """A buffer with memory of its own, that holds and will sample the same."""
-        other = type(self)(**self._settings())
-        with self._held("copy"):
-            used = self._index.used()
-            for ours, theirs in zip((self._rows, *self._states), (other._rows, *other._states), strict=True):
-                shape = (self._index.rings, self._index.length, ours.shape[1])
-                theirs.reshape(shape)[:, :used] = ours.reshape(shape)[:, :used]
-            for name, array in vars(self._index).items():
-                if isinstance(array, np.ndarray):
-                    getattr(other._index, name)[...] = array
-        other._rebuild()
-        return other
+        return copy.deepcopy(self)
 
     def __eq__(self, other: object) -> bool:
         """Whether both are of one kind and hold the same steps, episodes and priorities in the same rows."""

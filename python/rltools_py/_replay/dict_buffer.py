@@ -1,5 +1,7 @@
 """The replay buffer for fields of any name, shape and dtype."""
 
+import copy
+import json
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -8,10 +10,12 @@ import numpy as np
 
 from rltools_py import _checks, _seeds
 from rltools_py._checks import Array, ArrayLike
+from rltools_py._errors import CheckpointError
 from rltools_py._native import core, zeros
 from rltools_py._replay import schema
 from rltools_py._replay.files import Folder
 from rltools_py._replay.index import Index, Prioritized, checked_sampler, require_priorities
+from rltools_py._saving.component import Component, Peek, Pieces, construct
 
 Fields = Mapping[str, Any]
 
@@ -23,7 +27,7 @@ class DictBatch(dict[str, Any]):
     weights: Array
 
 
-class DictReplayBuffer:
+class DictReplayBuffer(Component):
     """Keeps the newest `capacity` rows of named fields. The first write fixes their shapes and dtypes.
 
     Fields named "terminated" or "truncated" end episodes. With `path`, a folder, the rows and priorities are
@@ -43,7 +47,8 @@ class DictReplayBuffer:
         self._sampler, self._seed = checked_sampler(call, sampler), _seeds.resolve(call, seed)
         self._alpha = None if sampler is None else sampler.alpha
         self._folder = None if path is None else Folder(_checks.path(call, "path", path))
-        self._first_write = core.Locks(call, [core.Lock()], [])
+        self._lock = core.Lock()
+        self._first_write = core.Locks(call, [], [self._lock])
         self._table: Any = None
         self._fields: list[schema.Field] = []
         self._columns: dict[schema.Path, Array] = {}
@@ -81,20 +86,24 @@ class DictReplayBuffer:
         self._columns = {field.path: column for field, column in zip(fields, columns, strict=True)}
         self._table = table
 
+    def _create(self, call: str, fields: list[schema.Field], *first_write: Any) -> None:
+        """The fields are fixed only once the first write has succeeded."""
+        if self._folder:
+            self._folder.map(self._capacity, fields, create=True)
+        else:
+            _checks.fits_in_memory(call, self._capacity * sum(field.nbytes for field in fields))
+        index, columns, table = self._allocate(fields)
+        if first_write:
+            table.write(call, *first_write)
+        if self._folder:
+            self._folder.describe(self._capacity, self._alpha, fields)
+        self._adopt(fields, index, columns, table)
+
     def _write(self, call: str, leaves: Mapping[schema.Path, Any], count: int | None, ends: Array | None) -> None:
         tree = schema.nest(leaves.items())
         with self._first_write:
             if self._table is None:
-                fields = schema.infer(call, leaves, 0 if count is None else 1)
-                if self._folder:
-                    self._folder.map(self._capacity, fields, create=True)
-                else:
-                    _checks.fits_in_memory(call, self._capacity * sum(field.nbytes for field in fields))
-                index, columns, table = self._allocate(fields)
-                table.write(call, tree, count, ends)
-                if self._folder:
-                    self._folder.describe(self._capacity, self._alpha, fields)
-                self._adopt(fields, index, columns, table)
+                self._create(call, schema.infer(call, leaves, 0 if count is None else 1), tree, count, ends)
                 return
         schema.require_same_names(call, self._fields, leaves)
         self._table.write(call, tree, count, ends)
@@ -206,6 +215,51 @@ class DictReplayBuffer:
     def sampler(self) -> Prioritized | None:
         """As it was given."""
         return self._sampler
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Take a `state_dict` in place. A buffer that has had no write takes the state's fields too."""
+        call = "DictReplayBuffer.load_state_dict"
+        with self._first_write:
+            if self._table is None and isinstance(state, Mapping):
+                try:
+                    settings = self._settings() | {"fields": json.loads(str(state["kind"]))[0]["fields"]}
+                    trial = construct(DictReplayBuffer, copy.deepcopy(settings))
+                except (ValueError, TypeError, LookupError) as error:
+                    raise CheckpointError(f"{call}: the state is not a DictReplayBuffer's: {error}") from None
+                Component.load_state_dict(trial, state)
+                if trial._fields:
+                    self._create(call, trial._fields)
+            super().load_state_dict(state)
+
+    def _settings(self) -> dict[str, Any]:
+        return {"sampler": self._sampler, "seed": self._seed, **self._kind()}
+
+    def _construct(self, settings: dict[str, Any]) -> None:
+        DictReplayBuffer.__init__(self, settings["capacity"], sampler=settings["sampler"], seed=settings["seed"])
+        if self._alpha is None and settings["alpha"] is not None:
+            self._alpha = Prioritized(settings["alpha"]).alpha
+        if settings["fields"]:
+            self._create("DictReplayBuffer", schema.from_json(settings["fields"]))
+
+    def _kind(self) -> Any:
+        return {"capacity": self._capacity, "alpha": self._alpha, "fields": schema.to_json(self._fields)}
+
+    def _members(self) -> dict[str, Component]:
+        return {"sampler": self._sampler} if self._sampler else {}
+
+    def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
+        columns = {f"field{place}": column for place, column in enumerate(self._columns.values())}
+        return self._index.memory(columns, incoming) if columns else {}
+
+    def _loading(self) -> None:
+        self.clear()
+
+    def _loaded(self, memory: dict[str, Any], linked: bool) -> None:
+        if self._table is not None:
+            self._table._rebuild()
+
+    def _state_locks(self) -> list[Any]:
+        return [self._lock] if self._table is None else [self._lock, self._table]
 
     def __repr__(self) -> str:
         return f"DictReplayBuffer({self._capacity}, fields={self.keys()})"

@@ -9,9 +9,10 @@ import numpy as np
 from rltools_py import _checks, _seeds
 from rltools_py._checks import Array
 from rltools_py._native import zeros
+from rltools_py._saving.component import Component, Peek, Pieces
 
 
-class Prioritized:
+class Prioritized(Component):
     """For `sampler=`: draws row i with a probability P(i) proportional to `priority**alpha`.
 
     A batch's `weights` are `P(i)**-beta`, divided by the largest. `beta` can be set at any time.
@@ -34,6 +35,24 @@ class Prioritized:
     @beta.setter
     def beta(self, beta: float) -> None:
         self._beta = _checks.real("Prioritized", "beta", beta, 0)
+
+    def _settings(self) -> dict[str, Any]:
+        return {"alpha": self._alpha}
+
+    def _construct(self, settings: dict[str, Any]) -> None:
+        Prioritized.__init__(self, **settings)
+
+    def _kind(self) -> Any:
+        return {"alpha": self._alpha}
+
+    def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
+        return {"beta": np.array(self._beta)}
+
+    def _validate(self, incoming: Peek) -> None:
+        _checks.real("the state", "beta", incoming("beta"), 0)
+
+    def _loaded(self, memory: dict[str, Any], linked: bool) -> None:
+        self.beta = memory["beta"]
 
     def __repr__(self) -> str:
         return f"Prioritized(alpha={self._alpha}, beta={self._beta})"
@@ -67,9 +86,23 @@ class Index:
     def positions(self) -> Array:
         return (self.cursors[:, 1] % np.uint64(self.length)).astype(np.int64)
 
-    def used(self) -> int:
-        """No ring has ever been written beyond this many rows."""
-        return min(int(self.cursors[:, 1].max()), self.length)
+    def memory(self, columns: dict[str, Array], incoming: Peek | None) -> dict[str, Pieces]:
+        """A buffer's state: of each column, only the rows that have been written."""
+        cursors = self.cursors if incoming is None else incoming("cursors")
+        if (cursors.shape, cursors.dtype) != (self.cursors.shape, self.cursors.dtype):
+            raise ValueError(f"cursors has shape {cursors.shape}, expected {self.cursors.shape}")
+        starts = range(0, self.rings * self.length, self.length)
+        spans = [
+            (first, first + min(used, self.length)) for first, used in zip(starts, cursors[:, 1].tolist(), strict=True)
+        ]
+        columns = columns if self.weights is None else columns | {"weights": self.weights}
+        return {
+            "cursors": self.cursors,
+            "heaviest": self.heaviest,
+            "random": self.random,
+            "ends": [self.ends[first // 64 : -(-end // 64)] for first, end in spans],
+            **{name: [column[first:end] for first, end in spans] for name, column in columns.items()},
+        }
 
     def stored(self) -> Array:
         """The storage rows that hold steps: ring by ring, the oldest first."""

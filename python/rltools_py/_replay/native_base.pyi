@@ -2,7 +2,9 @@
 
 from typing import Any
 
-class Replay:
+from rltools_py._saving.component import Component
+
+class Replay(Component):
     _sample: Any
     _end_episode: Any
     _update_priorities: Any

@@ -10,6 +10,7 @@ from rltools_py import _checks
 
 Path = tuple[str, ...]
 MAX_DEPTH, MAX_AXES = 32, 12
+DTYPES = sorted({np.dtype(code).name for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]})
 
 
 class Field(NamedTuple):
@@ -78,8 +79,7 @@ def from_json(entries: Any) -> list[Field]:
     for entry in entries:
         path = tuple(_checks.text(call, "a name", name) for name in entry["path"])
         shape = tuple(_checks.size(call, "a size", size, 0) for size in entry["shape"])
-        numeric = {np.dtype(code).name for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]}
-        fields.append(Field(path, shape, np.dtype(_checks.choice(call, "a dtype", entry["dtype"], numeric))))
+        fields.append(Field(path, shape, np.dtype(_checks.choice(call, "a dtype", entry["dtype"], DTYPES))))
     paths = [field.path for field in fields]
     if (
         not all(paths)

@@ -8,9 +8,10 @@ from rltools_py import _checks
 from rltools_py._advantages import gae
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._native import core, typed, zeros
+from rltools_py._saving.component import Component, Peek, Pieces
 
 
-class TrajectoryBuffer:
+class TrajectoryBuffer(Component):
     """Takes up to `capacity` steps, and gives them back as trajectories, with returns and advantages.
 
     `get` drops every trajectory under `min_length`, and the unfinished one unless `keep_incomplete`. It needs
@@ -50,7 +51,8 @@ class TrajectoryBuffer:
         self._columns = {name: zeros((self._capacity, *rows.get(name, ())), self._dtype) for name in (*rows, *scalars)}
         self._size = 0
         self._given = (False, False)  # whether the steps have values, and log-probabilities
-        self._hold = core.Locks(call, [core.Lock()], [])
+        self._lock = core.Lock()
+        self._hold = core.Locks(call, [self._lock], [])
 
     @property
     def capacity(self) -> int:
@@ -154,3 +156,21 @@ class TrajectoryBuffer:
         if self._given[1]:
             outputs["log_probs"] = columns["log_probs"]
         return outputs
+
+    def _settings(self) -> dict[str, Any]:
+        widths = {f"{name}_dim": self._columns[f"{name}s"].shape[1] for name in ("observation", "action")}
+        options = ("capacity", "gamma", "lam", "min_length", "keep_incomplete", "allow_partial")
+        return widths | {name: getattr(self, f"_{name}") for name in options} | {"dtype": self._dtype.name}
+
+    def _construct(self, settings: dict[str, Any]) -> None:
+        TrajectoryBuffer.__init__(self, **settings)
+
+    def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
+        size = self._size if incoming is None else len(incoming("rewards"))
+        return {"given": np.array(self._given), **{name: column[:size] for name, column in self._columns.items()}}
+
+    def _loaded(self, memory: dict[str, Any], linked: bool) -> None:
+        self._size, self._given = len(memory["rewards"]), (bool(memory["given"][0]), bool(memory["given"][1]))
+
+    def _state_locks(self) -> list[Any]:
+        return [self._lock]

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from rltools_py import _checks
+from rltools_py import _checks, _seeds
 from rltools_py._checks import Array
 from rltools_py._native import core
+from rltools_py._saving.component import Pieces
 from rltools_py._worlds import spaces
 
 Observed = tuple[Array, Array | None]  # for the policy, and privileged
@@ -126,6 +127,18 @@ class GymWorld:
                 if rows is not None:
                     rows[index] = row
         return observed, final
+
+    def memory(self) -> dict[str, Pieces]:
+        resetting = np.zeros(self.spec.num_envs, bool) if self._resetting is None else self._resetting.copy()
+        return {"seed": np.array(self.seed), "resetting": resetting, "undisturbed": np.array(self.undisturbed)}
+
+    def loaded(self, memory: dict[str, Any], linked: bool) -> None:
+        """Episodes go on only in an environment that was copied along. Any other is reset, with a fresh seed."""
+        self.seed = int(memory["seed"])
+        self._resetting = memory["resetting"] if memory["resetting"].any() else None
+        self._record["user"] = self._mark if linked and memory["undisturbed"] else None
+        if not linked and self.seed < 0 and not hasattr(self.env, "async_reset"):
+            self.seed = _seeds.derive(0, memory["next_observations"].tobytes().hex()) >> 34
 
     def culprit(self, error: BaseException) -> int | None:
         """Which environment the error came from, where that can be told."""

@@ -9,10 +9,21 @@ from rltools_py import _checks, _compile, _seeds
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._compile import shapes
 from rltools_py._native import typed
+from rltools_py._saving.component import Component, Peek, Pieces, Shapes, require_shapes
 from rltools_py._worlds.spaces import Spec
 
 
-class NativeEnv(abc.ABC):
+def _parts(instances: Any) -> dict[str, Pieces]:
+    """The bytes of interfaces/environment.h's Part."""
+    parts = dict(
+        zip(("states", "parameters", "instances", "episode_steps", "generators"), instances.parts, strict=True)
+    )
+    if any(part is None for part in parts.values()):
+        raise TypeError("The environment cannot be saved or copied: its C++ types are not trivially copyable.")
+    return parts
+
+
+class NativeEnv(Component, abc.ABC):
     """`num_envs` native environments, as a Gymnasium vector environment in same-step mode.
 
     Actions are clipped to [-1, 1]. A runner, and `evaluate`, work on instances of their own, so they never
@@ -24,7 +35,7 @@ class NativeEnv(abc.ABC):
         self._name = type(self).__name__
         count, self._dtype = _checks.size(self._name, "num_envs", num_envs), _checks.dtype(self._name, dtype)
         seed = _seeds.resolve(self._name, seed)
-        self._loaded: dict[str, Any] = {}
+        self._compiled: dict[str, Any] = {}
         self._info = info = typed(self._dtype).environment_info(self._code(self._dtype))
         sizes = info.observation_dim // info.agents, info.action_dim // info.agents
         self._spec = Spec(count, *sizes, info.privileged_dim or None, info.agents)
@@ -35,9 +46,9 @@ class NativeEnv(abc.ABC):
     def _shape(self, dtype: str) -> shapes.Shape: ...
 
     def _code(self, dtype: np.dtype[Any]) -> Any:
-        if dtype.name not in self._loaded:
-            self._loaded[dtype.name] = _compile.load(self._shape(dtype.name))
-        return self._loaded[dtype.name]
+        if dtype.name not in self._compiled:
+            self._compiled[dtype.name] = _compile.load(self._shape(dtype.name))
+        return self._compiled[dtype.name]
 
     def _instances(self, call: str, dtype: np.dtype[Any], count: int, step_limit: int, seed: int) -> Any:
         _checks.fits_in_memory(call, count * self._info.instance_bytes)
@@ -109,8 +120,30 @@ class NativeEnv(abc.ABC):
             infos |= {"final_obs": last, "_final_obs": ended, "final_info": {}, "_final_info": ended.copy()}
         return observations, rewards, terminated, truncated, infos
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Does nothing: there is nothing to release."""
+
+    def _settings(self) -> dict[str, Any]:
+        return {"num_envs": self.num_envs, "dtype": self._dtype.name}
+
+    def _construct(self, settings: dict[str, Any]) -> None:
+        NativeEnv.__init__(self, **settings)
+
+    @staticmethod
+    def _check_sizes(settings: dict[str, Any], shapes: Shapes) -> None:
+        require_shapes(shapes, {"generators": (settings["num_envs"], 32)})
+
+    def _kind(self) -> Any:
+        return self._shape(self._dtype.name).label
+
+    def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
+        return {"started": np.array(self._started)} | _parts(self._native)
+
+    def _loaded(self, memory: dict[str, Any], linked: bool) -> None:
+        self._started = bool(memory["started"])
+
+    def _state_locks(self) -> list[Any]:
+        return [self._native]
 
     def __repr__(self) -> str:
         return f"{self._name}(num_envs={self.num_envs})"
@@ -134,3 +167,9 @@ class NativeWorld:
 
     def culprit(self, error: BaseException) -> int | None:
         return None
+
+    def memory(self) -> dict[str, Pieces]:
+        return _parts(self.for_runner)
+
+    def loaded(self, memory: dict[str, Any], linked: bool) -> None:
+        pass

@@ -12,9 +12,9 @@ import rltools_py as rlt
 Config = TypeVar("Config")
 
 
-def option(default: Any, help: str) -> Any:
+def option(default: Any, help: str, **more: Any) -> Any:
     """A config's field, with the help of its flag."""
-    return dataclasses.field(default=default, metadata={"help": help})
+    return dataclasses.field(default=default, metadata={"help": help, **more})
 
 
 def require_positive(config: object, *names: str) -> None:

@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 import rltools_py as rlt
 from rltools_py import envs, nn, optim
-from rltools_py.examples import _cli
+from rltools_py.examples import _checkpoints, _cli, _logs
 from rltools_py.examples._cli import option
 
 
@@ -39,6 +39,11 @@ class Config:
     normalize: bool = option(True, "normalize the observations")
     eval_episodes: int = option(100, "episodes in the final evaluation")
     progress: bool = option(True, "show a progress bar")
+    checkpoint: str | None = option(None, "a file to save to: now and then, at the end, and on Ctrl-C")
+    checkpoint_every: int = option(100_000, "steps between two checkpoints")
+    resume: str | None = option(None, "go on from this checkpoint, or from --checkpoint's", nargs="?", const="")
+    csv: str | None = option(None, "a file to log to")
+    tensorboard: str | None = option(None, "a folder to log to")
 
     def __post_init__(self) -> None:
         _cli.require_positive(self, "total_steps", "epochs", "initial_std", "eval_episodes")
@@ -67,51 +72,75 @@ class Agent:
         return rlt.evaluate(env, self.policy, episodes, normalizer=self.normalizer, seed=self.config.seed + 1)
 
 
-def train(config: Config) -> Agent:
-    """Train an agent."""
-    env = envs.make(config.env, config.num_envs)
-    spec = envs.describe(env)
+def build(config: Config, env: Any, spec: envs.Spec) -> dict[str, Any]:
+    """All that a training consists of, and so all that a checkpoint holds."""
     actor = nn.MLP(spec.observation_dim, config.hidden, spec.action_dim, config.activation, seed=2 * config.seed)
     critic = nn.MLP(spec.critic_dim, config.hidden, 1, config.activation, seed=2 * config.seed + 1)
     policy = nn.CategoricalPolicy(actor) if spec.discrete else nn.GaussianPolicy(actor, math.log(config.initial_std))
     normalizer = rlt.RunningNormalizer(spec.observation_dim) if config.normalize else None
-    optimizer = optim.Adam([policy, critic], lr=config.lr)
-    runner = rlt.OnPolicyRunner(env, policy, config.steps, critic=critic, normalizer=normalizer, seed=config.seed)
-    agent = Agent(config, spec, policy, critic, normalizer)
+    return {
+        "policy": policy,
+        "critic": critic,
+        "normalizer": normalizer,
+        "optimizer": optim.Adam([policy, critic], lr=config.lr),
+        "runner": rlt.OnPolicyRunner(env, policy, config.steps, critic=critic, normalizer=normalizer, seed=config.seed),
+        "curve": [],
+        "steps": 0,
+    }
 
-    rollout_size = config.steps * config.num_envs
-    rollouts = math.ceil(config.total_steps / rollout_size)
-    with tqdm(total=rollouts * rollout_size, unit="step", unit_scale=True, disable=not config.progress) as bar:
-        for index in range(rollouts):
-            rollout = runner.collect()
-            rollout.rewards *= config.reward_scale
-            advantages, returns = rollout.gae(config.gamma, config.lam)
-            if spec.num_agents > 1:  # each agent gets the team's advantage
-                advantages = advantages[..., None].repeat(spec.num_agents, axis=-1)
 
-            for _ in range(config.epochs):
-                for batch in rollout.minibatches(config.batch_size, advantages=advantages, returns=returns):
-                    optimizer.zero_grad()
-                    log_probs, entropies = policy.forward(batch.observations, batch.actions)
-                    loss = rlt.ppo_loss(
-                        log_probs,
-                        batch.log_probs,
-                        batch.advantages,
-                        entropies,
-                        clip=config.clip,
-                        entropy_bonus=config.entropy_bonus,
-                    )
-                    policy.backward(loss.d_log_probs, loss.d_entropies)
-                    values = critic.forward(batch.observations if batch.privileged is None else batch.privileged)
-                    critic.backward(rlt.mse_loss(values, batch.returns, weight=config.value_weight).d_predictions)
-                    optimizer.clip_grad_norm(config.max_grad_norm)
-                    optimizer.step()
+def update(agent: Agent, optimizer: optim.Adam, rollout: rlt.Rollout) -> rlt.PPOLoss:
+    """The epochs on one rollout; returns the last minibatch's loss."""
+    config, policy, critic = agent.config, agent.policy, agent.critic
+    rollout.rewards *= config.reward_scale
+    advantages, returns = rollout.gae(config.gamma, config.lam)
+    if agent.spec.num_agents > 1:  # each agent gets the team's advantage
+        advantages = advantages[..., None].repeat(agent.spec.num_agents, axis=-1)
 
+    for _ in range(config.epochs):
+        for batch in rollout.minibatches(config.batch_size, advantages=advantages, returns=returns):
+            optimizer.zero_grad()
+            log_probs, entropies = policy.forward(batch.observations, batch.actions)
+            loss = rlt.ppo_loss(
+                log_probs,
+                batch.log_probs,
+                batch.advantages,
+                entropies,
+                clip=config.clip,
+                entropy_bonus=config.entropy_bonus,
+            )
+            policy.backward(loss.d_log_probs, loss.d_entropies)
+            values = critic.forward(batch.observations if batch.privileged is None else batch.privileged)
+            critic.backward(rlt.mse_loss(values, batch.returns, weight=config.value_weight).d_predictions)
+            optimizer.clip_grad_norm(config.max_grad_norm)
+            optimizer.step()
+    return loss
+
+
+def train(config: Config) -> Agent:
+    """Train an agent."""
+    env = envs.make(config.env, config.num_envs)
+    spec = envs.describe(env)
+    parts = _checkpoints.resume(config, env) or build(config, env, spec)
+    agent = Agent(config, spec, parts["policy"], parts["critic"], parts["normalizer"], parts["curve"])
+
+    size, start = config.steps * config.num_envs, parts["steps"]
+    end = math.ceil(config.total_steps / size) * size
+    with (
+        _checkpoints.Saver(config, parts) as saver,
+        _logs.Log(config, start, "return", "approx_kl", "clip_fraction") as log,
+        tqdm(initial=start, total=end, unit="step", unit_scale=True, disable=not config.progress) as bar,
+    ):
+        for steps in range(start + size, end + 1, size):
+            rollout = parts["runner"].collect()
+            loss = update(agent, parts["optimizer"], rollout)
             if len(rollout.episode_returns):
                 score = float(rollout.episode_returns.mean())
-                agent.curve.append(((index + 1) * rollout_size, score))
+                agent.curve.append((steps, score))
+                log.write(steps, score, loss.approx_kl, loss.clip_fraction)
                 bar.set_postfix_str(f"return {score:.0f}, KL {loss.approx_kl:.4f}", refresh=False)
-            bar.update(rollout_size)
+            bar.update(size)
+            saver.reached(steps)
     return agent
 
 

@@ -1,5 +1,6 @@
 """Soft actor-critic. The loop is Python; each call in it is native."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +11,7 @@ from tqdm import tqdm
 
 import rltools_py as rlt
 from rltools_py import envs, nn, optim
-from rltools_py.examples import _cli
+from rltools_py.examples import _checkpoints, _cli, _logs
 from rltools_py.examples._cli import option
 
 
@@ -32,6 +33,11 @@ class Config:
     initial_temperature: float = option(1.0, "the entropy's weight at the start")
     eval_episodes: int = option(100, "episodes in the final evaluation")
     progress: bool = option(True, "show a progress bar")
+    checkpoint: str | None = option(None, "a file to save to: now and then, at the end, and on Ctrl-C")
+    checkpoint_every: int = option(10_000, "steps between two checkpoints")
+    resume: str | None = option(None, "go on from this checkpoint, or from --checkpoint's", nargs="?", const="")
+    csv: str | None = option(None, "a file to log to")
+    tensorboard: str | None = option(None, "a folder to log to")
 
     def __post_init__(self) -> None:
         _cli.require_positive(self, "total_steps", "eval_episodes")
@@ -49,14 +55,17 @@ class Agent:
     temperature: nn.Temperature
     curve: list[tuple[int, float]] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        low, high = self.spec.action_low.ravel(), self.spec.action_high.ravel()
+        self._half_range, self._middle = (high - low) / 2, (high + low) / 2
+
     def act(self, observations: Any) -> NDArray[Any]:
         """Noiseless actions for raw observations, in the environment's bounds."""
         return self.spec.to_env(self.stretch(self.policy(self.spec.flatten(observations))))
 
     def stretch(self, actions: NDArray[Any]) -> NDArray[Any]:
         """From the policy's range, -1 to 1, to the environment's."""
-        low, high = self.spec.action_low.ravel(), self.spec.action_high.ravel()
-        return actions * ((high - low) / 2) + (high + low) / 2
+        return actions * self._half_range + self._middle
 
     def evaluate(self) -> NDArray[Any]:
         """The returns of new episodes, without noise."""
@@ -101,46 +110,64 @@ def update(agent: Agent, batch: rlt.Batch, actor_optimizer: optim.Adam, critic_o
         target.copy_from(critic, agent.config.tau)
 
 
+def build(config: Config, spec: envs.Spec) -> dict[str, Any]:
+    """All that a training consists of, and so all that a checkpoint holds."""
+    observed, acted, hidden, seed = spec.observation_dim, spec.action_dim, config.hidden, 3 * config.seed
+    policy = nn.SquashedGaussianPolicy(nn.MLP(observed, hidden, 2 * acted, config.activation, seed=seed))
+    critics = [nn.MLP(observed + acted, hidden, 1, config.activation, seed=seed + twin) for twin in (1, 2)]
+    temperature = nn.Temperature(-acted, config.initial_temperature)
+    return {
+        "policy": policy,
+        "critics": critics,
+        "targets": copy.deepcopy(critics),
+        "temperature": temperature,
+        "curve": [],
+        "optimizers": [optim.Adam([policy, temperature], lr=config.lr), optim.Adam(critics, lr=config.lr)],
+        "buffer": rlt.ReplayBuffer(observed, acted, config.capacity, num_envs=1, seed=config.seed),
+        "random": np.random.default_rng(config.seed),
+        "steps": 0,
+    }
+
+
 def train(config: Config) -> Agent:
     """Train an agent."""
     env = envs.make(config.env, 1)
     spec = envs.describe(env)
     if spec.discrete or spec.num_agents > 1 or not np.isfinite([spec.action_low, spec.action_high]).all():
         raise ValueError(f"Config: env is {config.env!r}, expected one agent with bounded, continuous actions.")
-    observed, acted, hidden = spec.observation_dim, spec.action_dim, config.hidden
-    policy = nn.SquashedGaussianPolicy(nn.MLP(observed, hidden, 2 * acted, config.activation, seed=3 * config.seed))
-    # A target starts as its critic does, because it has the same seed.
-    critics, targets = (
-        [nn.MLP(observed + acted, hidden, 1, config.activation, seed=3 * config.seed + twin) for twin in (1, 2)]
-        for _ in range(2)
-    )
-    agent = Agent(config, spec, policy, [*critics], [*targets], nn.Temperature(-acted, config.initial_temperature))
-    actor_optimizer = optim.Adam([policy, agent.temperature], lr=config.lr)
-    critic_optimizer = optim.Adam(critics, lr=config.lr)
-    buffer = rlt.ReplayBuffer(observed, acted, min(config.capacity, config.total_steps), num_envs=1, seed=config.seed)
-    random = np.random.default_rng(config.seed)
+    parts = _checkpoints.resume(config, env) or build(config, spec)
+    agent = Agent(config, spec, *(parts[name] for name in ("policy", "critics", "targets", "temperature", "curve")))
+    buffer, start = parts["buffer"], parts["steps"]
 
-    observations, score = spec.flatten(env.reset(seed=config.seed)[0]), 0.0
-    with tqdm(range(1, config.total_steps + 1), unit="step", disable=not config.progress) as bar:
-        for step in bar:
-            warm = step > config.warmup_steps
-            actions = policy.sample(observations)[0] if warm else random.uniform(-1, 1, (1, acted))
+    if "env" not in parts:  # only a native environment is saved, and can go on in mid-episode
+        buffer.end_episode()
+        parts |= {"observations": spec.flatten(env.reset(seed=config.seed + start)[0]), "score": 0.0}
+        parts |= {"env": env} if isinstance(env, envs.NativeEnv) else {}
+    env, observations, score = parts.get("env", env), parts["observations"], parts["score"]
+    with (
+        _checkpoints.Saver(config, parts) as saver,
+        _logs.Log(config, start, "return", "temperature") as log,
+        tqdm(initial=start, total=config.total_steps, unit="step", disable=not config.progress) as bar,
+    ):
+        for steps in range(start + 1, config.total_steps + 1):
+            warm = steps > config.warmup_steps
+            actions = (
+                agent.policy.sample(observations)[0] if warm else parts["random"].uniform(-1, 1, (1, spec.action_dim))
+            )
             following, rewards, terminated, truncated, infos = env.step(spec.to_env(agent.stretch(actions)))
             ended, following = terminated[0] or truncated[0], spec.flatten(following)
             outcomes = spec.flatten(infos["final_obs"][0])[None] if ended else following
             buffer.add(observations, actions, rewards, outcomes, terminated, truncated)
             observations, score = following, score + rewards.item()
             if ended:
-                agent.curve.append((step, score))
+                agent.curve.append((steps, score))
+                log.write(steps, score, agent.temperature())
                 bar.set_postfix_str(f"return {score:.0f}", refresh=False)
                 score = 0.0
             if warm:
-                update(
-                    agent,
-                    buffer.sample(config.batch_size, gamma=config.gamma),
-                    actor_optimizer,
-                    critic_optimizer,
-                )
+                update(agent, buffer.sample(config.batch_size, gamma=config.gamma), *parts["optimizers"])
+            bar.update()
+            saver.reached(steps, observations=observations, score=score)
     return agent
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from rltools_py import _checks
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._native import core, typed
-from rltools_py.nn._parameters import Parameter
+from rltools_py._saving.component import Peek, Pieces
+from rltools_py.nn._parameters import Parameter, memory_of
 from rltools_py.nn._policy import Policy
 from rltools_py.nn._selectors import Selection
 
@@ -117,3 +118,10 @@ class GaussianPolicy(Policy):
             super().zero_grad()
             if self._log_std is not None:
                 self._gradients.fill(0)
+
+    def _settings(self) -> dict[str, Any]:
+        start = self._start.tolist() if self._log_std is None else [0.0] * len(self._values)
+        return super()._settings() | {"log_std": start, "log_std_group": self._group}
+
+    def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
+        return super()._memory(incoming) | memory_of({"log_std": self._log_std} if self._log_std else {})

@@ -1,7 +1,7 @@
 """Descriptions of layers. They hold no numbers, so one may be used in many models."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.random import Generator
@@ -136,3 +136,24 @@ def checked_layers(call: str, layers: tuple[Layer, ...]) -> tuple[Layer, ...]:
             raise _checks.wrong_type(call, f"layers[{index}]", layer, "a layer, such as nn.Dense(64)")
     _checks.size(call, "the number of layers", len(layers), high=MAX_LAYERS)
     return layers
+
+
+def to_plain(layer: Layer) -> list[Any]:
+    """A layer as a checkpoint holds it. How it started does not matter there."""
+    if isinstance(layer, Dense):
+        return ["dense", layer.output_dim, layer.activation]
+    if isinstance(layer, Group):
+        return ["group", layer.name, *map(to_plain, layer.layers)]
+    if isinstance(layer, Parallel):
+        return ["parallel", *([b.columns.start, b.columns.stop, *map(to_plain, b.layers)] for b in layer.branches)]
+    return ["gru", layer.hidden_dim] if isinstance(layer, GRU) else ["standardize"]
+
+
+def from_plain(plain: list[Any]) -> Layer:
+    kind, *rest = plain
+    if kind == "group":
+        return Group(rest[0], *map(from_plain, rest[1:]))
+    if kind == "parallel":
+        return Parallel(*(Branch(slice(first, end), *map(from_plain, layers)) for first, end, *layers in rest))
+    simple: dict[str, Any] = {"dense": Dense, "gru": GRU, "standardize": Standardize}
+    return simple[kind](*rest)

@@ -6,6 +6,7 @@ from typing import Any
 
 from rltools_py._checks import Array
 from rltools_py._native import typed
+from rltools_py._saving.component import Component, Pieces
 
 
 class Parameter:
@@ -73,9 +74,14 @@ class Parameter:
         return f"Parameter({self._category}, shape={self._shape}, role={self._role!r}, groups={self._groups})"
 
 
-class Trainable(abc.ABC):
+class Trainable(Component, abc.ABC):
     """What an optimizer takes: a model or a policy."""
 
     @abc.abstractmethod
     def parameters(self) -> dict[str, Parameter]:
         """The parameters by name, in the order in which they lie in memory."""
+
+
+def memory_of(parameters: dict[str, Parameter]) -> dict[str, Pieces]:
+    gradients = {f"{name}.grad": parameter.grad for name, parameter in parameters.items()}
+    return {**{name: parameter.value for name, parameter in parameters.items()}, **gradients}

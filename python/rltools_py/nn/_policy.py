@@ -8,10 +8,13 @@ import numpy as np
 
 from rltools_py import _checks, _seeds
 from rltools_py._checks import Array, ArrayLike
+from rltools_py._generator import Generator
 from rltools_py._native import core
+from rltools_py._saving.component import Component, Peek, Pieces
 from rltools_py.nn._backends import backend_for
 from rltools_py.nn._parameters import Parameter, Trainable
 from rltools_py.nn._selectors import Masks, Selection
+from rltools_py.nn._sequential import Sequential
 
 
 class Policy(Trainable):
@@ -26,7 +29,8 @@ class Policy(Trainable):
         if chosen is not None and chosen != self.dtype:
             raise _checks.wrong_value(call, "dtype", dtype, f"the model's, {self.dtype.name}")
         seed = _seeds.resolve(call, self._backend.seed if seed is None else seed)
-        self._generator = core.Generator(_seeds.derive(seed, "policy"))
+        self._stream = Generator(_seeds.derive(seed, "policy"))
+        self._generator = self._stream._native
         self._locks = [self._generator, *self._backend.locks]
         self._hold = core.Locks(call, [], self._locks)
         self._kept: Any = None  # by `forward`, for `backward`
@@ -105,6 +109,24 @@ class Policy(Trainable):
         if self._kept is None:
             raise ValueError(f"{call}: there is no pass to go back through: call forward first.")
         return self._kept
+
+    def _settings(self) -> dict[str, Any]:
+        return {"model": self.model, "dtype": self.dtype.name}
+
+    def _construct(self, settings: dict[str, Any]) -> None:
+        next(kind for kind in type(self).__mro__ if Policy in kind.__bases__).__init__(self, **settings)  # type: ignore[misc]
+
+    def _kind(self) -> Any:
+        return self._head
+
+    def _members(self) -> dict[str, Component]:
+        return {"model": self.model} if isinstance(self.model, Sequential) else {}
+
+    def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
+        return self._stream._memory(incoming)
+
+    def _state_locks(self) -> list[Any]:
+        return self._locks
 
     def __repr__(self) -> str:
         return f"{self._name}({self.model!r})"

@@ -12,8 +12,18 @@ from rltools_py import _checks, _compile, _export, _seeds
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._native import core, typed
 from rltools_py._normalizer import RunningNormalizer
-from rltools_py.nn._layers import MAX_LAYERS, Dense, Layer, Orthogonal, Standardize, checked_layers
-from rltools_py.nn._parameters import Parameter, Trainable
+from rltools_py._saving.component import Peek, Pieces, Shapes, require_shapes
+from rltools_py.nn._layers import (
+    MAX_LAYERS,
+    Dense,
+    Layer,
+    Orthogonal,
+    Standardize,
+    checked_layers,
+    from_plain,
+    to_plain,
+)
+from rltools_py.nn._parameters import Parameter, Trainable, memory_of
 from rltools_py.nn._plan import Node, Plan
 from rltools_py.nn._selectors import Masks, Selection
 
@@ -197,6 +207,33 @@ class Sequential(Trainable):
     def to_json(self) -> str:
         """The parameters and gradients, laid out as by rl-tools' `nn_analytics`. NaN and infinity are null."""
         return _export.analytics(self)
+
+    def _settings(self) -> dict[str, Any]:
+        layers = [*map(to_plain, self._layers)]
+        return {"input_dim": self._input_dim, "layers": layers, "dtype": self._dtype.name, "seed": self._seed}
+
+    def _construct(self, settings: dict[str, Any]) -> None:
+        layers = map(from_plain, settings["layers"])
+        Sequential.__init__(self, settings["input_dim"], *layers, dtype=settings["dtype"], seed=settings["seed"])
+
+    @staticmethod
+    def _check_sizes(settings: dict[str, Any], shapes: Shapes) -> None:
+        inputs = _checks.width("a model", "input_dim", settings["input_dim"])
+        for node in Plan("a model", "float32", inputs, [*map(from_plain, settings["layers"])]).nodes:
+            own = {"mean": (node.inputs,)} if node.kind == "standardize" else node.parameter_shapes()
+            require_shapes(shapes, {f"{node.name}.{name}": shape for name, shape in own.items()})
+
+    def _kind(self) -> Any:
+        return [
+            f"{n.kind} {n.inputs} {n.outputs} {n.activation}" + "".join(f" {c.start}" for c, _ in n.branches)
+            for n in self._plan.nodes
+        ]
+
+    def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
+        return memory_of(self._parameters) | self._constants
+
+    def _state_locks(self) -> list[Any]:
+        return [self._native]
 
     def __repr__(self) -> str:
         head = f"{type(self).__name__}({self._input_dim} -> {self.output_dim}, {self._dtype.name}"

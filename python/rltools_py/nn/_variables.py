@@ -8,7 +8,8 @@ import numpy as np
 from rltools_py import _checks
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._native import core, typed
-from rltools_py.nn._parameters import Parameter, Trainable
+from rltools_py._saving.component import Peek, Pieces, Shapes, require_shapes
+from rltools_py.nn._parameters import Parameter, Trainable, memory_of
 
 
 class Variable(Trainable):
@@ -50,6 +51,22 @@ class Variable(Trainable):
         """Set the gradient to 0."""
         self._native.zero_grad("Variable.zero_grad")
 
+    def _settings(self) -> dict[str, Any]:
+        return {"shape": self.value.shape, "group": self._parameter.groups[0], "dtype": self.value.dtype.name}
+
+    def _construct(self, settings: dict[str, Any]) -> None:
+        Variable.__init__(self, np.zeros(settings["shape"]), group=settings["group"], dtype=settings["dtype"])
+
+    @staticmethod
+    def _check_sizes(settings: dict[str, Any], shapes: Shapes) -> None:
+        require_shapes(shapes, {"value": settings["shape"]})
+
+    def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
+        return memory_of(self.parameters())
+
+    def _state_locks(self) -> list[Any]:
+        return [self._native]
+
 
 class Temperature(Variable):
     """SAC's entropy weight, learned so that the policy's entropy nears `target_entropy`.
@@ -77,3 +94,9 @@ class Temperature(Variable):
         mean = core.mean("Temperature.backward", "log_probs", log_probs)
         with self._hold:
             self._gradients[0] -= mean + self._target
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"target_entropy": self._target}
+
+    def _construct(self, settings: dict[str, Any]) -> None:
+        Temperature.__init__(self, settings["target_entropy"], group=settings["group"], dtype=settings["dtype"])

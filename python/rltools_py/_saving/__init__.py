@@ -1,0 +1,1 @@
+"""Saving and loading. docs/checkpoints.md has the format."""

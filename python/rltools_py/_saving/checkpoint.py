@@ -1,0 +1,189 @@
+"""`save` and `load`."""
+
+import math
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rltools_py import _checks, _worlds, envs, nn, optim
+from rltools_py._checks import Array
+from rltools_py._errors import CheckpointError
+from rltools_py._files import open_regular, replacing
+from rltools_py._generator import Generator
+from rltools_py._normalizer import RunningNormalizer
+from rltools_py._replay import schema
+from rltools_py._replay.buffer import FiniteHorizonReplayBuffer, ReplayBuffer
+from rltools_py._replay.dict_buffer import DictReplayBuffer
+from rltools_py._replay.index import Prioritized
+from rltools_py._replay.trajectories import TrajectoryBuffer
+from rltools_py._rollout import Rollout
+from rltools_py._runner import OnPolicyRunner
+from rltools_py._saving import container
+from rltools_py._saving.component import construct, held
+from rltools_py._saving.container import Refused
+
+# All that a file can name. These names are part of the format.
+_KINDS: dict[str, Any] = {
+    kind.__name__: kind
+    for kind in (
+        *(ReplayBuffer, FiniteHorizonReplayBuffer, DictReplayBuffer, TrajectoryBuffer, Prioritized),
+        *(nn.Sequential, nn.MLP, nn.Variable, nn.Temperature),
+        *(nn.GaussianPolicy, nn.CategoricalPolicy, nn.SquashedGaussianPolicy),
+        *(optim.Adam, optim.SGD, optim.Lamb, RunningNormalizer, OnPolicyRunner, Rollout, Generator),
+        *(envs.Pendulum, envs.Acrobot, envs.Reacher, envs.Flag, envs.Memory, envs.Quadrotor, envs.Bottleneck),
+    )
+}
+_NAMES = {kind: name for name, kind in _KINDS.items()}
+
+
+class _Encoder:
+    """Turns objects into JSON. A component comes after those that it is linked to."""
+
+    def __init__(self) -> None:
+        self.components: list[Any] = []
+        self.described: list[dict[str, Any]] = []
+        self.arrays: dict[str, Array] = {}
+        self._places: dict[int, int] = {}
+
+    def encode(self, name: str, value: Any) -> Any:
+        if isinstance(value, np.generic) and value.dtype.kind in "biuf":
+            value = value.item()
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if isinstance(value, list):
+            return [self.encode(name, item) for item in value]
+        if isinstance(value, tuple):
+            return {"tuple": self.encode(name, list(value))}
+        if isinstance(value, dict):
+            return {
+                "dict": {_checks.text("save", f"a key of {name}", k): self.encode(name, v) for k, v in value.items()}
+            }
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
+            self.arrays[key := f"array/{len(self.arrays)}"] = np.array(value, value.dtype.name, order="C")
+            return {"array": [key, value.dtype.name, value.shape]}
+        if isinstance(value, np.random.Generator) and type(value.bit_generator) is np.random.PCG64:
+            return {"numpy_generator": value.bit_generator.state}
+        if kind := next((_NAMES[base] for base in type(value).__mro__ if base in _NAMES), None):
+            return {"component": self._place(name, kind, value)}
+        raise _checks.wrong_type("save", name, value, "components with native models, arrays and plain values")
+
+    def _place(self, name: str, kind: str, component: Any) -> int:
+        if id(component) not in self._places:
+            settings = component._settings()
+            supplied = isinstance(env := settings.get("env"), envs.Custom) or _worlds.gym.is_one(env)
+            encoded = {
+                k: {"supplied": name} if k == "env" and supplied else self.encode(name, v) for k, v in settings.items()
+            }
+            self._places[id(component)] = len(self.components)
+            self.components.append(component)
+            self.described.append({"kind": kind, "settings": encoded})
+        return self._places[id(component)]
+
+
+def save(path: str | os.PathLike[str], /, **objects: Any) -> None:
+    """Write components, with all that they are linked to, to one file at exactly `path`.
+
+    Arrays, NumPy generators, plain values, and lists, tuples and dicts of any of these can go in too. If the call
+    fails or the process dies, a file that was there is as it was.
+    """
+    target, encoder = _checks.path("save", "path", path), _Encoder()
+    try:
+        for name, value in objects.items():
+            encoder.encode(name, value)
+    except RecursionError:
+        raise ValueError("save: an object contains itself, or nests too deeply.") from None
+    with held("save", encoder.components):
+        encoder = _Encoder()  # again, now that nothing can change
+        contents = {"objects": {name: encoder.encode(name, value) for name, value in objects.items()}}
+        memories = (component._memory(None) for component in encoder.components)
+        tensors = {f"{i}/{name}": value for i, memory in enumerate(memories) for name, value in memory.items()}
+        with replacing(target) as file:
+            container.write(file, contents | {"components": encoder.described}, tensors | encoder.arrays)
+
+
+class _Decoder:
+    def __init__(self, reader: container.Reader, env: Any) -> None:
+        self._reader, self._env = reader, env
+        self._components: list[Any] = []
+        self._arrays: dict[str, Array] = {}
+
+    def decode(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self.decode(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        ((tag, inner),) = value.items()
+        if tag == "tuple":
+            return tuple(self.decode(list(inner)))
+        if tag == "dict":
+            return {name: self.decode(item) for name, item in inner.items()}
+        if tag == "array":
+            return self._array(*inner)
+        if tag == "numpy_generator":
+            generator = np.random.default_rng(0)
+            generator.bit_generator.state = inner
+            return generator
+        if tag == "supplied":
+            if (env := self._env.get(inner) if isinstance(self._env, Mapping) else self._env) is None:
+                raise Refused(
+                    f"{inner!r} runs on an environment that a file cannot hold. Pass one, as load(path, env=...)"
+                )
+            return env
+        return {"component": self._components}[tag][inner]
+
+    def _array(self, key: str, dtype: str, shape: list[int]) -> Array:
+        if math.prod(shape) > math.prod(self._reader.entries[key][1]):
+            raise ValueError(f"{key} is smaller than its shape")
+        self._arrays[key] = np.empty(shape, _checks.choice("an array", "its dtype", dtype, schema.DTYPES))
+        return self._arrays[key]
+
+    def _component(self, prefix: str, kind: Any, encoded: dict[str, Any]) -> Any:
+        reader = self._reader
+        settings = {name: self.decode(value) for name, value in encoded.items()}
+        shapes = {name.removeprefix(prefix): e[1] for name, e in reader.entries.items() if name.startswith(prefix)}
+        kind._check_sizes(settings, shapes)
+        component = construct(kind, settings)
+        memory = component._memory(peek := lambda name: reader.peek(prefix + name))
+        component._validate(peek)
+        for name, value in memory.items():
+            reader.read_into(prefix + name, value)
+        component._loaded(memory, False)
+        return component
+
+    def objects(self) -> dict[str, Any]:
+        for index, entry in enumerate(self._reader.contents["components"]):
+            self._components.append(self._component(f"{index}/", _KINDS[entry["kind"]], entry["settings"]))
+        objects = {name: self.decode(value) for name, value in self._reader.contents["objects"].items()}
+        for key, array in self._arrays.items():
+            self._reader.read_into(key, array)
+        return objects
+
+
+def load(path: str | os.PathLike[str], *, env: Any = None) -> dict[str, Any]:
+    """Build anew what `save` wrote, by the same names and with the same links.
+
+    A runner on a Gymnasium environment or on `envs.Custom` needs `env`: one, or a dict by the runners' names.
+    """
+    source = _checks.path("load", "path", path)
+    with open_regular(source) as file:
+        try:
+            reader = container.Reader(file)
+            try:
+                objects = _Decoder(reader, env).objects()
+            except (
+                ValueError,
+                TypeError,
+                LookupError,
+                AttributeError,
+                ArithmeticError,
+                MemoryError,
+                RecursionError,
+            ) as error:
+                reader.finish()  # damage is the likelier cause, and the one to name
+                raise Refused(f"its contents do not fit: {type(error).__name__}: {error}") from None
+            reader.finish()
+        except Refused as problem:
+            raise CheckpointError(f"load: {source} cannot be loaded: {problem}.") from None
+    return objects

@@ -1,0 +1,171 @@
+"""What every component can do with its state."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from rltools_py import _checks
+from rltools_py._checks import Array
+from rltools_py._errors import CheckpointError
+from rltools_py._native import core
+
+# An array, or the pieces of one along its first axis.
+Pieces = Array | list[Array]
+# Reads one of the arrays that are being loaded.
+Peek = Callable[[str], Array]
+Shapes = Mapping[str, tuple[int, ...]]
+Kind = TypeVar("Kind", bound=type)
+
+
+def pieces_of(value: Pieces) -> list[Array]:
+    return value if isinstance(value, list) else [value]
+
+
+def shape_of(value: Pieces) -> tuple[int, ...]:
+    return (sum(map(len, value)), *value[0].shape[1:]) if isinstance(value, list) else value.shape
+
+
+def require_shapes(found: Shapes, expected: Shapes) -> None:
+    for name, shape in expected.items():
+        if found.get(name) != shape:
+            raise ValueError(f"{name} has shape {found.get(name)}, expected {shape}")
+
+
+class Component:
+    """Has `state_dict` and `load_state_dict`, and works with `rlt.save`, pickle and `deepcopy`."""
+
+    def _settings(self) -> dict[str, Any]:
+        """What `_construct` takes: plain values, and the components that this one is linked to."""
+        raise NotImplementedError
+
+    def _construct(self, settings: dict[str, Any]) -> None:
+        """Initialize a blank instance."""
+        raise NotImplementedError
+
+    @staticmethod
+    def _check_sizes(settings: dict[str, Any], shapes: Shapes) -> None:
+        """Hold a file's settings against its arrays, before anything is allocated or compiled."""
+
+    def _kind(self) -> Any:
+        """What must be the same, beside the arrays' shapes, for a state to fit."""
+        return None
+
+    def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
+        """The state: views where it lies in arrays, and else copies. With `incoming`, the places for that state."""
+        raise NotImplementedError
+
+    def _validate(self, incoming: Peek) -> None:
+        """Raise ValueError for values that cannot be taken."""
+
+    def _loading(self) -> None:
+        """Called before the memory is written."""
+
+    def _loaded(self, memory: dict[str, Any], linked: bool) -> None:
+        """Called after. `linked` says that what lies outside our components was copied along, as by pickle."""
+
+    def _members(self) -> dict[str, "Component"]:
+        """The linked components whose state is part of this one's `state_dict`."""
+        return {}
+
+    def _state_locks(self) -> list[Any]:
+        return []
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of the state: arrays by name, and "kind", which says what they fit."""
+        return state_dict(self)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Take a `state_dict` in place, so that views survive. If it does not fit, nothing changes."""
+        load_state_dict(self, state)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        own = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        with held("pickle", [self]):
+            arrays = _copies(self)
+            return (
+                construct,
+                (type(self), self._settings()),
+                (arrays, {n: v for n, v in own.items() if n not in arrays}),
+            )
+
+    def __setstate__(self, state: tuple[dict[str, Array], dict[str, Any]]) -> None:
+        _take("pickle", {"": self}, state[0], linked=True)
+        vars(self).update(state[1])
+
+
+def as_component(kind: Kind) -> Kind:
+    """Gives Component's methods to a class that derives from the extension's, and so can have no other base."""
+    for name, member in vars(Component).items():
+        if name not in vars(kind) and (callable(member) or isinstance(member, staticmethod)):
+            setattr(kind, name, member)
+    return kind
+
+
+def construct(kind: Any, settings: dict[str, Any]) -> Any:
+    component = kind.__new__(kind)
+    component._construct(settings)
+    return component
+
+
+def held(call: str, components: Any) -> Any:
+    return core.Locks(call, [], [lock for component in components for lock in component._state_locks()])
+
+
+def _family(component: Any) -> dict[str, Any]:
+    return {"": component} | {f"{name}.": member for name, member in component._members().items()}
+
+
+def _copies(component: Any) -> dict[str, Array]:
+    memory = component._memory(None)
+    return {name: np.concatenate(value) if isinstance(value, list) else value.copy() for name, value in memory.items()}
+
+
+def kind_text(component: Any) -> str:
+    return json.dumps([member._kind() for member in _family(component).values()])
+
+
+def state_dict(component: Any) -> dict[str, Any]:
+    family = _family(component)
+    with held(f"{type(component).__name__}.state_dict", family.values()):
+        arrays = {prefix + name: a for prefix, member in family.items() for name, a in _copies(member).items()}
+        return {"kind": kind_text(component)} | arrays
+
+
+def load_state_dict(component: Any, state: Mapping[str, Any]) -> None:
+    call = f"{type(component).__name__}.load_state_dict"
+    if not isinstance(state, Mapping):
+        raise _checks.wrong_type(call, "state", state, "a dict from state_dict")
+    if str(state.get("kind")) != kind_text(component):
+        raise CheckpointError(
+            f"{call}: the state does not fit: its kind is {state.get('kind')}, expected {kind_text(component)}."
+        )
+    _take(call, _family(component), {name: value for name, value in state.items() if name != "kind"}, linked=False)
+
+
+def _take(call: str, family: dict[str, Any], state: Mapping[str, Any], linked: bool) -> None:
+    with held(call, family.values()):
+        try:
+            arrays = {name: _checks.array("the state", repr(name), value, "biufc") for name, value in state.items()}
+            places = {}
+            for prefix, member in family.items():
+                places[prefix] = member._memory(peek := lambda name, prefix=prefix: arrays[prefix + name])
+                member._validate(peek)
+            wanted = {prefix + name: value for prefix, memory in places.items() for name, value in memory.items()}
+            if odd := wanted.keys() ^ arrays.keys():
+                raise ValueError(f"{', '.join(sorted(map(repr, odd)))} is missing or extra")
+            require_shapes({name: a.shape for name, a in arrays.items()}, {n: shape_of(v) for n, v in wanted.items()})
+            for name, value in wanted.items():
+                if arrays[name].dtype != pieces_of(value)[0].dtype:
+                    raise ValueError(f"{name} has dtype {arrays[name].dtype}, expected {pieces_of(value)[0].dtype}")
+        except (ValueError, TypeError, KeyError) as error:
+            raise CheckpointError(f"{call}: the state does not fit: {error}") from None
+        for member in family.values():
+            member._loading()
+        for name, value in wanted.items():
+            first = 0
+            for piece in pieces_of(value):
+                piece[...] = arrays[name][first : (first := first + len(piece))] if piece.ndim else arrays[name]
+        for prefix, member in family.items():
+            member._loaded(places[prefix], linked)
