@@ -1,0 +1,40 @@
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def snippets(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def run(page):
+    names = {"__name__": "__main__"}
+    exec(compile("\n".join(snippets(page, "python")), str(page), "exec"), names)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES[1:] if snippets(page, "python")], ids=lambda page: page.name)
+def test_a_pages_snippets_run_in_order(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run(page)
+
+
+@pytest.mark.unsanitized
+def test_the_readmes_loop_learns(capsys):
+    run(PAGES[0])
+    assert float(capsys.readouterr().out) > -400
+
+
+def test_the_table_of_shapes_is_valid(tmp_path):
+    from rltools_py._compile import table
+
+    (tmp_path / "table").write_text(*snippets(ROOT / "docs" / "shapes.md", "toml"))
+    assert len(table.read(tmp_path / "table")) == 2 + 2 + 5
+
+
+def test_links_lead_somewhere():
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())]
+    assert links and not [(page.name, link) for page, link in links if not (page.parent / link).exists()]
