@@ -8,6 +8,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 from rltools_py._compile.shapes import Shape
@@ -63,7 +64,7 @@ def _libraries(shape: Shape) -> list[str]:
 
 
 def compiler() -> list[str]:
-    """The command in CXX, or else the first usual compiler on the PATH."""
+    """The command in CXX, or else the first usual compiler on the PATH, or else the extra 'compiler'."""
     if named := os.environ.get("CXX", "").strip():
         try:
             command = [named] if shutil.which(named) else shlex.split(named)
@@ -75,7 +76,11 @@ def compiler() -> list[str]:
     for name in ("c++", "g++", "clang++"):
         if shutil.which(name):
             return [name]
-    raise CompileError("No C++ compiler is on the PATH. Install g++ or clang++, or name one in CXX.")
+    if importlib.util.find_spec("ziglang"):
+        return [sys.executable, "-m", "ziglang", "c++"]
+    raise CompileError(
+        "No C++ compiler is on the PATH. Install g++, clang++ or the extra 'compiler', or name one in CXX."
+    )
 
 
 def build(command: list[str], shape: Shape, source: Path, library: Path, log: Path) -> None:

@@ -1,7 +1,7 @@
 """Proximal policy optimization. The loop is Python; each call in it is native."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -89,7 +89,9 @@ def build(config: Config, env: Any, spec: envs.Spec) -> dict[str, Any]:
     }
 
 
-def update(agent: Agent, optimizer: optim.Adam, rollout: rlt.Rollout) -> rlt.PPOLoss:
+def update(
+    agent: Agent, optimizer: optim.Adam, rollout: rlt.Rollout, after_backward: Callable[[], None] | None = None
+) -> rlt.PPOLoss:
     """The epochs on one rollout; returns the last minibatch's loss."""
     config, policy, critic = agent.config, agent.policy, agent.critic
     rollout.rewards *= config.reward_scale
@@ -112,6 +114,8 @@ def update(agent: Agent, optimizer: optim.Adam, rollout: rlt.Rollout) -> rlt.PPO
             policy.backward(loss.d_log_probs, loss.d_entropies)
             values = critic.forward(batch.observations if batch.privileged is None else batch.privileged)
             critic.backward(rlt.mse_loss(values, batch.returns, weight=config.value_weight).d_predictions)
+            if after_backward:
+                after_backward()
             optimizer.clip_grad_norm(config.max_grad_norm)
             optimizer.step()
     return loss

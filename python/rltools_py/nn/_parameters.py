@@ -64,10 +64,12 @@ class Parameter:
 
     @property
     def role(self) -> str:
+        """Where its layer lies in the model."""
         return self._role
 
     @property
     def category(self) -> str:
+        """What it is within its layer."""
         return self._category
 
     def __repr__(self) -> str:

@@ -232,6 +232,11 @@ class Sequential(Trainable):
     def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
         return memory_of(self._parameters) | self._constants
 
+    @property
+    def flat_gradients(self) -> Array:
+        """One flat view of all the gradients, as for reducing them between processes."""
+        return self._native.gradients
+
     def _state_locks(self) -> list[Any]:
         return [self._native]
 

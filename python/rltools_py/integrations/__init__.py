@@ -1,0 +1,1 @@
+"""Our parts inside other libraries. Each module needs its library installed."""

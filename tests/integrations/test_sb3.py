@@ -1,0 +1,92 @@
+import pickle
+
+import gymnasium
+import numpy as np
+import pytest
+import stable_baselines3 as sb3
+from gymnasium import spaces
+from stable_baselines3.common import buffers
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+from rltools_py.integrations.sb3 import ReplayBuffer
+
+BOX, IMAGE = spaces.Box(-9, 9, (3,)), spaces.Box(0, 255, (3, 4, 4), np.uint8)
+SPACES = {
+    "box": BOX,
+    "image": IMAGE,
+    "discrete": spaces.Discrete(5),
+    "dict": spaces.Dict({"terminated": BOX, "pixels": IMAGE}),
+}
+
+
+def draw(space, count):
+    if isinstance(space, spaces.Dict):
+        return {key: draw(inner, count) for key, inner in space.items()}
+    return np.stack([space.sample() for _ in range(count)])
+
+
+def normalizing(space):
+    env = gymnasium.Env()
+    env.observation_space, env.action_space = space, BOX
+    env = VecNormalize(DummyVecEnv([lambda: env]), clip_reward=1.0)
+    env.obs_rms.mean += 2
+    env.ret_rms.var = np.float64(0.25)
+    return env
+
+
+def by_action(samples):
+    """Each step's action is its own, and so names it."""
+    leaves = [leaf for field in samples for leaf in (field.values() if isinstance(field, dict) else [field])]
+    leaves = [leaf for leaf in leaves if leaf is not None]
+    rows = np.concatenate([leaf.numpy().reshape(len(leaf), -1) for leaf in leaves], axis=1)
+    return [(leaf.dtype, leaf.shape) for leaf in leaves], rows[np.unique(samples.actions, return_index=True)[1]]
+
+
+@pytest.mark.parametrize("steps", [7, 10, 25])
+@pytest.mark.parametrize(
+    ("kind", "n_steps", "normalized", "timeouts"),
+    [(kind, 1, False, True) for kind in SPACES]
+    + [("box", 1, True, False), ("box", 3, True, True), ("image", 4, False, False)],
+)
+def test_samples_are_sb3s_own(kind, n_steps, normalized, timeouts, steps, random):
+    space, more = SPACES[kind], {"n_steps": n_steps, "gamma": 0.9} if n_steps > 1 else {}
+    peer = buffers.DictReplayBuffer if kind == "dict" else buffers.NStepReplayBuffer if more else buffers.ReplayBuffer
+    both = [
+        make(31, space, spaces.Box(0, 999, (1,)), "cpu", 3, handle_timeout_termination=timeouts, **more)
+        for make in (ReplayBuffer, peer)
+    ]
+    space.seed(0)
+    for step in range(steps):
+        done = random.random(3) < 0.3
+        infos = [{"TimeLimit.truncated": ended and random.random() < 0.5} for ended in done]
+        transition = draw(space, 3), draw(space, 3), 3.0 * step + np.arange(3), random.normal(size=3), done, infos
+        for buffer in both:
+            buffer.add(*transition)
+    both[0] = pickle.loads(pickle.dumps(both[0]))
+    assert len({(buffer.pos, buffer.full, buffer.size(), buffer.dones.tobytes()) for buffer in both}) == 1
+    env = normalizing(space) if normalized else None
+    (our_types, ours), (their_types, theirs) = (by_action(buffer.sample(2000, env)) for buffer in both)
+    assert our_types == their_types and len(ours) == 3 * min(steps, 10)
+    np.testing.assert_allclose(ours, theirs, atol=1e-5)
+    both[0].reset()
+    with pytest.raises(ValueError, match="empty"):
+        both[0].sample(1)
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize(
+    ("algorithm", "name"), [(sb3.SAC, "Pendulum-v1"), (sb3.TD3, "Pendulum-v1"), (sb3.DQN, "CartPole-v1")]
+)
+def test_an_algorithm_trains_saves_and_goes_on(algorithm, name, tmp_path):
+    env = VecNormalize(make_vec_env(name, 2))
+    options = {"replay_buffer_kwargs": {"n_steps": 2}, "policy_kwargs": {"net_arch": [8]}, "learning_starts": 20}
+    model = algorithm("MlpPolicy", env, buffer_size=500, replay_buffer_class=ReplayBuffer, seed=0, **options).learn(64)
+    model.save(tmp_path / "model")
+    model.save_replay_buffer(tmp_path / "buffer")
+    loaded = algorithm.load(tmp_path / "model", env)
+    loaded.load_replay_buffer(tmp_path / "buffer")
+    loaded.learn(64, reset_num_timesteps=False)
+    assert type(loaded.replay_buffer) is ReplayBuffer and loaded.replay_buffer.size() == 64
+    assert np.array_equal(loaded.replay_buffer.observations[:32], model.replay_buffer.observations[:32])
+    assert loaded._n_updates > model._n_updates > 0
