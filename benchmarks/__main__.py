@@ -10,6 +10,7 @@ NAMES = (
     "sac",
     "collect",
     "networks",
+    "scaling",
     "training_parts",
     "replay",
     "normalizer",

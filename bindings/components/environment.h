@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <exception>
 #include <memory>
+#include <vector>
 
 #include "components/environment_tile.h"
 
@@ -31,8 +32,10 @@ class RlToolsEnvironments final : public Environments<typename Env::T> {
     static constexpr Index OBSERVED = Env::Observation::DIM;
     static constexpr Index PRIVILEGED = Tile<Env>::ASYMMETRIC ? Env::ObservationPrivileged::DIM : 0;
 
-    // One tile's step, before it is copied out.
-    struct Staging {
+    // One tile's step, before it is copied out. Each lane has its own.
+    struct alignas(64) Staging {
+        TileDevice device;
+        char error[256];
         Dataset dataset;
         typename Env::State next_states[TILE];
         T actions[TILE * Env::ACTION_DIM], rewards[TILE];
@@ -50,7 +53,7 @@ public:
 
     RlToolsEnvironments(Index count, Index step_limit) : count_(count) {
         device_.step_limit = step_limit;
-        malloc(device_, staging_.dataset);
+        add_lane();
         for (Index i = 0; i < count; i++) {
             malloc(device_, instances_[i]);
             init(device_, instances_[i]);
@@ -63,36 +66,46 @@ public:
     }
 
     const char* reset(const Observed<T>& observed) noexcept override {
-        return for_each_tile([&](Index first, Tile<Env>& tile, Runner& runner) {
+        Staging& staging = *lanes_[0];
+        return for_each_tile(0, 1, [&](Index first, Tile<Env>& tile, Runner& runner) {
             NoContext rng;
-            rlt::init(device_, runner, tile, rng);
-            rlt::prologue(device_, staging_.dataset, runner, tile, rng);
-            copy_observed(0, tile.count, from(observed, first));
+            rlt::init(staging.device, runner, tile, rng);
+            rlt::prologue(staging.device, staging.dataset, runner, tile, rng);
+            copy_observed(staging.dataset, 0, tile.count, from(observed, first));
         });
     }
 
-    const char* step(const T* actions, const Step<T>& step) noexcept override {
-        return for_each_tile([&](Index first, Tile<Env>& tile, Runner& runner) {
+    size_t open_lanes(size_t count) noexcept override try {
+        while (lanes_.size() < count) add_lane();
+        return count;
+    } catch (...) {
+        return lanes_.size();
+    }
+
+    const char* step(const T* actions, const Step<T>& step, size_t lane,
+                     size_t lanes) noexcept override {
+        Staging& staging = *lanes_[lane];
+        return for_each_tile(lane, lanes, [&](Index first, Tile<Env>& tile, Runner& runner) {
             for (Index i = 0; i < tile.count * Env::ACTION_DIM; i++) {
                 const T action = actions[first * Env::ACTION_DIM + i];
-                staging_.actions[i] = std::min(std::max(action, T(-1)), T(1));
+                staging.actions[i] = std::min(std::max(action, T(-1)), T(1));
             }
             for (Index i = 0; i < tile.count; i++) Repair<Env>::state(states_[first + i]);
             rlt::rl::components::on_policy_runner::Buffer<Spec> buffer;
-            buffer.next_states._data = staging_.next_states;
-            buffer.actions._data = staging_.actions;
-            buffer.rewards._data = staging_.rewards;
-            buffer.terminated._data = staging_.terminated;
+            buffer.next_states._data = staging.next_states;
+            buffer.actions._data = staging.actions;
+            buffer.rewards._data = staging.rewards;
+            buffer.terminated._data = staging.terminated;
             tile.final = from(step.final, first);
             NoContext rng;
-            rlt::epilogue(device_, staging_.dataset, runner, buffer, tile, rng, 0);
-            copy_observed(1, tile.count, from(step.next, first));
+            rlt::epilogue(staging.device, staging.dataset, runner, buffer, tile, rng, 0);
+            copy_observed(staging.dataset, 1, tile.count, from(step.next, first));
             for (Index i = 0; i < tile.count; i++) {
-                const bool terminated = rlt::get(staging_.dataset.terminated, i, 0);
-                step.rewards[first + i] = rlt::get(staging_.dataset.rewards, i, 0);
+                const bool terminated = rlt::get(staging.dataset.terminated, i, 0);
+                step.rewards[first + i] = rlt::get(staging.dataset.rewards, i, 0);
                 step.terminated[first + i] = terminated;
                 // rl-tools' `truncated` is any end; Gymnasium's is one without termination.
-                step.truncated[first + i] = staging_.ended[i] & !terminated;
+                step.truncated[first + i] = staging.ended[i] & !terminated;
             }
         });
     }
@@ -114,25 +127,34 @@ public:
     }
 
 private:
+    void add_lane() {
+        auto staging = std::make_unique<Staging>();
+        staging->device.step_limit = device_.step_limit;
+        malloc(device_, staging->dataset);
+        lanes_.push_back(std::move(staging));
+    }
+
     template <class Function>
-    const char* for_each_tile(Function function) noexcept {
+    const char* for_each_tile(Index lane, Index lanes, Function function) noexcept {
+        Staging& staging = *lanes_[lane];
+        const Index tiles = (count_ + TILE - 1) / TILE, end = tiles * (lane + 1) / lanes * TILE;
         try {
-            for (Index first = 0; first < count_; first += TILE) {
-                device_.count = std::min(TILE, count_ - first);
-                Tile<Env> tile{device_.count, &instances_[first], &generators_[first], {}};
+            for (Index first = tiles * lane / lanes * TILE; first < end; first += TILE) {
+                staging.device.count = std::min(TILE, count_ - first);
+                Tile<Env> tile{staging.device.count, &instances_[first], &generators_[first], {}};
                 Runner runner;
                 runner.env_parameters._data = &parameters_[first];
                 runner.states._data = &states_[first];
                 runner.episode_step._data = &episode_steps_[first];
-                runner.reset._data = staging_.ended;
+                runner.reset._data = staging.ended;
                 function(first, tile, runner);
             }
             return nullptr;
         } catch (const Failure& failure) {
             return failure.message;
         } catch (const std::exception& error) {
-            std::snprintf(error_, sizeof(error_), "%s", error.what());
-            return error_;
+            std::snprintf(staging.error, sizeof(staging.error), "%s", error.what());
+            return staging.error;
         } catch (...) {
             return "it threw a C++ exception";
         }
@@ -143,8 +165,8 @@ private:
                 PRIVILEGED ? all.privileged + first * PRIVILEGED : nullptr};
     }
 
-    void copy_observed(Index row, Index count, const Observed<T>& to) {
-        const Dataset& dataset = staging_.dataset;
+    static void copy_observed(const Dataset& dataset, Index row, Index count,
+                              const Observed<T>& to) {
         std::copy_n(dataset.all_observations._data + row * TILE * OBSERVED, count * OBSERVED,
                     to.observations);
         std::copy_n(dataset.all_observations_privileged._data + row * TILE * PRIVILEGED,
@@ -158,9 +180,8 @@ private:
     }
 
     Index count_;
-    char error_[256];
     TileDevice device_;
-    Staging staging_{};
+    std::vector<std::unique_ptr<Staging>> lanes_;
     std::unique_ptr<Env[]> instances_ = allocate<Env>();
     std::unique_ptr<typename Env::Parameters[]> parameters_ = allocate<typename Env::Parameters>();
     std::unique_ptr<typename Env::State[]> states_ = allocate<typename Env::State>();

@@ -2,6 +2,7 @@
 
 #include "kernels/dense.h"
 #include "kernels/gru.h"
+#include "kernels/pool.h"
 
 namespace rltools_py::drivers {
 namespace {
@@ -144,7 +145,30 @@ void Model<T>::run_forward(Workspace& workspace, const Rows<T>& rows, T* tape, b
 template <class T>
 void Model<T>::evaluate(Workspace& prepared, const Rows<T>& rows, Progress& progress) const {
     prepared.tape.reserve(tape_size(std::min(rows.count, tile_rows(rows.batch))));
-    run_forward(prepared, rows, prepared.tape.data(), false, &progress);
+    const size_t tiles = plan.state_size ? 1 : (rows.count + TILE_ROWS - 1) / TILE_ROWS;
+    const size_t parts = kernels::pool::parts_for(tiles, work(rows.count));
+    if (parts == 1) return run_forward(prepared, rows, prepared.tape.data(), false, &progress);
+
+    auto& others = prepared.of_other_threads;
+    others.resize(parts - 1);
+    for (Workspace& other : others) {
+        other.tape.reserve(tape_size(TILE_ROWS));
+        other.layers = prepared.layers;
+    }
+    const size_t run = parts * (size_t(Progress::CHECK_EVERY / work(TILE_ROWS)) + 1);
+    for (size_t done = 0; done < tiles; done += run) {
+        if (done) progress.advance(work(run * TILE_ROWS));
+        const auto job = [&](size_t part, size_t first, size_t end) {
+            first = (done + first) * TILE_ROWS,
+            end = std::min((done + end) * TILE_ROWS, rows.count);
+            Workspace& own = part ? others[part - 1] : prepared;
+            run_forward(own,
+                        {end - first, rows.inputs + first * plan.inputs,
+                         rows.outputs + first * plan.outputs},
+                        own.tape.data(), false, nullptr);
+        };
+        kernels::pool::spread(std::min(parts, tiles - done), std::min(run, tiles - done), job);
+    }
 }
 
 template <class T>

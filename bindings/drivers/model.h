@@ -28,6 +28,7 @@ public:
     struct Workspace {
         Buffer<T> packed, tape, state, hidden, scratch;
         std::vector<LayerMemory<T>> layers;
+        std::vector<Workspace> of_other_threads;
     };
 
     Model(const Network<T>& network, const Plan& plan, T* values, T* gradients)

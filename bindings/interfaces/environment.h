@@ -42,8 +42,11 @@ class Environments {
 public:
     virtual void seed(uint64_t seed) noexcept = 0;
     virtual const char* reset(const Observed<T>& observed) noexcept = 0;
-    // Actions are clipped to [-1, 1].
-    virtual const char* step(const T* actions, const Step<T>& step) noexcept = 0;
+    // Readies up to that many lanes, which may step at the same time; returns how many there are.
+    virtual size_t open_lanes(size_t count) noexcept = 0;
+    // Steps one lane's share of the environments. Actions are clipped to [-1, 1].
+    virtual const char* step(const T* actions, const Step<T>& step, size_t lane,
+                             size_t lanes) noexcept = 0;
     virtual PartMemory memory(Part part) noexcept = 0;
     virtual void destroy() noexcept = 0;
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "kernels/pool.h"
 #include "kernels/simd.h"
 
 namespace rltools_py::kernels {
@@ -128,13 +129,23 @@ void multiply_panel(const Product<T>& p) {
     }
 }
 
-}  // namespace detail
+// Calls function(part, first column, end column) on runs of panels, in threads if `allowed`.
+template <class T, class Function>
+void spread_panels(const Product<T>& p, bool allowed, Function function) {
+    const size_t panels = (p.columns + PANEL<T> - 1) / PANEL<T>;
+    const double work = allowed ? double(p.rows) * p.depth * p.columns / 4 : 0;
+    pool::spread(pool::parts_for(panels, work), panels, [&](size_t part, size_t first, size_t end) {
+        function(part, first * PANEL<T>, std::min(end * PANEL<T>, p.columns));
+    });
+}
 
-// `scratch` holds depth * PANEL numbers.
+// The deepest panel that another thread can copy to its stack.
+inline constexpr size_t STACK_DEPTH = 1024;
+
 template <class T>
-void multiply(const Product<T>& whole, T* scratch) {
+void multiply_columns(const Product<T>& whole, size_t first, size_t last, T* scratch) {
     using namespace simd;
-    for (size_t column = 0; column < whole.columns; column += PANEL<T>) {
+    for (size_t column = first; column < last; column += PANEL<T>) {
         Product<T> p = detail::panel_at(whole, column);
         const size_t width = whole_vectors<T>(p.columns);
         // Long strides map a panel onto few cache sets. A copy pays if it is read often.
@@ -155,6 +166,24 @@ void multiply(const Product<T>& whole, T* scratch) {
         }
         detail::multiply_panel(p);
     }
+}
+
+template <class T>
+[[gnu::noinline]] void multiply_on_stack(const Product<T>& whole, size_t first, size_t last) {
+    alignas(simd::BYTES) T scratch[STACK_DEPTH * PANEL<T>];
+    multiply_columns(whole, first, last, scratch);
+}
+
+}  // namespace detail
+
+// `scratch` holds depth * PANEL numbers.
+template <class T>
+void multiply(const Product<T>& whole, T* scratch) {
+    const bool fits = whole.depth <= detail::STACK_DEPTH;
+    detail::spread_panels(whole, fits, [&](size_t part, size_t first, size_t last) {
+        if (part) return detail::multiply_on_stack(whole, first, last);
+        detail::multiply_columns(whole, first, last, scratch);
+    });
 }
 
 // Lays the transpose of matrix[columns, depth] out in panels: depth * whole_vectors(columns).
@@ -189,12 +218,14 @@ void pack_transposed(const T* matrix, size_t columns, size_t depth, T* packed) {
 // As `multiply`, with a right factor from `pack_transposed`.
 template <class T>
 void multiply_packed(const Product<T>& whole) {
-    for (size_t column = 0; column < whole.columns; column += PANEL<T>) {
-        Product<T> p = detail::panel_at(whole, column);
-        p.right = whole.right + column * p.depth;
-        p.right_stride = whole_vectors<T>(p.columns);
-        detail::multiply_panel(p);
-    }
+    detail::spread_panels(whole, true, [&](size_t, size_t first, size_t last) {
+        for (size_t column = first; column < last; column += PANEL<T>) {
+            Product<T> p = detail::panel_at(whole, column);
+            p.right = whole.right + column * p.depth;
+            p.right_stride = whole_vectors<T>(p.columns);
+            detail::multiply_panel(p);
+        }
+    });
 }
 
 // Lane i is the dot product of `vector` and row i of matrix[rows, depth], for depth >= LANES.

@@ -67,6 +67,7 @@ void bind(nb::module_ module) {
     module.def("environment_info",
                [](const LoadedShape& shape) { return shape.as<EnvironmentType<T>>().info(); });
     nb::class_<Self, Lock>(module, "Environments")
+        .def_rw("spreads", &Self::spreads)
         .def("__init__",
              [](Self* self, const LoadedShape& shape, size_t count, size_t step_limit,
                 uint64_t seed) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "drivers/collector.h"
+#include "kernels/pool.h"
 #include "python/threads.h"
 
 namespace rltools_py::python {
@@ -18,7 +19,14 @@ public:
 
     void reset(const Observed<T>& observed) override { check(environments->reset(observed)); }
     void step(const T* actions, const Step<T>& step, uint8_t*) override {
-        check(environments->step(actions, step));
+        namespace pool = kernels::pool;
+        const size_t lanes =
+            environments->open_lanes(spreads ? pool::parts_for(count / 16, work()) : 1);
+        const char* errors[pool::MAX_THREADS];
+        pool::spread(lanes, lanes, [&](size_t lane, size_t, size_t) {
+            errors[lane] = environments->step(actions, step, lane, lanes);
+        });
+        std::for_each_n(errors, lanes, check);
     }
 
     double work() const { return count * 64 * drivers::MOVE; }
@@ -26,6 +34,7 @@ public:
     const EnvironmentInfo info;
     const size_t count;
     Environments<T>* const environments;
+    bool spreads = true;  // over threads, which a user's code may not expect
 
 private:
     static void check(const char* error) {

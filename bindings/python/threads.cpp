@@ -5,6 +5,8 @@
 
 #include <vector>
 
+#include "kernels/pool.h"
+
 namespace rltools_py::python {
 namespace {
 
@@ -128,6 +130,10 @@ void LongCall::check() {
 
 void init_threads(Modules modules) {
     pthread_atfork(nullptr, nullptr, [] { forks++, forking_thread = PyThread_get_thread_ident(); });
+
+    modules.root.attr("MAX_THREADS") = kernels::pool::MAX_THREADS;
+    modules.root.def("set_threads", [](size_t count) { kernels::pool::set_threads(count); });
+    modules.root.def("threads", [] { return kernels::pool::threads(); });
 
     nb::class_<Lock>(modules.root, "Lock").def(nb::init<>());
     nb::class_<Locks>(modules.root, "Locks")

@@ -13,6 +13,7 @@ from rltools_py._replay.trajectories import TrajectoryBuffer
 from rltools_py._rollout import Minibatch, Rollout
 from rltools_py._runner import OnPolicyRunner
 from rltools_py._saving.checkpoint import load, save
+from rltools_py._threads import get_num_threads, set_num_threads
 
 __all__ = [
     "Batch",
@@ -38,6 +39,7 @@ __all__ = [
     "gae_non_overlapped",
     "gae_overlapped",
     "gae_packed",
+    "get_num_threads",
     "load",
     "mse_loss",
     "nn",
@@ -46,4 +48,5 @@ __all__ = [
     "sac_actor_loss",
     "sac_target",
     "save",
+    "set_num_threads",
 ]

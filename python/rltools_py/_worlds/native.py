@@ -56,7 +56,9 @@ class NativeEnv(Component, abc.ABC):
         info = typed(dtype).environment_info(self._code(dtype))
         if any(getattr(info, size) != getattr(self._info, size) for size in sizes):
             raise ValueError(f"{call}: the environment has other sizes in {dtype} than in {self._dtype}.")
-        return typed(dtype).Environments(self._code(dtype), count, step_limit, _seeds.derive(seed, "episodes"))
+        instances = typed(dtype).Environments(self._code(dtype), count, step_limit, _seeds.derive(seed, "episodes"))
+        instances.spreads = not self._shape(dtype.name).user_files
+        return instances
 
     @property
     def num_envs(self) -> int:

@@ -1,0 +1,75 @@
+import concurrent.futures
+import sys
+
+import numpy as np
+import pytest
+
+import rltools_py as rlt
+from helpers import python, same
+from rltools_py import envs, nn, optim
+
+
+@pytest.fixture(autouse=True)
+def one_thread_again():
+    yield
+    rlt.set_num_threads(1)
+
+
+def collect(env):
+    policy = nn.GaussianPolicy(nn.MLP(env.observation_dim, [64, 64], env.action_dim, seed=0))
+    runner = rlt.OnPolicyRunner(env, policy, 6, step_limit=4, seed=0)
+    runner.collect()
+    return np.concatenate([a.ravel() for a in vars(runner.collect()).values() if isinstance(a, np.ndarray)])
+
+
+def update(rows=300):
+    model, x = nn.MLP(17, [256, 256], 6, seed=0), np.random.default_rng(0).normal(size=(rows, 17))
+    d_input = model.backward(model.forward(x), input_gradient=True)
+    optim.Adam(model).step()
+    return np.concatenate([d_input.ravel(), model.flat_gradients, model(x).ravel()])
+
+
+@pytest.mark.parametrize(
+    "work",
+    [lambda: collect(envs.Pendulum(1031)), lambda: collect(envs.Quadrotor(600)), update, lambda: update(2051)],
+    ids=["pendulum", "quadrotor", "update", "large update"],
+)
+def test_results_are_the_same_for_any_number_of_threads(work):
+    expected = work()
+    for count in (2, 3, 7):
+        rlt.set_num_threads(count)
+        same(work(), expected)
+
+
+def test_python_threads_share_the_pool():
+    expected = update()
+    rlt.set_num_threads(3)
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        for result in pool.map(update, [300] * 24):
+            same(result, expected)
+
+
+@pytest.mark.unsanitized
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+def test_threads_start_only_when_asked_for_and_again_in_a_forked_child():
+    python("""
+        import os, numpy as np, rltools_py as rlt
+        model, x = rlt.nn.MLP(17, [256, 256], 6), np.ones((512, 17))
+        def new_threads():
+            before = len(os.listdir("/proc/self/task"))
+            model(x)
+            return len(os.listdir("/proc/self/task")) - before
+        assert rlt.get_num_threads() == 1 and new_threads() == 0
+        rlt.set_num_threads(2)
+        assert new_threads() == 1
+        if not (child := os.fork()):
+            os._exit(new_threads())
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 1
+    """)
+
+
+@pytest.mark.parametrize("count", [0, -1, 1.5, 257, None])
+def test_a_bad_number_is_refused(count):
+    with pytest.raises((TypeError, ValueError), match="n is"):
+        rlt.set_num_threads(count)
+    assert rlt.get_num_threads() == 1
