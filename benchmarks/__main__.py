@@ -1,4 +1,4 @@
-"""Run benchmarks and print their table: python -m benchmarks [NAME ...]."""
+"""Run benchmarks and print their table: python -m benchmarks [NAME ...]. A run of all also writes the docs' page."""
 
 import argparse
 import importlib
@@ -15,10 +15,10 @@ NAMES = (
     "replay",
     "normalizer",
     "advantages",
-    "gymnasium_tasks",
     "gpu",
     "saving",
     "compiling",
+    "gymnasium_tasks",
 )
 
 
@@ -29,10 +29,15 @@ def main() -> None:
     if unknown := set(names) - set(NAMES):
         parser.error(f"unknown: {', '.join(sorted(unknown))}")
     harness.use_one_core()
-    print(harness.HEADER)
+    report = importlib.import_module("benchmarks.report")  # only now: it loads NumPy
+    limits, rows = report.measure_limits(), []
+    print(report.machine(limits), harness.HEADER, sep="\n\n")
     for name in names:
         for row in importlib.import_module(f"benchmarks.{name}").rows():
-            print(row.markdown(), flush=True)
+            print(row.markdown(limits), flush=True)
+            rows.append(row)
+    if names is NAMES:
+        report.write(rows, limits)
 
 
 main()

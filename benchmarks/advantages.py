@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numba
 import numpy as np
-from benchmarks.harness import Row, compare, duration, medians
+from benchmarks.harness import Row, compare
 
 import rltools_py as rlt
 
@@ -46,12 +46,7 @@ def time_first(steps: int, columns: int, target: float) -> Row:
     given = rewards, values, *(random.random((2, steps, columns)) < 0.005)
     ours, theirs = lambda: rlt.gae(*given, final_values=final), lambda: numba_gae(*given, final)
     np.testing.assert_allclose(ours(), theirs(), atol=1e-3)
-    row = compare(f"`gae`; {steps:,} x {columns:,}", ours, {"numba": theirs}, target)
-    if rewards.size > 10**6:
-        row.note = (
-            f"copying two such arrays takes {duration(medians({'': lambda: (rewards.copy(), values.copy())})[''])}"
-        )
-    return row
+    return compare(f"`gae`; {steps:,} x {columns:,}", ours, {"numba": theirs}, target, moved=18 * rewards.size)
 
 
 def packed() -> Row:
@@ -60,7 +55,9 @@ def packed() -> Row:
     given = *(random.random(offsets[-1] + more, np.float32) for more in (0, 512)), offsets, random.random(512) < 0.5
     ours, theirs = lambda: rlt.gae_packed(*given), lambda: numba_packed(*given)
     np.testing.assert_allclose(ours(), theirs(), atol=1e-3)
-    return compare("`gae_packed`; 512 sequences of 1 to 4,096 steps", ours, {"numba": theirs}, 2)
+    return compare(
+        "`gae_packed`; 512 sequences of 1 to 4,096 steps", ours, {"numba": theirs}, 2, moved=16 * offsets[-1]
+    )
 
 
 def rows() -> Iterator[Row]:

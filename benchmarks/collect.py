@@ -74,5 +74,5 @@ def rows() -> Iterator[Row]:
         runner = rlt.OnPolicyRunner(envs.Pendulum(count), nn.GaussianPolicy(model), steps, seed=0)
         peers = {"JAX scan": jax_collector(model, count, steps)}
         name = f"`collect`, Pendulum, 3-64-64-1, {count:,} x {steps:,}; a step"
-        yield compare(name, runner.collect, peers, target, per=count * steps)
+        yield compare(name, runner.collect, peers, target, per=count * steps, flops=2 * 64 * (3 + 64 + 1))
     yield on_gymnasium()

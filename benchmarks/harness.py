@@ -20,6 +20,14 @@ def use_one_core() -> None:
 
 
 @dataclass
+class Limits:
+    """What one core can do in a second."""
+
+    flops: float
+    bandwidth: float
+
+
+@dataclass
 class Row:
     """One comparison. Times are in seconds, and `target` is the least ratio to the fastest peer."""
 
@@ -28,18 +36,26 @@ class Row:
     peers: Mapping[str, float]
     target: float | None = None
     note: str = ""
+    flops: float = 0  # in our time
+    moved: float = 0  # bytes read and written in it
 
     @property
     def ratio(self) -> float:
         return min(self.peers.values()) / self.ours
 
-    def markdown(self) -> str:
+    def share(self, limits: Limits) -> str:
+        if self.flops:
+            return f"{self.flops / self.ours / limits.flops:.0%} of peak"
+        return f"{self.moved / self.ours / limits.bandwidth:.0%} of bandwidth" if self.moved else ""
+
+    def markdown(self, limits: Limits) -> str:
         peers = "; ".join(f"{name}: {duration(t)}" for name, t in sorted(self.peers.items(), key=lambda p: p[1]))
         target = "" if self.target is None else f"{self.target:.3g}" + " (short)" * (self.ratio < self.target)
-        return f"| {self.work} | {duration(self.ours)} | {peers} | {self.ratio:.3g} | {target} | {self.note} |"
+        cells = self.work, duration(self.ours), peers, f"{self.ratio:.3g}", target, self.share(limits), self.note
+        return f"| {' | '.join(cells)} |"
 
 
-HEADER = "| Work | Ours | Peers | Ratio to the fastest | Target | Note |\n|---|---|---|---|---|---|"
+HEADER = "| Work | Ours | Peers | Ratio to the fastest | Target | Of the core | Note |\n|---|---|---|---|---|---|---|"
 
 
 def duration(seconds: float) -> str:
@@ -70,7 +86,15 @@ def medians(works: Mapping[str, Work], rounds: int = 15, round_seconds: float = 
     return {name: statistics.median(values) for name, values in times.items()}
 
 
-def compare(work: str, ours: Work, peers: Mapping[str, Work], target: float | None, per: int = 1) -> Row:
+def compare(
+    work: str,
+    ours: Work,
+    peers: Mapping[str, Work],
+    target: float | None,
+    per: int = 1,
+    flops: float = 0,
+    moved: float = 0,
+) -> Row:
     """`per` divides the times, as by the number of steps in a call."""
     times = {name: seconds / per for name, seconds in medians({"": ours, **peers}).items()}
-    return Row(work, times.pop(""), times, target)
+    return Row(work, times.pop(""), times, target, flops=flops, moved=moved)

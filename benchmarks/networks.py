@@ -76,5 +76,5 @@ def rows() -> Iterator[Row]:
         name = f"forward, backward, Adam; {'-'.join(map(str, sizes))}; batch {batch}"
         row = compare(name, our_step(model, x, y), peers, target)
         products = [a * b for a, b in itertools.pairwise(sizes)]
-        row.note = f"{2 * batch * (3 * sum(products) - products[0]) / row.ours / 1e9:.0f} GFLOP/s"
+        row.flops = 2 * batch * (3 * sum(products) - products[0])
         yield row

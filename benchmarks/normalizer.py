@@ -21,7 +21,7 @@ def measure(count: int, dim: int) -> Row:
         theirs.update(x)
         return np.clip((x - theirs.mean) / np.sqrt(theirs.var + 1e-8), -10, 10).astype(np.float32)
 
-    return compare(f"normalizer, update and normalize; {count:,} x {dim}", ours, {"SB3": sb3}, 6)
+    return compare(f"normalizer, update and normalize; {count:,} x {dim}", ours, {"SB3": sb3}, 6, moved=3 * x.nbytes)
 
 
 def rows() -> Iterator[Row]:

@@ -49,7 +49,8 @@ def beside_all(name: str, our: SimpleNamespace, step: Step, capacity: int, **tar
     theirs = {peer: make(step, capacity) for peer, make in peers.UNIFORM.items()}
     for method, target in targets.items():
         works = {peer: getattr(buffer, method) for peer, buffer in theirs.items()}
-        yield compare(f"`{method}`; {name}", getattr(our, method), works, target)
+        moved = 2 * sum(np.asarray(value).nbytes for value in step.values()) * (BATCH if method == "sample" else 1)
+        yield compare(f"`{method}`; {name}", getattr(our, method), works, target, moved=moved)
 
 
 def prioritized() -> Row:

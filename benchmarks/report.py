@@ -1,0 +1,58 @@
+"""The table and the chart of docs/benchmarks.md."""
+
+import importlib.metadata
+import platform
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from benchmarks.harness import HEADER, Limits, Row, timed
+from matplotlib.figure import Figure
+
+from rltools_py import _native
+
+DOCS = Path(__file__).parents[1] / "docs"
+PACKAGES = ("numpy", "torch", "jax", "optax", "numba", "stable-baselines3", "gymnasium", "cpprb", "torchrl", "tianshou")
+
+
+def measure_limits() -> Limits:
+    square, product = np.ones((2, 2048, 2048), np.float32)
+    source, target = np.ones((2, 2**27), np.uint8)
+    multiply = min(timed(lambda: np.matmul(square, square, out=product)) for _ in range(8))
+    copy = min(timed(lambda: np.copyto(target, source)) for _ in range(8))
+    return Limits(2 * 2048**3 / multiply, 2 * source.nbytes / copy)
+
+
+def machine(limits: Limits) -> str:
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in PACKAGES)
+    return (
+        f"{named[1] if named else platform.processor()}, with our {_native.INSTRUCTION_SET} extension. One core's peak "
+        f"is {limits.flops / 1e9:.0f} GFLOP/s, and its memory bandwidth {limits.bandwidth / 1e9:.0f} GB/s.\n"
+        f"{platform.system()} {platform.machine()}, Python {platform.python_version()}, {versions}."
+    )
+
+
+def chart(rows: Sequence[Row]) -> None:
+    """The rows that claim a lead over a peer."""
+    rows = [row for row in rows if (row.target or 0) > 1]
+    figure = Figure((10, 0.27 * len(rows) + 0.8), layout="constrained")
+    axes = figure.subplots()
+    bars = axes.barh([row.work.replace("`", "") for row in rows], [row.ratio - 1 for row in rows], left=1)
+    axes.bar_label(bars, [f"{row.ratio:.3g}" for row in rows], padding=3)
+    axes.set(xscale="log", xlabel="times as fast as the fastest peer", ylim=(len(rows) - 0.4, -0.6))
+    axes.margins(x=0.12)
+    axes.xaxis.set_major_formatter("{x:g}")
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "rltools_py"}):
+        figure.savefig(DOCS / "benchmarks.svg", metadata={"Date": None, "Creator": None})
+
+
+def write(rows: Sequence[Row], limits: Limits) -> None:
+    """Replace the page's last section."""
+    page, heading = DOCS / "benchmarks.md", "## Results\n"
+    table = "\n".join([HEADER, *(row.markdown(limits) for row in rows)])
+    page.write_text(f"{page.read_text().partition(heading)[0]}{heading}\n{machine(limits)}\n\n{table}\n")
+    chart(rows)

@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# Installs the committed tree in a clean environment outside the checkout, trains, and compiles a new shape.
+# Usage: [PYTHON=python3.10] scripts/check_install.sh wheel|sdist|git [more requirements, such as numpy==1.26.4]
+set -euo pipefail
+root=$(cd "$(dirname "$0")/.." && pwd)
+kind=$1
+shift
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+export RLTOOLS_PY_CACHE=$work/cache
+"${PYTHON:-python3}" -m venv env
+python=$work/env/bin/python
+
+if [ "$kind" = git ]; then
+    package=git+file://$root
+else
+    git clone --quiet "$root" tree
+    "$python" -m pip install --quiet build
+    "$python" -m build "--$kind" --outdir dist tree > build.log 2>&1 || { cat build.log; exit 1; }
+    package=$(echo "$work"/dist/*)
+fi
+"$python" -m pip install --quiet "$package" "$@"
+
+new_shape="from rltools_py import nn; assert nn.MLP(5, [7], 3)([1] * 5).shape == (3,)"
+without_compiler() { env -u CXX PATH="$work/env/bin" RLTOOLS_PY_CACHE="$work/other" "$python" "$@"; }
+"$python" -c "$new_shape"
+without_compiler -m rltools_py.examples.ppo --no-progress
+if [ "$kind" = wheel ]; then
+    if without_compiler -c "$new_shape" 2> error.log; then exit 1; fi
+    grep --quiet CompileError error.log
+    "$python" -m pip install --quiet "${package}[compiler]"
+    without_compiler -c "$new_shape"
+fi
+"$python" -c "import numpy, platform; print('$kind: Python', platform.python_version(), 'NumPy', numpy.__version__, 'passed')"
