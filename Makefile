@@ -26,13 +26,15 @@ format: $(VENV)/.extra-lint
 	$(BIN)/clang-format -i $(CPP)
 
 # Python itself is not instrumented, so the runtime is preloaded, and its leaks are not ours.
+# The compiler of new shapes runs without it, and several times faster.
 SANITIZED := build/sanitize/site-packages
 sanitize: $(VENV)/.package $(VENV)/.extra-test
 	$(INSTALL) --no-deps --upgrade --target $(SANITIZED) . \
 		--config-settings cmake.define.RLTOOLS_PY_SANITIZE=ON --config-settings install.strip=false \
 		--config-settings cmake.define.RLTOOLS_PY_INSTRUCTION_SETS=$$($(BIN)/python -c \
 			"from rltools_py import _native; print(_native.INSTRUCTION_SET)")
-	PYTHONPATH=$(CURDIR)/$(SANITIZED) ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+	CXX="env -u LD_PRELOAD $(CXX)" \
+		PYTHONPATH=$(CURDIR)/$(SANITIZED) ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 		LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		$(BIN)/python -m pytest -m "not unsanitized" --capture=sys $(ARGS)
 

@@ -50,7 +50,7 @@ class Row:
 
     def markdown(self, limits: Limits) -> str:
         peers = "; ".join(f"{name}: {duration(t)}" for name, t in sorted(self.peers.items(), key=lambda p: p[1]))
-        target = "" if self.target is None else f"{self.target:.3g}" + " (short)" * (self.ratio < self.target)
+        target = "" if self.target is None else f"{self.target:.3g}" + " (short)" * bool(self.ratio < self.target)
         cells = self.work, duration(self.ours), peers, f"{self.ratio:.3g}", target, self.share(limits), self.note
         return f"| {' | '.join(cells)} |"
 
