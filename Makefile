@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 SOURCES := pyproject.toml CMakeLists.txt vendor/rl-tools/SHA256 \
 	$(shell find bindings scripts python -not -path '*/__pycache__*')
-CPP = $(shell find bindings python tests -name '*.h' -o -name '*.cpp' -o -name '*.cuh')
+CPP = $(shell find benchmarks bindings python tests -name '*.h' -o -name '*.cpp' -o -name '*.cuh')
 
 .PHONY: train test lint format sanitize fuzz bench clean
 

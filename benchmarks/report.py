@@ -3,6 +3,8 @@
 import importlib.metadata
 import platform
 import re
+import subprocess
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,17 +14,22 @@ from benchmarks.harness import HEADER, Limits, Row, timed
 from matplotlib.figure import Figure
 
 from rltools_py import _native
+from rltools_py._compile import toolchain
 
 DOCS = Path(__file__).parents[1] / "docs"
 PACKAGES = ("numpy", "torch", "jax", "optax", "numba", "stable-baselines3", "gymnasium", "cpprb", "torchrl", "tianshou")
 
 
 def measure_limits() -> Limits:
-    square, product = np.ones((2, 2048, 2048), np.float32)
+    with tempfile.TemporaryDirectory() as folder:
+        code, program = Path(__file__).with_name("peak.cpp"), Path(folder, "peak")
+        subprocess.run(
+            [*toolchain.compiler(), "-std=c++17", "-O2", *_native.core.FLAGS.split(), code, "-o", program], check=True
+        )
+        peak = float(subprocess.check_output([program]))
     source, target = np.ones((2, 2**27), np.uint8)
-    multiply = min(timed(lambda: np.matmul(square, square, out=product)) for _ in range(8))
     copy = min(timed(lambda: np.copyto(target, source)) for _ in range(8))
-    return Limits(2 * 2048**3 / multiply, 2 * source.nbytes / copy)
+    return Limits(peak, 2 * source.nbytes / copy)
 
 
 def machine(limits: Limits) -> str:

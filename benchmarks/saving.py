@@ -24,12 +24,10 @@ def rows() -> Iterator[Row]:
                 file.write(data.data)
                 os.fsync(file.fileno())
 
-        works = [
-            lambda: rlt.save(ours, buffer=buffer),
-            write,
-            lambda: rlt.load(ours),
-            lambda: np.fromfile(plain, np.uint8),
-        ]
-        saving, writing, loading, reading = np.median([[timed(work) for work in works] for _ in range(3)], axis=0)
+        writes = [lambda: rlt.save(ours, buffer=buffer), write]
+        saving, writing = np.median([[timed(work) for work in writes] for _ in range(3)], axis=0)
+        # Each read is repeated at once, so that both find their file in the page cache.
+        reads = [lambda: rlt.load(ours), lambda: np.fromfile(plain, np.uint8)]
+        loading, reading = (min(timed(work) for _ in range(4)) for work in reads)
     yield Row("`save`, a 2 GB buffer", saving, {"a plain write and sync": writing}, 0.5)
     yield Row("`load`, the same", loading, {"a plain read": reading}, 0.5)

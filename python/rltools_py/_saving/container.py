@@ -4,11 +4,11 @@ of gigabytes cannot afford, and it has no checksums."""
 import json
 import math
 import os
-import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
 import numpy as np
+from zlib_ng import zlib_ng  # zlib's own CRC takes longer than reading the file
 
 from rltools_py._checks import Array
 from rltools_py._saving.component import Pieces, pieces_of, shape_of
@@ -56,9 +56,9 @@ def write(file: BinaryIO, contents: Any, tensors: Mapping[str, Pieces]) -> None:
     for value in tensors.values():
         for block in _blocks(value):
             data = block.tobytes()  # one copy for both, since a view may be written meanwhile
-            checksum = zlib.crc32(data, checksum)
+            checksum = zlib_ng.crc32(data, checksum)
             file.write(data)
-    file.write(np.array([zlib.crc32(start), checksum], "<u4").tobytes())
+    file.write(np.array([zlib_ng.crc32(start), checksum], "<u4").tobytes())
 
 
 class Reader:
@@ -87,7 +87,7 @@ class Reader:
                 )
             file.seek(size - 8)
             of_header, self._expected = np.frombuffer(file.read(8), "<u4").tolist()
-            if version < 1 or of_header != zlib.crc32(start + text):
+            if version < 1 or of_header != zlib_ng.crc32(start + text):
                 raise Refused("it is damaged: the header's checksum is wrong")
             self.contents = json.loads(metadata["contents"])
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
@@ -127,7 +127,7 @@ class Reader:
         for block in _blocks(value):
             if self._file.readinto(block) != len(block):  # type: ignore[attr-defined]
                 raise Refused("it is cut short")
-            self._checksum = zlib.crc32(block.data, self._checksum)
+            self._checksum = zlib_ng.crc32(block.data, self._checksum)
             self._position += len(block)
 
     def finish(self) -> None:
@@ -135,6 +135,6 @@ class Reader:
         self._file.seek(self._start + self._position)
         checksum = self._checksum
         for first in range(self._position, self._end, BLOCK):
-            checksum = zlib.crc32(self._file.read(min(BLOCK, self._end - first)), checksum)
+            checksum = zlib_ng.crc32(self._file.read(min(BLOCK, self._end - first)), checksum)
         if checksum != self._expected:
             raise Refused("it is damaged: the data's checksum is wrong")
