@@ -15,11 +15,16 @@ def one_thread_again():
     rlt.set_num_threads(1)
 
 
-def collect(env):
-    policy = nn.GaussianPolicy(nn.MLP(env.observation_dim, [64, 64], env.action_dim, seed=0))
-    runner = rlt.OnPolicyRunner(env, policy, 6, step_limit=4, seed=0)
+def collect(env, *layers, kind=nn.GaussianPolicy):
+    model = nn.Sequential(env.observation_dim, nn.Dense(64, "tanh"), *layers, nn.Dense(env.action_dim), seed=0)
+    normalizer = rlt.RunningNormalizer(env.observation_dim)
+    runner = rlt.OnPolicyRunner(env, kind(model), 30, normalizer=normalizer, step_limit=7, seed=0)
     runner.collect()
     return np.concatenate([a.ravel() for a in vars(runner.collect()).values() if isinstance(a, np.ndarray)])
+
+
+def with_a_python_model(model):
+    return nn.GaussianPolicy(lambda rows: model(rows), seed=0)
 
 
 def update(rows=300):
@@ -29,16 +34,36 @@ def update(rows=300):
     return np.concatenate([d_input.ravel(), model.flat_gradients, model(x).ravel()])
 
 
-@pytest.mark.parametrize(
-    "work",
-    [lambda: collect(envs.Pendulum(1031)), lambda: collect(envs.Quadrotor(600)), update, lambda: update(2051)],
-    ids=["pendulum", "quadrotor", "update", "large update"],
-)
+WORKS = {
+    "pendulum": lambda: collect(envs.Pendulum(1025)),
+    "quadrotor": lambda: collect(envs.Quadrotor(600), nn.Dense(37, "relu")),
+    "agents with memory": lambda: collect(envs.Bottleneck(99), nn.GRU(20)),
+    "Python model": lambda: collect(envs.Pendulum(1025), kind=with_a_python_model),
+    "update": update,
+    "large update": lambda: update(2051),
+}
+
+
+@pytest.mark.parametrize("work", WORKS.values(), ids=WORKS)
 def test_results_are_the_same_for_any_number_of_threads(work):
     expected = work()
     for count in (2, 3, 7):
         rlt.set_num_threads(count)
         same(work(), expected)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_the_first_fault_is_reported_from_any_thread(threads):
+    rlt.set_num_threads(threads)
+    model = nn.MLP(3, [64, 64], 1, seed=0)
+    runner = rlt.OnPolicyRunner(envs.Pendulum(1024), nn.GaussianPolicy(model), 32, seed=0)
+    runner.collect()
+    state = runner.state_dict()
+    state["next_observations"][[700, 1000]] = np.nan
+    runner.load_state_dict(state)
+    with pytest.raises(ValueError, match="action of environment 700 at step 0"):
+        runner.collect()
+    assert np.isfinite(runner.collect().rewards).all()
 
 
 def test_python_threads_share_the_pool():

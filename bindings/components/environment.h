@@ -67,7 +67,7 @@ public:
 
     const char* reset(const Observed<T>& observed) noexcept override {
         Staging& staging = *lanes_[0];
-        return for_each_tile(0, 1, [&](Index first, Tile<Env>& tile, Runner& runner) {
+        return for_each_tile({0, 0, count_}, [&](Index first, Tile<Env>& tile, Runner& runner) {
             NoContext rng;
             rlt::init(staging.device, runner, tile, rng);
             rlt::prologue(staging.device, staging.dataset, runner, tile, rng);
@@ -82,10 +82,9 @@ public:
         return lanes_.size();
     }
 
-    const char* step(const T* actions, const Step<T>& step, size_t lane,
-                     size_t lanes) noexcept override {
-        Staging& staging = *lanes_[lane];
-        return for_each_tile(lane, lanes, [&](Index first, Tile<Env>& tile, Runner& runner) {
+    const char* step(const Lane& lane, const T* actions, const Step<T>& step) noexcept override {
+        Staging& staging = *lanes_[lane.index];
+        return for_each_tile(lane, [&](Index first, Tile<Env>& tile, Runner& runner) {
             for (Index i = 0; i < tile.count * Env::ACTION_DIM; i++) {
                 const T action = actions[first * Env::ACTION_DIM + i];
                 staging.actions[i] = std::min(std::max(action, T(-1)), T(1));
@@ -135,11 +134,10 @@ private:
     }
 
     template <class Function>
-    const char* for_each_tile(Index lane, Index lanes, Function function) noexcept {
-        Staging& staging = *lanes_[lane];
-        const Index tiles = (count_ + TILE - 1) / TILE, end = tiles * (lane + 1) / lanes * TILE;
+    const char* for_each_tile(const Lane& lane, Function function) noexcept {
+        Staging& staging = *lanes_[lane.index];
         try {
-            for (Index first = tiles * lane / lanes * TILE; first < end; first += TILE) {
+            for (Index first = lane.first; first < lane.first + lane.count; first += TILE) {
                 staging.device.count = std::min(TILE, count_ - first);
                 Tile<Env> tile{staging.device.count, &instances_[first], &generators_[first], {}};
                 Runner runner;

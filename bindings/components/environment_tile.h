@@ -10,8 +10,6 @@
 
 namespace rltools_py::components {
 
-inline constexpr Index TILE_ENVIRONMENTS = 16;
-
 // Up to TILE_ENVIRONMENTS instances. rl-tools' runner calls the operations below on it.
 template <class Env>
 struct Tile {

@@ -5,101 +5,142 @@
 #include <utility>
 
 #include "kernels/arrays.h"
+#include "kernels/pool.h"
 
 namespace rltools_py::drivers {
 
 template <class T>
-void Collector<T>::require_finite(const char* what, const T* rows, size_t width) const {
+void Collector<T>::require_finite(const Run& run, const char* what, const T* rows,
+                                  size_t width) const {
     if (!width) return;
-    const size_t at = kernels::Arrays<T>::find_beyond(rows, sizes.environments * width);
-    if (at == sizes.environments * width) return;
+    rows += run.first * width;
+    const size_t at = kernels::Arrays<T>::find_beyond(rows, run.count * width);
+    if (at == run.count * width) return;
     throw std::invalid_argument("OnPolicyRunner.collect: the " + std::string(what) +
-                                " of environment " + std::to_string(at / width) + " at step " +
-                                std::to_string(step_index) + " holds " + std::to_string(rows[at]) +
-                                ", expected finite numbers.");
+                                " of environment " + std::to_string(run.first + at / width) +
+                                " at step " + std::to_string(run.step) + " holds " +
+                                std::to_string(rows[at]) + ", expected finite numbers.");
 }
 
 template <class T>
-void Collector<T>::observe(const kernels::ColumnMap* normalizer, size_t row) const {
-    if (!normalizer) return;
-    const size_t at = row * sizes.observation;
-    normalizer->apply(memory.raw_observations + at, starting_.size(), memory.observations + at);
+void Collector<T>::observe(const Task& task, const Lane& lane, size_t step) const {
+    if (!task.normalizer) return;
+    const size_t at = (step * sizes.environments + lane.first) * sizes.observation;
+    task.normalizer->apply(memory.raw_observations + at, lane.count * sizes.agents,
+                           memory.observations + at);
 }
 
 template <class T>
-void Collector<T>::close_step(const Step<T>& step, const kernels::ColumnMap* normalizer,
-                              std::vector<Episode>& ended) {
-    require_finite("reward", step.rewards, 1);
-    require_finite("observation", step.next.observations, sizes.observation);
-    require_finite("privileged observation", step.next.privileged, sizes.privileged);
-    const size_t count = sizes.environments, row = step_index * count;
+void Collector<T>::start(const Task& task, bool resume) {
+    const RolloutMemory<T>& m = memory;
+    const size_t count = sizes.environments;
+    const Run all{{0, 0, count}};
+    if (!resume) {
+        task.world.reset({m.next_observations, m.next_privileged});
+        require_finite(all, "first observation", m.next_observations, sizes.observation);
+        require_finite(all, "first privileged observation", m.next_privileged, sizes.privileged);
+        std::fill_n(m.running_returns, count, 0);
+        std::fill_n(m.running_lengths, count, 0);
+    }
+    std::copy_n(m.next_observations, count * sizes.observation, m.raw_observations);
+    std::copy_n(m.next_privileged, count * sizes.privileged, m.privileged);
+    observe(task, all, 0);
+    std::fill_n(m.valid, sizes.steps * count, 1);
+}
+
+template <class T>
+void Collector<T>::take_step(const Task& task, Run& run) {
+    const RolloutMemory<T>& m = memory;
+    const Sizes& s = sizes;
+    const size_t row = run.step * s.environments, next = row + s.environments,
+                 own = row + run.first;
+    uint8_t* starting = &starting_[run.first * s.agents];
+    const int64_t* lengths = m.running_lengths + run.first;
+    for (size_t agent = 0, agents = s.agents, count = run.count; agent < agents; agent++) {
+        for (size_t i = 0; i < count; i++) starting[i * agents + agent] = !lengths[i];
+    }
+    task.actor.act(run, m.observations + own * s.observation, starting, m.outputs + own * s.output,
+                   m.actions + own * s.action);
+    require_finite(run, "action", m.actions + row * s.action, s.action);
+
+    const Step<T> step{
+        {m.raw_observations + next * s.observation, m.privileged + next * s.privileged},
+        {m.final_observations + row * s.observation, m.final_privileged + row * s.privileged},
+        m.rewards + row,
+        m.terminated + row,
+        m.truncated + row};
+    std::fill_n(m.final_observations + own * s.observation, run.count * s.observation, T(0));
+    std::fill_n(m.final_privileged + own * s.privileged, run.count * s.privileged, T(0));
+    task.world.step(run, m.actions + row * s.action, step, m.valid + row);
+    close_step(task, run, step);
+    observe(task, run, run.step + 1);
+}
+
+template <class T>
+void Collector<T>::close_step(const Task& task, Run& run, const Step<T>& step) const {
+    require_finite(run, "reward", step.rewards, 1);
+    require_finite(run, "observation", step.next.observations, sizes.observation);
+    require_finite(run, "privileged observation", step.next.privileged, sizes.privileged);
+    const size_t row = run.step * sizes.environments;
     const uint8_t* valid = memory.valid + row;
     double* returns = memory.running_returns;
     int64_t* lengths = memory.running_lengths;
     bool checked = false;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = run.first, end = i + run.count; i < end; i++) {
         memory.reset[row + i] = valid[i] && !lengths[i];
         if (!valid[i]) continue;
         returns[i] += step.rewards[i];
         lengths[i]++;
         if (step.terminated[i] + step.truncated[i] == 0) continue;
         if (!std::exchange(checked, true)) {
-            require_finite("final observation", step.final.observations, sizes.observation);
-            require_finite("final privileged observation", step.final.privileged, sizes.privileged);
+            require_finite(run, "final observation", step.final.observations, sizes.observation);
+            require_finite(run, "final privileged observation", step.final.privileged,
+                           sizes.privileged);
         }
         T* last = step.final.observations + i * sizes.observation;
-        if (normalizer) normalizer->apply(last, sizes.agents, last);
-        ended.push_back({std::exchange(returns[i], 0), std::exchange(lengths[i], 0)});
+        if (task.normalizer) task.normalizer->apply(last, sizes.agents, last);
+        run.ended.push_back({std::exchange(returns[i], 0), std::exchange(lengths[i], 0), run.step});
     }
 }
 
 template <class T>
-std::vector<Episode> Collector<T>::collect(bool resume, World<T>& world, Actor<T>& actor,
-                                           const kernels::ColumnMap* normalizer,
-                                           double work_per_step, Progress& progress) {
-    const RolloutMemory<T>& m = memory;
+std::vector<Episode> Collector<T>::collect(const Task& task, bool resume, Progress& progress) {
     const size_t count = sizes.environments;
-    const auto observed = [&](T* observations, T* privileged, size_t row) {
-        return Observed<T>{observations + row * sizes.observation,
-                           privileged + row * sizes.privileged};
-    };
-    const auto copy = [&](const Observed<T>& from, const Observed<T>& to) {
-        std::copy_n(from.observations, count * sizes.observation, to.observations);
-        std::copy_n(from.privileged, count * sizes.privileged, to.privileged);
-    };
-    const Observed<T> between_calls{m.next_observations, m.next_privileged};
-    step_index = 0;
-    if (!resume) {
-        world.reset(between_calls);
-        require_finite("first observation", m.next_observations, sizes.observation);
-        require_finite("first privileged observation", m.next_privileged, sizes.privileged);
-        std::fill_n(m.running_returns, count, 0);
-        std::fill_n(m.running_lengths, count, 0);
-    }
-    copy(between_calls, {m.raw_observations, m.privileged});
-    observe(normalizer, 0);
-    std::fill_n(m.valid, sizes.steps * count, 1);
+    failed_step = 0;
+    start(task, resume);
+    std::vector<Run> runs;
+    for (size_t i = 0; i < task.lanes; i++) runs.push_back({Lane::of(count, i, task.lanes)});
 
-    std::vector<Episode> ended;
-    for (; step_index < sizes.steps; step_index++) {
-        const size_t row = step_index * count;
-        T* actions = m.actions + row * sizes.action;
-        for (size_t i = 0; i < count; i++)
-            std::fill_n(&starting_[i * sizes.agents], sizes.agents, !m.running_lengths[i]);
-        actor.act(starting_.size(), m.observations + row * sizes.observation, starting_.data(),
-                  m.outputs + row * sizes.output, actions);
-        require_finite("action", actions, sizes.action);
-        const Step<T> step{observed(m.raw_observations, m.privileged, row + count),
-                           observed(m.final_observations, m.final_privileged, row), m.rewards + row,
-                           m.terminated + row, m.truncated + row};
-        std::fill_n(step.final.observations, count * sizes.observation, T(0));
-        std::fill_n(step.final.privileged, count * sizes.privileged, T(0));
-        world.step(actions, step, m.valid + row);
-        close_step(step, normalizer, ended);
-        observe(normalizer, row + count);
-        progress.advance(work_per_step);
+    // Lanes meet only so that the caller can stop them, every few milliseconds.
+    const size_t span =
+        task.lanes == 1 ? 1
+                        : size_t(20 * Progress::CHECK_EVERY * task.lanes / task.work_per_step) + 1;
+    for (size_t done = 0; done < sizes.steps; done += span) {
+        const size_t end = std::min(done + span, sizes.steps);
+        kernels::pool::spread(task.lanes, task.lanes, [&](size_t index, size_t, size_t) {
+            Run& run = runs[index];
+            try {
+                for (; run.step < end; run.step++) take_step(task, run);
+            } catch (...) {
+                run.error = std::current_exception();
+            }
+        });
+        const Run& last = *std::min_element(
+            runs.begin(), runs.end(), [](const Run& a, const Run& b) { return a.step < b.step; });
+        failed_step = last.step;
+        if (last.error) std::rethrow_exception(last.error);
+        progress.advance(span * task.work_per_step);
     }
-    copy(observed(m.raw_observations, m.privileged, sizes.steps * count), between_calls);
+
+    const size_t row = sizes.steps * count;
+    std::copy_n(memory.raw_observations + row * sizes.observation, count * sizes.observation,
+                memory.next_observations);
+    std::copy_n(memory.privileged + row * sizes.privileged, count * sizes.privileged,
+                memory.next_privileged);
+    std::vector<Episode> ended;
+    for (const Run& run : runs) ended.insert(ended.end(), run.ended.begin(), run.ended.end());
+    std::stable_sort(ended.begin(), ended.end(),
+                     [](const Episode& a, const Episode& b) { return a.last_step < b.last_step; });
     return ended;
 }
 

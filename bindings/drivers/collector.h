@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <exception>
 #include <vector>
 
 #include "drivers/progress.h"
@@ -14,8 +15,8 @@ namespace rltools_py::drivers {
 template <class T>
 class Actor {
 public:
-    // One row for each agent. `actions` comes in holding noise.
-    virtual void act(size_t rows, const T* observations, const uint8_t* reset, T* outputs,
+    // The arrays are the lane's own, with a row for each agent. `actions` comes in holding noise.
+    virtual void act(const Lane& lane, const T* observations, const uint8_t* reset, T* outputs,
                      T* actions) = 0;
 
 protected:
@@ -26,8 +27,9 @@ template <class T>
 class World {
 public:
     virtual void reset(const Observed<T>& observed) = 0;
-    // `valid` comes in set, and is cleared for an environment that the step only resets.
-    virtual void step(const T* actions, const Step<T>& step, uint8_t* valid) = 0;
+    // The arrays are those of all the environments. `valid` comes in set, and is cleared for one
+    // that the step only resets.
+    virtual void step(const Lane& lane, const T* actions, const Step<T>& step, uint8_t* valid) = 0;
 
 protected:
     ~World() = default;
@@ -55,28 +57,44 @@ struct RolloutMemory {
 struct Episode {
     double total_reward;
     int64_t length;
+    size_t last_step;
 };
 
 template <class T>
 class Collector {
 public:
+    struct Task {
+        World<T>& world;
+        Actor<T>& actor;
+        const kernels::ColumnMap* normalizer;
+        // Each runs the whole loop on a thread of its own, so world and actor must allow that many.
+        size_t lanes;
+        double work_per_step;
+    };
+
     Collector(const Sizes& sizes, const RolloutMemory<T>& memory)
         : sizes(sizes), memory(memory), starting_(sizes.environments * sizes.agents) {}
 
     // Returns the episodes that ended. Unless it may `resume`, it starts new ones.
-    std::vector<Episode> collect(bool resume, World<T>& world, Actor<T>& actor,
-                                 const kernels::ColumnMap* normalizer, double work_per_step,
-                                 Progress& progress);
+    std::vector<Episode> collect(const Task& task, bool resume, Progress& progress);
 
     const Sizes sizes;
     const RolloutMemory<T> memory;
-    size_t step_index = 0;  // of the step in progress
+    size_t failed_step = 0;  // if the last call threw
 
 private:
-    void require_finite(const char* what, const T* rows, size_t width) const;
-    void observe(const kernels::ColumnMap* normalizer, size_t row) const;
-    void close_step(const Step<T>& step, const kernels::ColumnMap* normalizer,
-                    std::vector<Episode>& ended);
+    // How far a lane has come.
+    struct alignas(64) Run : Lane {
+        size_t step = 0;
+        std::vector<Episode> ended = {};
+        std::exception_ptr error = nullptr;
+    };
+
+    void start(const Task& task, bool resume);
+    void take_step(const Task& task, Run& run);
+    void close_step(const Task& task, Run& run, const Step<T>& step) const;
+    void observe(const Task& task, const Lane& lane, size_t step) const;
+    void require_finite(const Run& run, const char* what, const T* rows, size_t width) const;
 
     std::vector<uint8_t> starting_;
 };

@@ -39,4 +39,9 @@ private:
     double done_ = 0;
 };
 
+// For work on another thread, which nothing stops.
+struct Unstoppable final : Progress {
+    void check() override {}
+};
+
 }  // namespace rltools_py::drivers

@@ -1,6 +1,7 @@
 // Environments that step together, and start a new episode in the step that ends one.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -13,6 +14,22 @@ struct EnvironmentInfo {
     size_t agents;  // they split the observation and the action evenly
     size_t step_limit;
     size_t instance_bytes;
+};
+
+inline constexpr size_t TILE_ENVIRONMENTS = 16;
+
+// One thread's share of the environments: whole tiles, but for the last lane's.
+struct Lane {
+    size_t index, first, count;
+
+    static size_t most(size_t environments) { return environments / TILE_ENVIRONMENTS; }
+
+    static Lane of(size_t environments, size_t index, size_t lanes) {
+        const size_t tiles = (environments + TILE_ENVIRONMENTS - 1) / TILE_ENVIRONMENTS;
+        const size_t first = tiles * index / lanes * TILE_ENVIRONMENTS;
+        const size_t end = tiles * (index + 1) / lanes * TILE_ENVIRONMENTS;
+        return {index, first, std::min(end, environments) - first};
+    }
 };
 
 // Here and in Step, each array has one row for each environment.
@@ -44,9 +61,8 @@ public:
     virtual const char* reset(const Observed<T>& observed) noexcept = 0;
     // Readies up to that many lanes, which may step at the same time; returns how many there are.
     virtual size_t open_lanes(size_t count) noexcept = 0;
-    // Steps one lane's share of the environments. Actions are clipped to [-1, 1].
-    virtual const char* step(const T* actions, const Step<T>& step, size_t lane,
-                             size_t lanes) noexcept = 0;
+    // The arrays are those of all the environments. Actions are clipped to [-1, 1].
+    virtual const char* step(const Lane& lane, const T* actions, const Step<T>& step) noexcept = 0;
     virtual PartMemory memory(Part part) noexcept = 0;
     virtual void destroy() noexcept = 0;
 

@@ -90,6 +90,10 @@ size_t threads() noexcept {
     return wanted;
 }
 
+size_t free_threads() noexcept {
+    return busy ? 1 : threads();
+}
+
 void run(size_t parts, void (*job)(void*, size_t), void* context) noexcept {
     if (busy || busy.exchange(true)) {
         for (size_t part = 0; part < parts; part++) job(context, part);

@@ -10,6 +10,8 @@ inline constexpr size_t MAX_THREADS = 256;
 
 void set_threads(size_t count) noexcept;
 size_t threads() noexcept;
+// 1 while a job is running, as for work inside it.
+size_t free_threads() noexcept;
 
 // Calls job(context, part) for each part, and returns when all are done. Part 0 runs on the calling
 // thread, and so do the others if the threads are busy.
@@ -19,7 +21,7 @@ void run(size_t parts, void (*job)(void*, size_t), void* context) noexcept;
 inline size_t parts_for(size_t units, double work) {
     constexpr double LEAST_WORK = 1e5;
     if (units < 2 || work < 2 * LEAST_WORK) return 1;
-    return size_t(std::min<double>(std::min(threads(), units), work / LEAST_WORK));
+    return size_t(std::min<double>(std::min(free_threads(), units), work / LEAST_WORK));
 }
 
 // Calls function(part, first unit, end unit), which must not throw.

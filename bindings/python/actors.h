@@ -17,34 +17,50 @@ inline constexpr const char* COLLECT = "OnPolicyRunner.collect";
 template <class T>
 class Evaluator {
 public:
+    using Workspaces = std::vector<typename drivers::Model<T>::Workspace>;
+
     Evaluator(nb::handle model, nb::handle state, const drivers::Sizes& sizes,
-              typename drivers::Model<T>::Workspace& workspace)
+              Workspaces& workspaces)
         : function_(model),
+          agents_(sizes.agents),
           rows_(sizes.environments * sizes.agents),
           inputs_(sizes.observation / sizes.agents),
           outputs_(sizes.output / sizes.agents),
-          workspace_(workspace) {
+          workspaces_(workspaces) {
         if (nb::isinstance<BoundNetwork<T>>(model)) {
             native_ = &nb::cast<BoundNetwork<T>&>(model).model;
             bind(native_->plan.inputs, native_->plan.outputs, rows_, native_->plan.state_size,
                  state);
-            native_->prepare(workspace_, TILE_ROWS);
+            work_ = native_->work(rows_);
         } else if (nb::isinstance<Staged<T>>(model)) {
             const Staged<T>& staged = nb::cast<Staged<T>&>(model);
             bind(staged.inputs, staged.outputs, staged.rows, staged.state_size, state);
             staged_ = staged.model.get();
             work_ = double(rows_) * staged.numbers;
         }
-        if (native_) work_ = native_->work(rows_);
     }
 
     bool needs_gil() const { return !native_ && !staged_; }
+    bool is_native() const { return native_; }
     double work() const { return work_; }
 
-    void evaluate(const T* inputs, const uint8_t* reset, T* outputs, LongCall& long_call) {
-        if (native_)
-            return native_->evaluate(workspace_, {rows_, inputs, outputs, rows_, reset, state_},
-                                     long_call);
+    // Only a native network can have more than one.
+    void open_lanes(size_t lanes) {
+        if (!native_) return;
+        workspaces_.resize(lanes);
+        for (auto& workspace : workspaces_) native_->prepare(workspace, TILE_ROWS);
+    }
+
+    size_t rows_of(const Lane& lane) const { return lane.count * agents_; }
+
+    void evaluate(const Lane& lane, const T* inputs, const uint8_t* reset, T* outputs,
+                  drivers::Progress& progress) {
+        if (native_) {
+            T* state = state_ + lane.first * agents_ * native_->plan.state_size;
+            const size_t rows = rows_of(lane);
+            return native_->evaluate(workspaces_[lane.index],
+                                     {rows, inputs, outputs, rows, reset, state}, progress);
+        }
         if (staged_) {
             std::copy_n(inputs, rows_ * inputs_, staged_->inputs());
             check_device(staged_->evaluate(reset, state_));
@@ -68,12 +84,12 @@ private:
     }
 
     nb::handle function_;
-    size_t rows_, inputs_, outputs_;
+    size_t agents_, rows_, inputs_, outputs_;
     double work_ = 0;
     const drivers::Model<T>* native_ = nullptr;
     StagedModel<T>* staged_ = nullptr;
     T* state_ = nullptr;
-    typename drivers::Model<T>::Workspace& workspace_;
+    Workspaces& workspaces_;
 };
 
 // Gaussian, or with no `gaussian` categorical: an action is then an index, held as a number.
@@ -82,15 +98,17 @@ struct PolicyActor final : drivers::Actor<T> {
     Evaluator<T>& evaluator;
     const std::optional<kernels::Gaussian<T>>& gaussian;
     size_t outputs;
-    LongCall& long_call;
+    drivers::Progress* progress;  // null if there are several lanes
 
     PolicyActor(Evaluator<T>& evaluator, const std::optional<kernels::Gaussian<T>>& gaussian,
-                size_t outputs, LongCall& long_call)
-        : evaluator(evaluator), gaussian(gaussian), outputs(outputs), long_call(long_call) {}
+                size_t outputs, drivers::Progress* progress)
+        : evaluator(evaluator), gaussian(gaussian), outputs(outputs), progress(progress) {}
 
-    void act(size_t rows, const T* observations, const uint8_t* reset, T* means,
+    void act(const Lane& lane, const T* observations, const uint8_t* reset, T* means,
              T* actions) override {
-        evaluator.evaluate(observations, reset, means, long_call);
+        drivers::Unstoppable unstoppable;
+        evaluator.evaluate(lane, observations, reset, means, progress ? *progress : unstoppable);
+        const size_t rows = evaluator.rows_of(lane);
         if (gaussian) return gaussian->shift_noise(rows, means, actions);
         for (size_t row = 0; row < rows; row++) {
             const kernels::Categorical<T> choices(means + row * outputs, outputs);

@@ -53,7 +53,7 @@ nb::object step(NativeWorld<T>& world, const char* call, nb::handle actions_arra
     {
         const LongCall long_call(world.work());
         world.step(
-            actions.data(),
+            {0, 0, world.count}, actions.data(),
             {next.memory(), final.memory(), rewards.data(), terminated.data(), truncated.data()},
             nullptr);
     }

@@ -18,15 +18,20 @@ public:
     ~NativeWorld() { environments->destroy(); }
 
     void reset(const Observed<T>& observed) override { check(environments->reset(observed)); }
-    void step(const T* actions, const Step<T>& step, uint8_t*) override {
-        namespace pool = kernels::pool;
-        const size_t lanes =
-            environments->open_lanes(spreads ? pool::parts_for(count / 16, work()) : 1);
-        const char* errors[pool::MAX_THREADS];
-        pool::spread(lanes, lanes, [&](size_t lane, size_t, size_t) {
-            errors[lane] = environments->step(actions, step, lane, lanes);
+    void step(const Lane& lane, const T* actions, const Step<T>& step, uint8_t*) override {
+        if (lane.count < count) return check(environments->step(lane, actions, step));
+        const size_t lanes = open_lanes(work());
+        const char* errors[kernels::pool::MAX_THREADS];
+        kernels::pool::spread(lanes, lanes, [&](size_t index, size_t, size_t) {
+            errors[index] = environments->step(Lane::of(count, index, lanes), actions, step);
         });
         std::for_each_n(errors, lanes, check);
+    }
+
+    // Readies as many lanes as that much work is worth; returns their number.
+    size_t open_lanes(double work) {
+        return spreads ? environments->open_lanes(kernels::pool::parts_for(Lane::most(count), work))
+                       : 1;
     }
 
     double work() const { return count * 64 * drivers::MOVE; }

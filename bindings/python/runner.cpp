@@ -19,7 +19,7 @@ public:
         take_observed(call(world_.attr("reset")), observed);
     }
 
-    void step(const T* actions, const Step<T>& step, uint8_t* valid) override {
+    void step(const Lane&, const T* actions, const Step<T>& step, uint8_t* valid) override {
         const Output<T> argument({sizes_.environments, sizes_.action});
         std::copy_n(actions, argument.size(), argument.data());
         const nb::object result = call(world_.attr("step"), argument.object());
@@ -61,6 +61,7 @@ public:
         : arrays_(checked(PyDict_Copy(arrays.ptr()))),
           collector_({s[0], s[1], s[2], s[3], s[4], s[5], s[6]},
                      memory({s[0], s[1], s[2], s[3], s[4], s[5], s[6]})) {}
+    Runner(const Runner&) = delete;
 
     // With no `log_std`, the policy is categorical. Returns the ended episodes' returns and
     // lengths.
@@ -82,23 +83,28 @@ public:
             }
             map = normalizer->map();
         }
-        Evaluator<T> evaluator(model, arrays_["policy_state"], sizes, workspace_);
+        Evaluator<T> evaluator(model, arrays_["policy_state"], sizes, workspaces_);
         PythonWorld<T> python(environments, sizes);
         auto* native = nb::isinstance<NativeWorld<T>>(environments)
                            ? nb::cast<NativeWorld<T>*>(environments)
                            : nullptr;
         drivers::World<T>& world = native ? static_cast<drivers::World<T>&>(*native) : python;
         const double work = evaluator.work() + (native ? native->work() : 0);
+        // A step so long that Ctrl-C must reach into it is spread piece by piece instead.
+        const bool in_lanes =
+            native && evaluator.is_native() && work < 100 * drivers::Progress::CHECK_EVERY;
+        const size_t lanes = in_lanes ? native->open_lanes(work * sizes.steps / 16) : 1;
+        evaluator.open_lanes(lanes);
 
         std::vector<drivers::Episode> ended;
         {
             // With Python in the loop the GIL stays held: that code releases it as any does.
             LongCall long_call(native && !evaluator.needs_gil() ? work * sizes.steps : 0);
-            PolicyActor<T> actor(evaluator, gaussian, outputs, long_call);
+            PolicyActor<T> actor(evaluator, gaussian, outputs, lanes == 1 ? &long_call : nullptr);
             draw_noise(generator, collector_.memory.actions,
                        sizes.steps * sizes.environments * sizes.action, long_call);
-            ended =
-                collector_.collect(resume, world, actor, map ? &*map : nullptr, work, long_call);
+            ended = collector_.collect({world, actor, map ? &*map : nullptr, lanes, work}, resume,
+                                       long_call);
             if (gaussian) weigh_actions(*gaussian, outputs, long_call);
         }
         const Output<T> returns({ended.size()});
@@ -110,7 +116,7 @@ public:
         return nb::make_tuple(returns.object(), lengths.object());
     }
 
-    size_t step_index() const { return collector_.step_index; }
+    size_t failed_step() const { return collector_.failed_step; }
 
 private:
     drivers::RolloutMemory<T> memory(const drivers::Sizes& s) {
@@ -151,7 +157,7 @@ private:
     nb::object arrays_;
     T* log_probs_;
     drivers::Collector<T> collector_;
-    typename drivers::Model<T>::Workspace workspace_;
+    typename Evaluator<T>::Workspaces workspaces_;
 };
 
 template <class T>
@@ -160,7 +166,7 @@ void bind(nb::module_ module) {
         .def(nb::init<std::array<size_t, 7>, const nb::dict&>())
         .def("collect", &Runner<T>::collect, any("resume"), any("environments"), any("model"),
              any("log_std"), any("normalizer"), nb::arg("generator"))
-        .def_prop_ro("step_index", &Runner<T>::step_index);
+        .def_prop_ro("failed_step", &Runner<T>::failed_step);
 }
 
 }  // namespace

@@ -174,7 +174,7 @@ class OnPolicyRunner(Component):
                     self._generator._native,
                 )
             except Exception as error:
-                _worlds.locate(error, _COLLECT, self._world, self._native.step_index)
+                _worlds.locate(error, _COLLECT, self._world, self._native.failed_step)
                 raise
             if self._spec.discrete:
                 arrays["choices"][...] = arrays["actions"]
