@@ -34,3 +34,20 @@ def test_draws_follow_the_logits_however_large_and_never_take_a_masked_action():
     close((actions == 2).mean(), 0.75, 0.005)
     close(np.exp(log_probs), np.where(actions == 2, 0.75, 0.25))
     close(policy.forward(logits[0], 1)[1], -0.25 * np.log(0.25) - 0.75 * np.log(0.75))
+
+
+@pytest.mark.parametrize(
+    ("kind", "good", "bad"), [(nn.CategoricalPolicy, [0, 1], [0, 2]), (nn.GaussianPolicy, np.eye(2), np.ones((2, 3)))]
+)
+def test_a_torch_model_runs_once_a_forward_and_a_refused_one_leaves_the_last(kind, good, bad):
+    model, calls = torch.nn.Linear(3, 2), []
+    model.register_forward_hook(lambda *_: calls.append(1))
+    policy = kind(model)
+    policy.forward(np.eye(2, 3), good)
+    assert len(calls) == 1
+    policy.backward([1, 1])
+    once = model.weight.grad.clone()
+    with pytest.raises(ValueError, match="actions"):
+        policy.forward(np.ones((2, 3)), bad)
+    policy.backward([1, 1])
+    close(model.weight.grad, 2 * once)

@@ -1,6 +1,7 @@
 """What a policy or a runner needs of a model, whether that is native, a torch module or a function."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -43,8 +44,11 @@ class Backend:
     def step(self, call: str, rows: Array, state: Any, reset: Any) -> tuple[Array, Array]:
         return self.evaluate(call, rows), np.zeros((*rows.shape[:-1], 0), self.dtype)
 
-    def forward(self, call: str, rows: Array, state: Any = None, reset: Any = None) -> Array:
-        return self.evaluate(call, rows, state, reset)
+    def forward(self, call: str, rows: Array, state: Any, reset: Any, check: Callable[[int], object]) -> Array:
+        """`check` gets the output's width, and may raise before the last pass is forgotten."""
+        output = self.evaluate(call, rows, state, reset)
+        check(output.shape[-1])
+        return output
 
     def to_torch(self, call: str) -> Any:
         raise ValueError(f"{call}: the model is the function {self.model!r}, which cannot be converted.")
@@ -95,11 +99,12 @@ class TorchBackend(Backend):
         with self._torch.no_grad():
             return self._from_module(call, rows, self.model(self._tensor(rows)))
 
-    def forward(self, call: str, rows: Array, state: Any = None, reset: Any = None) -> Array:
+    def forward(self, call: str, rows: Array, state: Any, reset: Any, check: Callable[[int], object]) -> Array:
         _refuse_state(call, state, reset)
         with self._torch.enable_grad():
             output = self.model(self._tensor(rows))
         result = self._from_module(call, rows, output)
+        check(result.shape[-1])
         self._output = output
         return result
 
@@ -113,6 +118,8 @@ class TorchBackend(Backend):
 
 
 class NativeBackend(Backend):
+    output_dim: int
+
     def __init__(self, model: Sequential) -> None:
         super().__init__(model, model.dtype)
         self.input_dim, self.output_dim, self.seed = model.input_dim, model.output_dim, model._seed
@@ -129,7 +136,8 @@ class NativeBackend(Backend):
     def step(self, call: str, rows: Array, state: Any, reset: Any) -> tuple[Array, Array]:
         return self._native.step(call, rows, state, reset)
 
-    def forward(self, call: str, rows: Array, state: Any = None, reset: Any = None) -> Array:
+    def forward(self, call: str, rows: Array, state: Any, reset: Any, check: Callable[[int], object]) -> Array:
+        check(self.output_dim)
         output = self._native.forward(call, rows, state, reset)
         self._forwards = self._native.forwards
         return output

@@ -49,11 +49,14 @@ class CategoricalPolicy(Policy):
         rows, given = self._backend.rows(call, observations), _checks.array(call, "actions", actions)
         if given.shape not in (rows.shape[:-1], (*rows.shape[:-1], 1)):
             raise ValueError(f"{call}: actions has shape {given.shape}, expected {rows.shape[:-1]}.")
-        with self._hold:
-            count = self._backend.output_dim or self._backend.evaluate(call, rows).shape[-1]
-            if not ((given >= 0) & (given < count)).all() or ((chosen := given.astype(np.int64)) != given).any():
+
+        def check(count: int) -> None:
+            if not ((given >= 0) & (given < count)).all() or (given.dtype.kind == "f" and (given % 1).any()):
                 raise _checks.wrong_value(call, "actions", given.tolist(), f"whole numbers from 0 to {count - 1}")
-            self._kept = self._backend.forward(call, rows, state, reset), count, chosen.reshape(rows.shape[:-1])
+
+        with self._hold:
+            logits = self._backend.forward(call, rows, state, reset, check)
+            self._kept = logits, logits.shape[-1], given.astype(np.int64).reshape(rows.shape[:-1])
             return self._functions.categorical_forward(*self._kept)
 
     def backward(

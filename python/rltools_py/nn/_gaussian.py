@@ -79,12 +79,14 @@ class GaussianPolicy(Policy):
         """
         call = "GaussianPolicy.forward"
         rows = self._backend.rows(call, observations)
+
+        def check(width: int) -> None:
+            nonlocal actions
+            actions = self._functions.shaped(call, "actions", actions, (*rows.shape[:-1], width))
+            self._fit(call, width)
+
         with self._hold:
-            if self._log_std is None:
-                self(rows)
-            actions = self._functions.shaped(call, "actions", actions, (*rows.shape[:-1], len(self._values)))
-            means = self._backend.forward(call, rows, state, reset)
-            self._fit(call, means.shape[-1])
+            means = self._backend.forward(call, rows, state, reset, check)
             log_std = self._values.copy()
             log_probs, entropies, scores = self._functions.gaussian_forward(log_std, means, actions)
             self._kept = log_std, scores

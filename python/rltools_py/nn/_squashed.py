@@ -49,8 +49,9 @@ class SquashedGaussianPolicy(Policy):
         """As `sample`, but keeps what `backward` needs. `state` and `reset` are for a recurrent model."""
         call = "SquashedGaussianPolicy.forward"
         with self._hold:
-            outputs = self._backend.forward(call, self._backend.rows(call, observations), state, reset)
-            dim = self._action_dim(call, outputs.shape[-1])
+            rows = self._backend.rows(call, observations)
+            outputs = self._backend.forward(call, rows, state, reset, lambda width: self._action_dim(call, width))
+            dim = outputs.shape[-1] // 2
             actions, log_probs, noise = self._functions.squashed_sample(self._generator, outputs, dim)
             self._kept = outputs, dim, noise
         return actions, log_probs
