@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -72,6 +73,8 @@ class Custom(NativeEnv):
     It is compiled at its first use, and again whenever the header, or one that it includes, has changed.
     """
 
+    _thread_safe = False  # for all that we know
+
     def __init__(
         self,
         header: str | os.PathLike[str],
@@ -106,11 +109,24 @@ class Custom(NativeEnv):
 _NATIVE = {kind.__name__.lower(): kind for kind in _BuiltIn.__subclasses__()}
 
 
+def _register(gymnasium: Any) -> None:
+    """The entry points are text, so this imports nothing."""
+    module = "rltools_py.integrations.gymnasium"
+    for name, kind in _NATIVE.items():
+        if (full := f"rltools_py/{kind.__name__}-v0") not in gymnasium.registry:
+            gymnasium.register(full, f"{module}:Env", vector_entry_point=f"{module}:VectorEnv", kwargs={"env": name})
+
+
+if hasattr(sys.modules.get("gymnasium"), "make_vec"):
+    _register(sys.modules["gymnasium"])
+
+
 def make(name: str, num_envs: int) -> Any:
     """A vector environment by name: a native one, such as "pendulum", or Gymnasium's, such as "CartPole-v1"."""
     if kind := _NATIVE.get(_checks.text("make", "name", name).lower()):
         return kind(num_envs)
     gymnasium = _checks.extra(f"make: {name!r} is not one of {list(_NATIVE)}, and so it", "gymnasium", "gym")
+    _register(gymnasium)
     mode = {"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP}
     try:
         return gymnasium.make_vec(name, _checks.size("make", "num_envs", num_envs), "sync", mode)

@@ -90,3 +90,32 @@ def test_an_algorithm_trains_saves_and_goes_on(algorithm, name, tmp_path):
     assert type(loaded.replay_buffer) is ReplayBuffer and loaded.replay_buffer.size() == 64
     assert np.array_equal(loaded.replay_buffer.observations[:32], model.replay_buffer.observations[:32])
     assert loaded._n_updates > model._n_updates > 0
+
+
+class Seeing(gymnasium.ObservationWrapper):
+    """Its observations are draws from another space."""
+
+    def __init__(self, name, space):
+        super().__init__(gymnasium.make(name))
+        self.observation_space = space
+
+    def observation(self, observation):
+        return self.observation_space.sample()
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("policy", ["CnnPolicy", "MultiInputPolicy"])
+@pytest.mark.parametrize(("algorithm", "name"), [(sb3.SAC, "Pendulum-v1"), (sb3.DQN, "CartPole-v1")])
+def test_an_algorithm_trains_on_images_and_dicts(algorithm, name, policy, tmp_path):
+    pixels = spaces.Box(0, 255, (36, 36, 3), np.uint8)  # SB3 moves the channels to the front
+    space = pixels if policy == "CnnPolicy" else spaces.Dict({"pixels": pixels, "vector": BOX})
+    env = make_vec_env(lambda: Seeing(name, space), 2)
+    options = {"buffer_size": 30, "batch_size": 4, "learning_starts": 8, "replay_buffer_class": ReplayBuffer}
+    model = algorithm(policy, env, policy_kwargs={"net_arch": [8]}, seed=0, **options).learn(24)
+    model.save_replay_buffer(tmp_path / "buffer")
+    model.load_replay_buffer(tmp_path / "buffer")
+    model.learn(16, reset_num_timesteps=False)
+    seen = model.replay_buffer.sample(4).observations
+    seen = seen if policy == "CnnPolicy" else seen["pixels"]
+    assert model.replay_buffer.full and model._n_updates > 0
+    assert seen.shape == (4, 3, 36, 36) and seen.numpy().dtype == np.uint8 and seen.any()

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rltools_py import _checks, _worlds, envs, nn, optim
+from rltools_py import _checks, envs, nn, optim
 from rltools_py._checks import Array
 from rltools_py._errors import CheckpointError
 from rltools_py._files import open_regular, replacing
@@ -38,6 +38,10 @@ _KINDS: dict[str, Any] = {
 _NAMES = {kind: name for name, kind in _KINDS.items()}
 
 
+def _kind_of(value: object) -> str | None:
+    return next((_NAMES[base] for base in type(value).__mro__ if base in _NAMES), None)
+
+
 class _Encoder:
     """Turns objects into JSON. A component comes after those that it is linked to."""
 
@@ -61,18 +65,18 @@ class _Encoder:
                 "dict": {_checks.text("save", f"a key of {name}", k): self.encode(name, v) for k, v in value.items()}
             }
         if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
-            self.arrays[key := f"array/{len(self.arrays)}"] = np.array(value, value.dtype.name, order="C")
+            self.arrays[key := f"array/{len(self.arrays)}"] = np.asarray(value, value.dtype.name, order="C")
             return {"array": [key, value.dtype.name, value.shape]}
         if isinstance(value, np.random.Generator) and type(value.bit_generator) is np.random.PCG64:
             return {"numpy_generator": value.bit_generator.state}
-        if kind := next((_NAMES[base] for base in type(value).__mro__ if base in _NAMES), None):
+        if kind := _kind_of(value):
             return {"component": self._place(name, kind, value)}
         raise _checks.wrong_type("save", name, value, "components with native models, arrays and plain values")
 
     def _place(self, name: str, kind: str, component: Any) -> int:
         if id(component) not in self._places:
             settings = component._settings()
-            supplied = isinstance(env := settings.get("env"), envs.Custom) or _worlds.gym.is_one(env)
+            supplied = _kind_of(settings.get("env")) is None
             encoded = {
                 k: {"supplied": name} if k == "env" and supplied else self.encode(name, v) for k, v in settings.items()
             }

@@ -1,6 +1,7 @@
 """Native environments."""
 
 import abc
+import functools
 from typing import Any
 
 import numpy as np
@@ -28,8 +29,10 @@ class NativeEnv(Component, abc.ABC):
 
     Actions are clipped to [-1, 1]. A runner, and `evaluate`, work on instances of their own, so they never
     disturb this object's episodes or each other's. With several agents, observations and actions are
-    `[num_envs, num_agents, ...]`.
+    `[num_envs, num_agents, ...]`. The spaces, `metadata` and `to_gymnasium` need the `gym` extra.
     """
+
+    _thread_safe = True
 
     def __init__(self, num_envs: int, *, dtype: Any = "float32", seed: int | None = None) -> None:
         self._name = type(self).__name__
@@ -57,7 +60,7 @@ class NativeEnv(Component, abc.ABC):
         if any(getattr(info, size) != getattr(self._info, size) for size in sizes):
             raise ValueError(f"{call}: the environment has other sizes in {dtype} than in {self._dtype}.")
         instances = typed(dtype).Environments(self._code(dtype), count, step_limit, _seeds.derive(seed, "episodes"))
-        instances.spreads = not self._shape(dtype.name).user_files
+        instances.spreads = self._thread_safe
         return instances
 
     @property
@@ -89,6 +92,49 @@ class NativeEnv(Component, abc.ABC):
     def step_limit(self) -> int:
         """The number of steps after which an episode is truncated."""
         return self._info.step_limit
+
+    def _gymnasium(self) -> Any:
+        return _checks.extra(self._name, "gymnasium", "gym")
+
+    @functools.cached_property
+    def _spaces(self) -> tuple[Any, ...]:
+        box, agents = self._gymnasium().spaces.Box, (self.num_agents,) * (self.num_agents > 1)
+        return tuple(
+            box(-bound, bound, (*batch, *agents, width), self._dtype.type)
+            for batch in ((), (self.num_envs,))
+            for bound, width in ((np.inf, self.observation_dim), (1, self.action_dim))
+        )
+
+    @property
+    def single_observation_space(self) -> Any:
+        """An unbounded `Box`."""
+        return self._spaces[0]
+
+    @property
+    def single_action_space(self) -> Any:
+        """A `Box` from -1 to 1."""
+        return self._spaces[1]
+
+    @property
+    def observation_space(self) -> Any:
+        """The single space, with a leading `[num_envs]` axis."""
+        return self._spaces[2]
+
+    @property
+    def action_space(self) -> Any:
+        """The single space, with a leading `[num_envs]` axis."""
+        return self._spaces[3]
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """Names the autoreset mode."""
+        return {"autoreset_mode": self._gymnasium().vector.AutoresetMode.SAME_STEP}
+
+    def to_gymnasium(self) -> Any:
+        """A `gymnasium.vector.VectorEnv` that steps this object, as Gymnasium's wrappers require."""
+        from rltools_py.integrations.gymnasium import VectorEnv
+
+        return VectorEnv(self)
 
     def _infos(self, privileged: Array) -> dict[str, Any]:
         return {"privileged": privileged, "_privileged": np.ones(len(privileged), bool)} if privileged.size else {}
