@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 
 import numpy as np
-from benchmarks.harness import ALL_CORES, Row, Work, compare, use_one_core
+from benchmarks.harness import ALL_CORES, Row, Work, medians, use_one_core
 
 import rltools_py as rlt
 from rltools_py import envs, nn, optim
@@ -14,7 +14,8 @@ def on_two_cores(name: str, work: Work, target: float) -> Row:
     def on(threads: int) -> Work:
         return lambda: (rlt.set_num_threads(threads), work())
 
-    return compare(f"two threads: {name}", on(2), {"one thread": on(1)}, target)
+    times = medians({"": on(2), "one thread": on(1)}, rounds=150)
+    return Row(f"two threads: {name}", times.pop(""), times, target)
 
 
 def rows() -> Iterator[Row]:

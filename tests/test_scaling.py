@@ -27,11 +27,15 @@ def with_a_python_model(model):
     return nn.GaussianPolicy(lambda rows: model(rows), seed=0)
 
 
-def update(rows=300):
+def update(rows=300, rule=optim.Adam):
     model, x = nn.MLP(17, [256, 256], 6, seed=0), np.random.default_rng(0).normal(size=(rows, 17))
+    optimizer = rule(model, lr=1e-3)
     d_input = model.backward(model.forward(x), input_gradient=True)
-    optim.Adam(model).step()
-    return np.concatenate([d_input.ravel(), model.flat_gradients, model(x).ravel()])
+    gradients = model.flat_gradients.copy()
+    optimizer.step()
+    optimizer.zero_grad()
+    assert not model.flat_gradients.any()
+    return np.concatenate([d_input.ravel(), gradients, model(x).ravel()])
 
 
 WORKS = {
@@ -41,6 +45,9 @@ WORKS = {
     "Python model": lambda: collect(envs.Pendulum(1025), kind=with_a_python_model),
     "update": update,
     "large update": lambda: update(2051),
+    "update on few rows": lambda: update(40),
+    "SGD": lambda: update(rule=optim.SGD),
+    "Lamb": lambda: update(rule=optim.Lamb),
 }
 
 
@@ -64,6 +71,25 @@ def test_the_first_fault_is_reported_from_any_thread(threads):
     with pytest.raises(ValueError, match="action of environment 700 at step 0"):
         runner.collect()
     assert np.isfinite(runner.collect().rewards).all()
+
+
+@pytest.mark.parametrize("at", [0, 40_000, -1])
+def test_a_gradient_that_is_not_finite_is_found_in_any_threads_share(at):
+    rlt.set_num_threads(3)
+    model = nn.MLP(17, [256, 256], 6, seed=0)
+    before = model(np.ones((1, 17))).copy()
+    model.flat_gradients[:] = 1
+    model.flat_gradients[at] = np.inf
+    with pytest.raises(ValueError, match="gradient of"):
+        optim.Adam(model).step()
+    same(model(np.ones((1, 17))), before)
+
+
+@pytest.mark.parametrize("inputs", [16, 37, 256])
+def test_a_rows_result_does_not_depend_on_its_place(inputs):
+    model = nn.Sequential(inputs, nn.Dense(2), seed=0)
+    outputs = model(np.tile(np.random.default_rng(0).normal(size=inputs), (50, 1)))
+    same(outputs, np.tile(outputs[0], (50, 1)))
 
 
 def test_python_threads_share_the_pool():

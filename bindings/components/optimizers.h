@@ -23,7 +23,9 @@ using Block = typename Kind::template Instance<typename Kind::template Specifica
 template <class Function>
 void for_each_block(Index size, Function function) {
     Index at = 0;
-    for (; at + 64 <= size; at += 64) function(std::integral_constant<Index, 64>{}, at);
+    for (; at + UPDATE_BLOCK <= size; at += UPDATE_BLOCK) {
+        function(std::integral_constant<Index, UPDATE_BLOCK>{}, at);
+    }
     for (; at < size; at++) function(std::integral_constant<Index, 1>{}, at);
 }
 
@@ -106,6 +108,8 @@ class Lamb final : public UpdateRule<T> {
 
 public:
     using Interface = UpdateRule<T>;
+
+    bool is_elementwise() const noexcept override { return false; }
 
     void step(const Hyperparameters& settings, uint64_t age, const ParameterUpdate<T>* parameters,
               size_t count) const noexcept override {

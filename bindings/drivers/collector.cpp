@@ -108,27 +108,29 @@ std::vector<Episode> Collector<T>::collect(const Task& task, bool resume, Progre
     const size_t count = sizes.environments;
     failed_step = 0;
     start(task, resume);
+    std::vector<Episode> ended;
     std::vector<Run> runs;
-    for (size_t i = 0; i < task.lanes; i++) runs.push_back({Lane::of(count, i, task.lanes)});
-
     // Lanes meet only so that the caller can stop them, every few milliseconds.
     const size_t span =
         task.lanes == 1 ? 1
                         : size_t(20 * Progress::CHECK_EVERY * task.lanes / task.work_per_step) + 1;
     for (size_t done = 0; done < sizes.steps; done += span) {
         const size_t end = std::min(done + span, sizes.steps);
-        kernels::pool::spread(task.lanes, task.lanes, [&](size_t index, size_t, size_t) {
-            Run& run = runs[index];
-            try {
-                for (; run.step < end; run.step++) take_step(task, run);
-            } catch (...) {
-                run.error = std::current_exception();
-            }
-        });
+        runs.assign(task.lanes, Run{{}, end});  // as a lane that gets no share is left
+        kernels::pool::spread(
+            task.lanes, Lane::tiles(count), [&](size_t index, size_t first_tile, size_t end_tile) {
+                Run& run = runs[index] = {Lane::of(count, index, first_tile, end_tile), done};
+                try {
+                    for (; run.step < end; run.step++) take_step(task, run);
+                } catch (...) {
+                    run.error = std::current_exception();
+                }
+            });
         const Run& last = *std::min_element(
             runs.begin(), runs.end(), [](const Run& a, const Run& b) { return a.step < b.step; });
         failed_step = last.step;
         if (last.error) std::rethrow_exception(last.error);
+        for (const Run& run : runs) ended.insert(ended.end(), run.ended.begin(), run.ended.end());
         progress.advance(span * task.work_per_step);
     }
 
@@ -137,8 +139,6 @@ std::vector<Episode> Collector<T>::collect(const Task& task, bool resume, Progre
                 memory.next_observations);
     std::copy_n(memory.privileged + row * sizes.privileged, count * sizes.privileged,
                 memory.next_privileged);
-    std::vector<Episode> ended;
-    for (const Run& run : runs) ended.insert(ended.end(), run.ended.begin(), run.ended.end());
     std::stable_sort(ended.begin(), ended.end(),
                      [](const Episode& a, const Episode& b) { return a.last_step < b.last_step; });
     return ended;

@@ -81,6 +81,11 @@ size_t Model<T>::tape_size(size_t rows) const {
     return size;
 }
 
+template <class T>
+size_t Model<T>::hidden_size(size_t rows) const {
+    return aligned(rows * (plan.widest + kernels::Dense<T>::DELTA_PADDING));
+}
+
 // A pass of a few milliseconds runs to its end, so that it needs nothing to roll back to.
 template <class T>
 bool Model<T>::can_be_stopped(size_t rows) const {
@@ -108,7 +113,7 @@ Pass<T> Model<T>::bind_tile(Workspace& workspace, T* tape, size_t rows, Sequence
             sequences,
             workspace.layers.data(),
             workspace.hidden.data(),
-            aligned(rows * plan.widest),
+            hidden_size(rows),
             workspace.scratch.data()};
 }
 
@@ -190,8 +195,7 @@ void Model<T>::forward(Workspace& workspace, const Rows<T>& rows, Progress& prog
 template <class T>
 void Model<T>::plan_backward(Workspace& workspace, const char* skip, T* gradients,
                              bool input_gradient) const {
-    const size_t rows = std::min(tape_.rows, tile_rows(tape_.batch)),
-                 hidden = aligned(rows * plan.widest);
+    const size_t rows = std::min(tape_.rows, tile_rows(tape_.batch)), hidden = hidden_size(rows);
     auto& layers = workspace.layers;
     layers.assign(plan.nodes.size(), {});
     size_t scratch = 0, parallels = 0;

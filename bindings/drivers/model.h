@@ -59,6 +59,7 @@ private:
 
     size_t tile_rows(size_t batch) const;
     size_t tape_size(size_t rows) const;
+    size_t hidden_size(size_t rows) const;
     bool can_be_stopped(size_t rows) const;
     void bind_state(Workspace& workspace, size_t batch) const;
     Pass<T> bind_tile(Workspace& workspace, T* tape, size_t rows, Sequences sequences) const;

@@ -18,17 +18,18 @@ struct EnvironmentInfo {
 
 inline constexpr size_t TILE_ENVIRONMENTS = 16;
 
-// One thread's share of the environments: whole tiles, but for the last lane's.
+// One thread's share of the environments: whole tiles, and for the last lane the rest too.
 struct Lane {
     size_t index, first, count;
 
-    static size_t most(size_t environments) { return environments / TILE_ENVIRONMENTS; }
+    static size_t tiles(size_t environments) {
+        return std::max<size_t>(environments / TILE_ENVIRONMENTS, 1);
+    }
 
-    static Lane of(size_t environments, size_t index, size_t lanes) {
-        const size_t tiles = (environments + TILE_ENVIRONMENTS - 1) / TILE_ENVIRONMENTS;
-        const size_t first = tiles * index / lanes * TILE_ENVIRONMENTS;
-        const size_t end = tiles * (index + 1) / lanes * TILE_ENVIRONMENTS;
-        return {index, first, std::min(end, environments) - first};
+    static Lane of(size_t environments, size_t index, size_t first_tile, size_t end_tile) {
+        const size_t first = first_tile * TILE_ENVIRONMENTS;
+        const bool last = end_tile == tiles(environments);
+        return {index, first, (last ? environments : end_tile * TILE_ENVIRONMENTS) - first};
     }
 };
 

@@ -6,6 +6,8 @@
 
 namespace rltools_py {
 
+inline constexpr size_t UPDATE_BLOCK = 64;
+
 struct Hyperparameters {
     double lr, beta1, beta2, epsilon;  // SGD's momentum is beta1
 };
@@ -20,6 +22,8 @@ struct ParameterUpdate {
 template <class T>
 class UpdateRule {
 public:
+    // If so, a parameter may be stepped in pieces, cut at multiples of UPDATE_BLOCK.
+    virtual bool is_elementwise() const noexcept { return true; }
     // `age` is 1 at the first step.
     virtual void step(const Hyperparameters& settings, uint64_t age,
                       const ParameterUpdate<T>* parameters, size_t count) const noexcept = 0;

@@ -20,15 +20,18 @@ bool is_narrow(size_t columns) {
 // Lanes are rows here, since there are too few outputs to fill them.
 template <class T>
 void affine_narrow(const DenseLayer<T>& layer, size_t rows, const T* inputs, T* outputs) {
-    for (size_t row = 0; row < rows; row += LANES<T>) {
-        const size_t count = std::min(LANES<T>, rows - row);
-        for (size_t o = 0; o < layer.outputs; o++) {
-            const T* weights = layer.weights + o * layer.inputs;
-            const auto sums = dot_rows(inputs + row * layer.inputs, count, layer.inputs, weights) +
-                              layer.biases[o];
-            for (size_t r = 0; r < count; r++) outputs[(row + r) * layer.outputs + o] = sums[r];
+    spread_rows(rows, layer.inputs, layer.outputs, [&](size_t, size_t first, size_t end) {
+        for (size_t row = first; row < end; row += LANES<T>) {
+            const size_t count = std::min(LANES<T>, end - row);
+            for (size_t o = 0; o < layer.outputs; o++) {
+                const T* weights = layer.weights + o * layer.inputs;
+                const auto sums =
+                    dot_rows(inputs + row * layer.inputs, count, layer.inputs, weights) +
+                    layer.biases[o];
+                for (size_t r = 0; r < count; r++) outputs[(row + r) * layer.outputs + o] = sums[r];
+            }
         }
-    }
+    });
 }
 
 template <class T>
@@ -48,6 +51,18 @@ void affine_unpacked(const DenseLayer<T>& layer, size_t rows, const T* inputs, T
     }
 }
 
+// simd::map on arrays of [rows, width], into rows that lie `stride` apart.
+template <class T, class Function, class... Arrays>
+void map_rows(size_t rows, size_t width, T* out, size_t stride, Function function,
+              const Arrays*... in) {
+    spread_rows(rows, 1, width, [&](size_t, size_t first, size_t end) {
+        const size_t run = stride == width ? end - first : 1;
+        for (size_t row = first; row < end; row += run) {
+            map(run * width, out + row * stride, function, (in + row * width)...);
+        }
+    });
+}
+
 // The gradient before the activation: [rows, outputs], with this stride.
 template <class T>
 struct Deltas {
@@ -58,26 +73,21 @@ struct Deltas {
 // The weight gradient walks down the deltas' columns, and a stride that is a multiple of 512
 // bytes would map them onto few cache sets.
 template <class T>
-size_t delta_stride(const LayerShape& layer) {
-    return layer.outputs * sizeof(T) % 512 ? layer.outputs : layer.outputs + 64 / sizeof(T);
+size_t delta_stride(size_t width) {
+    return width * sizeof(T) % 512 ? width : width + Dense<T>::DELTA_PADDING;
 }
 
 template <class T>
 Deltas<T> through_activation(const LayerShape& layer, size_t rows, const DenseGradients<T>& g,
                              T* scratch) {
+    const size_t stride = delta_stride<T>(layer.outputs);
+    if (g.fusion.applied_by_next) return {g.d_outputs, stride};
     Deltas<T> deltas{g.d_outputs, layer.outputs};
-    if (g.fusion.applied_by_next) return deltas;
     with_activation(layer.activation, [&](auto activation) {
         const T* kept = keeps_pre_activations(layer.activation) ? g.pre_activations : g.outputs;
         const auto chain = [&](Vector<T> d, Vector<T> at) { return activation.chain(d, at); };
-        deltas = {scratch, delta_stride<T>(layer)};
-        if (deltas.stride == layer.outputs) {
-            return map(rows * layer.outputs, scratch, chain, g.d_outputs, kept);
-        }
-        for (size_t row = 0; row < rows; row++) {
-            const size_t at = row * layer.outputs;
-            map(layer.outputs, scratch + row * deltas.stride, chain, g.d_outputs + at, kept + at);
-        }
+        deltas = {scratch, stride};
+        map_rows(rows, layer.outputs, scratch, stride, chain, g.d_outputs, kept);
     });
     return deltas;
 }
@@ -126,7 +136,12 @@ size_t Dense<T>::packed_size(const LayerShape& layer) {
 
 template <class T>
 void Dense<T>::pack(const LayerShape& layer, const T* weights, T* packed) {
-    pack_transposed(weights, layer.outputs, layer.inputs, packed);
+    const size_t in = layer.inputs, out = layer.outputs, panels = (out + PANEL<T> - 1) / PANEL<T>;
+    pool::spread(pool::parts_for(panels, 4.0 * in * out), panels,
+                 [&](size_t, size_t first, size_t end) {
+                     first *= PANEL<T>, end = std::min(end * PANEL<T>, out);
+                     pack_transposed(weights + first * in, end - first, in, packed + first * in);
+                 });
 }
 
 template <class T>
@@ -145,19 +160,18 @@ void Dense<T>::forward(const DenseLayer<T>& layer, size_t rows, const T* inputs,
         affine_unpacked(layer, rows, inputs, sums);
     }
     with_activation(layer.activation, [&](auto activation) {
-        map(rows * out, outputs, [&](Vector<T> x) { return activation.value(x); }, sums);
+        map_rows(rows, out, outputs, out, [&](Vector<T> x) { return activation.value(x); }, sums);
     });
 }
 
 template <class T>
 bool Dense<T>::wants_fusion(const LayerShape& layer) {
-    return layer.activation == Activation::RELU && layer.outputs % LANES<T> == 0 &&
-           delta_stride<T>(layer) == layer.outputs;
+    return layer.activation == Activation::RELU && layer.outputs % LANES<T> == 0;
 }
 
 template <class T>
 size_t Dense<T>::scratch_size(const LayerShape& layer, size_t rows) {
-    const size_t deltas = whole_vectors<T>(rows * delta_stride<T>(layer));
+    const size_t deltas = whole_vectors<T>(rows * delta_stride<T>(layer.outputs));
     const size_t panel = std::max(rows, layer.outputs) * PANEL<T>;
     return deltas + panel + 2 * LANES<T> * layer.outputs;
 }
@@ -168,7 +182,7 @@ void Dense<T>::backward(const DenseLayer<T>& layer, size_t rows, const DenseGrad
     if (!g.d_weights && !g.d_inputs) return;
     const size_t in = layer.inputs, out = layer.outputs;
     const Deltas<T> deltas = through_activation(layer, rows, g, scratch);
-    scratch += whole_vectors<T>(rows * delta_stride<T>(layer));
+    scratch += whole_vectors<T>(rows * delta_stride<T>(layer.outputs));
     if (g.d_weights) {
         add_bias_gradient(layer, rows, deltas, g.d_biases, scratch);
         add_weight_gradient(layer, rows, deltas, g.inputs, g.d_weights, scratch);
@@ -176,7 +190,10 @@ void Dense<T>::backward(const DenseLayer<T>& layer, size_t rows, const DenseGrad
     if (g.d_inputs) {
         Product<T> p{rows, out,           in, deltas.data, deltas.stride,
                      1,    layer.weights, in, g.d_inputs,  in};
-        if (g.fusion.applies_previous) p.gate = g.inputs;
+        if (g.fusion.applies_previous) {
+            p.gate = g.inputs, p.gate_stride = in;
+            p.result_stride = delta_stride<T>(in);
+        }
         multiply(p, scratch);
     }
 }

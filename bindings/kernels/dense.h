@@ -18,6 +18,8 @@ struct Dense {
 
     // Whether the layer after this one should apply its derivative: see ReluFusion.
     static bool wants_fusion(const LayerShape& layer);
+    // The gradient between two such layers may have rows that are longer by this many numbers.
+    static constexpr size_t DELTA_PADDING = 64 / sizeof(T);
     static size_t scratch_size(const LayerShape& layer, size_t rows);
     static void backward(const DenseLayer<T>& layer, size_t rows,
                          const DenseGradients<T>& gradients, T* scratch);

@@ -1,6 +1,7 @@
 #include "kernels/pool.h"
 
 #include <pthread.h>
+#include <sched.h>
 
 #include <atomic>
 #include <chrono>
@@ -12,35 +13,61 @@
 namespace rltools_py::kernels::pool {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
 enum State { IDLE, POSTED, RUNNING };
 
 // Waking a sleeping thread takes longer than most jobs, so a worker stays awake for a while.
 constexpr std::chrono::microseconds AWAKE{300};
 
+// Linux tends to wake a thread on its waker's core, where the two then take turns for a long while.
+void keep_off_this_core([[maybe_unused]] pthread_t thread) {
+#if defined(__linux__)
+    cpu_set_t cores;
+    if (sched_getaffinity(0, sizeof(cores), &cores) || CPU_COUNT(&cores) < 2) return;
+    CPU_CLR(sched_getcpu(), &cores);
+    pthread_setaffinity_np(thread, sizeof(cores), &cores);
+#endif
+}
+
+struct Part {
+    Job job;
+    void* context;
+    size_t index, first, end;
+    double seconds;
+
+    void run() {
+        const auto start = Clock::now();
+        job(context, index, first, end);
+        seconds = std::chrono::duration<double>(Clock::now() - start).count();
+    }
+};
+
 struct alignas(64) Worker {
     std::atomic<State> state{IDLE};
     std::atomic<bool> asleep{false};
-    void (*job)(void*, size_t) = nullptr;
-    void* context = nullptr;
+    Part part;
+    pthread_t thread;
     std::mutex mutex;
     std::condition_variable woken;
 
     bool change(State from, State to) { return state.compare_exchange_strong(from, to); }
 
-    void post(void (*function)(void*, size_t), void* argument) {
-        job = function, context = argument;
+    void post(const Part& next) {
+        part = next;
         state = POSTED;
-        if (!asleep) return;
+        if (!asleep || !asleep.exchange(false)) return;
+        keep_off_this_core(thread);
         const std::lock_guard lock(mutex);
         woken.notify_one();
     }
 
     void wait_for_a_job() {
-        const auto start = std::chrono::steady_clock::now();
+        const auto start = Clock::now();
         for (size_t turn = 1; state != POSTED; turn++) {
             if (turn % 4096) continue;
             std::this_thread::yield();
-            if (std::chrono::steady_clock::now() - start < AWAKE) continue;
+            if (Clock::now() - start < AWAKE) continue;
             std::unique_lock lock(mutex);
             asleep = true;
             if (state != POSTED) woken.wait(lock);
@@ -49,11 +76,11 @@ struct alignas(64) Worker {
         }
     }
 
-    void serve(size_t part) {
+    void serve() {
         while (true) {
             wait_for_a_job();
             if (!change(POSTED, RUNNING)) continue;
-            job(context, part);
+            part.run();
             state = IDLE;
         }
     }
@@ -63,6 +90,8 @@ std::atomic<size_t> wanted{1};
 std::atomic<bool> busy{false};
 // Never freed, so that none is destroyed under its thread when the process ends.
 Worker* workers[MAX_THREADS] = {};
+// Each thread's speed, as a multiple of the mean, less 1.
+double leads[MAX_THREADS] = {};
 
 void forget_the_parents_threads() {
     std::fill_n(workers, MAX_THREADS, nullptr);
@@ -73,10 +102,35 @@ void forget_the_parents_threads() {
 Worker* worker_for(size_t part) noexcept try {
     if (workers[part]) return workers[part];
     auto worker = std::make_unique<Worker>();
-    std::thread(&Worker::serve, worker.get(), part).detach();
+    std::thread thread(&Worker::serve, worker.get());
+    keep_off_this_core(worker->thread = thread.native_handle());
+    thread.detach();
     return workers[part] = worker.release();
 } catch (...) {
     return nullptr;
+}
+
+void cut(Part* parts, size_t count, size_t units) {
+    double total = 0, before = 0;
+    for (size_t i = 0; i < count; i++) total += 1 + leads[i];
+    for (size_t i = 0, first = 0; i < count; first = parts[i++].end) {
+        before += 1 + leads[i];
+        parts[i].first = first;
+        parts[i].end =
+            std::clamp(size_t(units * before / total + 0.5), first + 1, units - (count - 1 - i));
+    }
+}
+
+void learn_speeds(const Part* parts, size_t count) {
+    const auto speed = [&](size_t i) { return (parts[i].end - parts[i].first) / parts[i].seconds; };
+    double mean = 0;
+    for (size_t i = 0; i < count; i++) {
+        // A short part, or one of few units, says little.
+        if (parts[i].seconds < 5e-5 || parts[i].end - parts[i].first < 4) return;
+        mean += speed(i) / count;
+    }
+    for (size_t i = 0; i < count; i++)
+        leads[i] += (std::clamp(speed(i) / mean - 1, -0.4, 0.4) - leads[i]) / 3;
 }
 
 }  // namespace
@@ -94,24 +148,27 @@ size_t free_threads() noexcept {
     return busy ? 1 : threads();
 }
 
-void run(size_t parts, void (*job)(void*, size_t), void* context) noexcept {
-    if (busy || busy.exchange(true)) {
-        for (size_t part = 0; part < parts; part++) job(context, part);
-        return;
+void run(size_t count, size_t units, Job job, void* context) noexcept {
+    if (busy || busy.exchange(true)) return job(context, 0, 0, units);
+    Part parts[MAX_THREADS];
+    for (size_t i = 0; i < count; i++) parts[i] = {job, context, i, 0, 0, 0};
+    cut(parts, count, units);
+    for (size_t i = 1; i < count; i++) {
+        if (Worker* worker = worker_for(i)) worker->post(parts[i]);
     }
-    for (size_t part = 1; part < parts; part++) {
-        if (Worker* worker = worker_for(part)) worker->post(job, context);
-    }
-    job(context, 0);
+    parts[0].run();
     // A part that has not been started is taken back, so too few cores cost little.
-    for (size_t part = 1; part < parts; part++) {
-        if (!workers[part] || workers[part]->change(POSTED, IDLE)) job(context, part);
+    for (size_t i = 1; i < count; i++) {
+        if (!workers[i] || workers[i]->change(POSTED, IDLE))
+            job(context, i, parts[i].first, parts[i].end);
     }
-    for (size_t part = 1; part < parts; part++) {
-        for (size_t turn = 1; workers[part] && workers[part]->state != IDLE; turn++) {
+    for (size_t i = 1; i < count; i++) {
+        for (size_t turn = 1; workers[i] && workers[i]->state != IDLE; turn++) {
             if (turn % 4096 == 0) std::this_thread::yield();
         }
+        if (workers[i]) parts[i] = workers[i]->part;
     }
+    learn_speeds(parts, count);
     busy = false;
 }
 

@@ -13,9 +13,11 @@ size_t threads() noexcept;
 // 1 while a job is running, as for work inside it.
 size_t free_threads() noexcept;
 
-// Calls job(context, part) for each part, and returns when all are done. Part 0 runs on the calling
-// thread, and so do the others if the threads are busy.
-void run(size_t parts, void (*job)(void*, size_t), void* context) noexcept;
+// Cuts `units` into that many `parts`, none empty, calls the job on each, and returns when all are
+// done. Part 0 runs on the calling thread; if the others are busy, it gets all the units. The cuts
+// follow the threads' recent speeds, since cores can be of two kinds, or shared with others' work.
+using Job = void (*)(void* context, size_t part, size_t first, size_t end);
+void run(size_t parts, size_t units, Job job, void* context) noexcept;
 
 // Into how many parts to cut `units` that are that many multiply-adds in all.
 inline size_t parts_for(size_t units, double work) {
@@ -24,14 +26,14 @@ inline size_t parts_for(size_t units, double work) {
     return size_t(std::min<double>(std::min(free_threads(), units), work / LEAST_WORK));
 }
 
-// Calls function(part, first unit, end unit), which must not throw.
+// As `run`, with function(part, first unit, end unit), which must not throw.
 template <class Function>
 void spread(size_t parts, size_t units, Function function) {
     if (parts == 1) return function(0, 0, units);
-    auto one = [&](size_t part) {
-        function(part, units * part / parts, units * (part + 1) / parts);
+    const Job job = [](void* context, size_t part, size_t first, size_t end) {
+        (*static_cast<Function*>(context))(part, first, end);
     };
-    run(parts, [](void* f, size_t part) { (*static_cast<decltype(one)*>(f))(part); }, &one);
+    run(parts, units, job, &function);
 }
 
 }  // namespace rltools_py::kernels::pool

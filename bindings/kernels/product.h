@@ -33,8 +33,23 @@ struct Product {
     const T* addend = nullptr;  // added to the result; a stride of 0 repeats one row
     size_t addend_stride = 0;
     bool relu = false;
-    const T* gate = nullptr;  // laid out as the result, which is zeroed where this is not positive
+    const T* gate = nullptr;  // the result is zeroed where this is not positive
+    size_t gate_stride = 0;
 };
+
+// Calls function(part, first row, end row), in threads if a pass of that depth is worth it. Every
+// pass over a layer's rows is cut alike, so that they stay in one core's cache.
+template <class Function>
+void spread_rows(size_t rows, size_t depth, size_t columns, Function function) {
+    const size_t units = (rows + BLOCK_ROWS - 1) / BLOCK_ROWS;
+    // A thin pass waits for memory, and so takes longer than its multiply-adds.
+    const double work =
+        double(rows) * std::max<size_t>(depth, 16) * std::max<size_t>(columns, 16) / 4;
+    pool::spread(pool::parts_for(units / 4, work), units,
+                 [&](size_t part, size_t first, size_t end) {
+                     function(part, first * BLOCK_ROWS, std::min(end * BLOCK_ROWS, rows));
+                 });
+}
 
 namespace detail {
 
@@ -64,9 +79,9 @@ void multiply_block(const Product<T>& p, size_t row) {
             Vector<T> sum = sums[r][v];
             if (q.addend) sum += load(q.addend + (row + r) * q.addend_stride + v * W);
             if (q.relu) sum = sum < 0 ? Vector<T>{} : sum;
-            const size_t at = (row + r) * q.result_stride + v * W;
-            if (q.gate) sum = load(q.gate + at) <= 0 ? Vector<T>{} : sum;
-            store(q.result + at, sum);
+            if (q.gate)
+                sum = load(q.gate + (row + r) * q.gate_stride + v * W) <= 0 ? Vector<T>{} : sum;
+            store(q.result + (row + r) * q.result_stride + v * W, sum);
         }
     }
 }
@@ -129,13 +144,26 @@ void multiply_panel(const Product<T>& p) {
     }
 }
 
-// Calls function(part, first column, end column) on runs of panels, in threads if `allowed`.
+// Calls function(part, product, first column, end column). Cuts go between rows if there are
+// enough: cores that write to the same row take each other's lines by prefetching.
 template <class T, class Function>
-void spread_panels(const Product<T>& p, bool allowed, Function function) {
-    const size_t panels = (p.columns + PANEL<T> - 1) / PANEL<T>;
-    const double work = allowed ? double(p.rows) * p.depth * p.columns / 4 : 0;
-    pool::spread(pool::parts_for(panels, work), panels, [&](size_t part, size_t first, size_t end) {
-        function(part, first * PANEL<T>, std::min(end * PANEL<T>, p.columns));
+void spread_product(const Product<T>& whole, Function function) {
+    if (whole.rows < 64) {
+        const size_t panels = (whole.columns + PANEL<T> - 1) / PANEL<T>;
+        const double work = double(whole.rows + 12) * whole.depth * whole.columns / 4;
+        return pool::spread(
+            pool::parts_for(panels, work), panels, [&](size_t part, size_t first, size_t end) {
+                function(part, whole, first * PANEL<T>, std::min(end * PANEL<T>, whole.columns));
+            });
+    }
+    spread_rows(whole.rows, whole.depth, whole.columns, [&](size_t part, size_t first, size_t end) {
+        Product<T> p = whole;
+        p.rows = end - first;
+        p.left += first * p.left_row_stride;
+        p.result += first * p.result_stride;
+        if (p.addend) p.addend += first * p.addend_stride;
+        if (p.gate) p.gate += first * p.gate_stride;
+        function(part, p, 0, p.columns);
     });
 }
 
@@ -179,10 +207,11 @@ template <class T>
 // `scratch` holds depth * PANEL numbers.
 template <class T>
 void multiply(const Product<T>& whole, T* scratch) {
-    const bool fits = whole.depth <= detail::STACK_DEPTH;
-    detail::spread_panels(whole, fits, [&](size_t part, size_t first, size_t last) {
-        if (part) return detail::multiply_on_stack(whole, first, last);
-        detail::multiply_columns(whole, first, last, scratch);
+    if (whole.depth > detail::STACK_DEPTH)
+        return detail::multiply_columns(whole, 0, whole.columns, scratch);
+    detail::spread_product(whole, [&](size_t part, const Product<T>& p, size_t first, size_t last) {
+        if (part) return detail::multiply_on_stack(p, first, last);
+        detail::multiply_columns(p, first, last, scratch);
     });
 }
 
@@ -218,9 +247,9 @@ void pack_transposed(const T* matrix, size_t columns, size_t depth, T* packed) {
 // As `multiply`, with a right factor from `pack_transposed`.
 template <class T>
 void multiply_packed(const Product<T>& whole) {
-    detail::spread_panels(whole, true, [&](size_t, size_t first, size_t last) {
+    detail::spread_product(whole, [&](size_t, const Product<T>& rows, size_t first, size_t last) {
         for (size_t column = first; column < last; column += PANEL<T>) {
-            Product<T> p = detail::panel_at(whole, column);
+            Product<T> p = detail::panel_at(rows, column);
             p.right = whole.right + column * p.depth;
             p.right_stride = whole_vectors<T>(p.columns);
             detail::multiply_panel(p);
@@ -240,7 +269,8 @@ simd::Vector<T> dot_rows(const T* matrix, size_t rows, size_t depth, const T* ve
 #pragma GCC unroll 16
         for (size_t i = 0; i < W; i++) {
             sums[i] += factor * load(row);
-            if (i + 1 < rows) row += depth;
+            // No branch: across one, the compiler would fuse only some lanes' multiply-adds.
+            row += depth * (i + 1 < rows);
         }
     };
     for (size_t k = 0; k + W <= depth; k += W) accumulate(k, load(vector + k));

@@ -22,16 +22,20 @@ public:
         if (lane.count < count) return check(environments->step(lane, actions, step));
         const size_t lanes = open_lanes(work());
         const char* errors[kernels::pool::MAX_THREADS];
-        kernels::pool::spread(lanes, lanes, [&](size_t index, size_t, size_t) {
-            errors[index] = environments->step(Lane::of(count, index, lanes), actions, step);
-        });
+        std::fill_n(errors, lanes, nullptr);
+        kernels::pool::spread(
+            lanes, Lane::tiles(count), [&](size_t index, size_t first, size_t end) {
+                errors[index] =
+                    environments->step(Lane::of(count, index, first, end), actions, step);
+            });
         std::for_each_n(errors, lanes, check);
     }
 
     // Readies as many lanes as that much work is worth; returns their number.
     size_t open_lanes(double work) {
-        return spreads ? environments->open_lanes(kernels::pool::parts_for(Lane::most(count), work))
-                       : 1;
+        return spreads
+                   ? environments->open_lanes(kernels::pool::parts_for(Lane::tiles(count), work))
+                   : 1;
     }
 
     double work() const { return count * 64 * drivers::MOVE; }

@@ -2,6 +2,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <atomic>
 #include <cmath>
 
 #if defined(__SSE__)
@@ -10,6 +11,7 @@
 
 #include "interfaces/update_rule.h"
 #include "kernels/arrays.h"
+#include "kernels/pool.h"
 #include "python/network.h"
 #include "python/scalars.h"
 #include "python/shapes.h"
@@ -64,14 +66,19 @@ public:
         // A gradient whose square overflows would stop its parameter for good.
         require_gradients_within(std::sqrt(std::numeric_limits<T>::max()) / 2);
         const LongCall long_call(work());
-        const FlushDenormals flush;
-        rule_.step(settings, ++age, selected_.data(), selected_.size());
+        age++;
+        spread(selected_, [&](const ParameterUpdate<T>* pieces, size_t count) {
+            const FlushDenormals flush;
+            rule_.step(settings, age, pieces, count);
+        });
     }
 
     void zero_grad() {
         const Call call(*this);
-        for (const auto& parameter : parameters_)
-            std::fill_n(parameter.gradients, parameter.size, T(0));
+        spread(parameters_, [](const ParameterUpdate<T>* pieces, size_t count) {
+            for (size_t i = 0; i < count; i++)
+                std::fill_n(pieces[i].gradients, pieces[i].size, T(0));
+        });
     }
 
     void reset() {
@@ -123,6 +130,26 @@ private:
 
     double work() const { return moments_.size() * drivers::MOVE; }
 
+    // Calls function(pieces, their number) on every parameter, or in threads on a share of each.
+    template <class Function>
+    void spread(const std::vector<ParameterUpdate<T>>& parameters, Function function) const {
+        namespace pool = kernels::pool;
+        constexpr size_t SHARES = pool::MAX_THREADS;
+        const size_t parts = rule_.is_elementwise() ? pool::parts_for(SHARES, work() / 8) : 1;
+        if (parts == 1) return function(parameters.data(), parameters.size());
+        pool::spread(parts, SHARES, [&](size_t, size_t from, size_t to) {
+            for (ParameterUpdate<T> piece : parameters) {
+                const size_t blocks = piece.size / UPDATE_BLOCK,
+                             first = blocks * from / SHARES * UPDATE_BLOCK;
+                if (to < SHARES) piece.size = blocks * to / SHARES * UPDATE_BLOCK;
+                piece.size -= first;
+                piece.values += first, piece.gradients += first;
+                piece.first_moment += first, piece.second_moment += first;
+                function(&piece, 1);
+            }
+        });
+    }
+
     void select(nb::handle flags, bool wanted) {
         const char* bytes = flags.is_none() ? nullptr : nb::cast<nb::bytes>(flags).c_str();
         if (bytes && nb::len(flags) != parameters_.size()) throw std::out_of_range("flags");
@@ -136,10 +163,18 @@ private:
     }
 
     void require_gradients_within(T bound) const {
-        for (size_t i = 0; i < selected_.size(); i++) {
+        const auto find = [=](const ParameterUpdate<T>& piece) {
+            return kernels::Arrays<T>::find_beyond(piece.gradients, piece.size, bound);
+        };
+        std::atomic<bool> found{false};
+        spread(selected_, [&](const ParameterUpdate<T>* pieces, size_t count) {
+            for (size_t i = 0; i < count; i++) {
+                if (find(pieces[i]) < pieces[i].size) found = true;
+            }
+        });
+        for (size_t i = 0; found && i < selected_.size(); i++) {
             const auto& parameter = selected_[i];
-            const size_t at =
-                kernels::Arrays<T>::find_beyond(parameter.gradients, parameter.size, bound);
+            const size_t at = find(parameter);
             if (at == parameter.size) continue;
             const nb::str value(nb::float_(double(parameter.gradients[at])));
             throw std::invalid_argument(name_ + ".step: the gradient of " + labels_[places_[i]] +
