@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import SimpleNamespace
 
+import gymnasium
 import numpy as np
 import torch
 from benchmarks import replay_peers as peers
@@ -11,6 +12,7 @@ from benchmarks.harness import Row, compare
 from benchmarks.replay_peers import BATCH, Step
 
 import rltools_py as rlt
+from rltools_py.integrations import sb3
 
 
 def make_step(observation: np.ndarray, action: object) -> Step:
@@ -20,6 +22,10 @@ def make_step(observation: np.ndarray, action: object) -> Step:
 
 def vectors(observations: int, actions: int, dtype: str = "float32") -> Step:
     return make_step(np.ones(observations, dtype), np.ones(actions, dtype))
+
+
+def row_bytes(step: Step) -> int:
+    return sum(np.asarray(value).nbytes for value in step.values())
 
 
 def filled(step: Step, capacity: int, sampler: rlt.Prioritized | None = None) -> rlt.ReplayBuffer:
@@ -49,7 +55,7 @@ def beside_all(name: str, our: SimpleNamespace, step: Step, capacity: int, **tar
     theirs = {peer: make(step, capacity) for peer, make in peers.UNIFORM.items()}
     for method, target in targets.items():
         works = {peer: getattr(buffer, method) for peer, buffer in theirs.items()}
-        moved = 2 * sum(np.asarray(value).nbytes for value in step.values()) * (BATCH if method == "sample" else 1)
+        moved = 2 * row_bytes(step) * (BATCH if method == "sample" else 1)
         yield compare(f"`{method}`; {name}", getattr(our, method), works, target, moved=moved)
 
 
@@ -58,7 +64,24 @@ def prioritized() -> Row:
     buffer = filled(step, 10**6, rlt.Prioritized())
     works = {name: make(step, 10**6, priorities).update for name, make in peers.PRIORITIZED.items()}
     name = "prioritized `sample` and `update_priorities`; 17, 6, a million rows"
-    return compare(name, lambda: buffer.update_priorities(buffer.sample(BATCH).indices, priorities), works, 8)
+
+    def update() -> None:
+        buffer.update_priorities(buffer.sample(BATCH).indices, priorities)
+
+    return compare(name, update, works, 8, moved=2 * BATCH * row_bytes(step))
+
+
+def inside_sb3(count: int = 8) -> Iterator[Row]:
+    spaces = [gymnasium.spaces.Box(-1, 1, (width,)) for width in (17, 6)]
+    obs, action, reward = (np.ones(shape, np.float32) for shape in ((count, 17), (count, 6), count))
+    step = obs, obs, action, reward, np.zeros(count, bool), [{}] * count
+    our, their = (kind(10**6, *spaces, "cpu", count) for kind in (sb3.ReplayBuffer, peers.sb3.ReplayBuffer))
+    while not their.full:
+        our.add(*step)
+        their.add(*step)
+    name = f"our buffer for SB3, {count} environments; 17, 6, a million rows"
+    yield compare(f"`add`; {name}", lambda: our.add(*step), {"SB3": lambda: their.add(*step)}, None)
+    yield compare(f"`sample`; {name}", lambda: our.sample(BATCH), {"SB3": lambda: their.sample(BATCH)}, None)
 
 
 def resident_bytes() -> int:
@@ -91,4 +114,5 @@ def rows() -> Iterator[Row]:
     step = make_step(np.ones((84, 84, 4), np.uint8), 1)
     name = "`DictReplayBuffer`, 84 x 84 x 4 frames, 20,000 rows"
     yield from beside_all(name, ours_by_name(step, 20_000), step, 20_000, add=1, sample=1)
+    yield from inside_sb3()
     yield from growth()

@@ -43,6 +43,11 @@ T scan(const Gae<T> g, size_t row, const Span span, size_t from, size_t end, T l
         Vector<T> after = broadcast(later);
         for (size_t i = count; i > 0;) {
             i -= LANES<T>;
+            // The CPU's own prefetcher loses its way between forward blocks that go backward.
+            for (const T* array :
+                 {g.rewards + span.first, values, (const T*)advantages, (const T*)returns}) {
+                __builtin_prefetch(array + end + i - 2 * BLOCK);
+            }
             const auto joined = join_lanes<T>({load(deltas + i), load(carries + i)});
             const Vector<T> result = joined.apply(after);
             after = Term<Vector<T>>{broadcast(joined.delta[0]), broadcast(joined.carry[0])}.apply(
@@ -81,7 +86,7 @@ void sweep(const Gae<T> g, size_t first, size_t count, T* values, T* advantages)
 
 template <class Rule, class T>
 void scan_rows(const Gae<T>& g, size_t first, size_t count) {
-    for (size_t row = first; row < first + count; row++) {
+    for (size_t row = first + count; row-- > first;) {
         const Span span = Rule::span(g, row);
         scan<Rule>(g, row, span, 0, span.length, T(0));
     }

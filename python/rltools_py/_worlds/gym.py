@@ -55,6 +55,7 @@ class GymWorld:
         if self._mode not in (None, "nextstep", "samestep", "disabled"):
             raise _checks.wrong_value(call, "env's autoreset mode", self._mode, "next-step, same-step or disabled")
         self._resetting: Array | None = None  # in next-step mode, those that the next step only resets
+        self._no_flags = bytes(count)
         self._record, self._mark = {"lock": core.Lock(), "user": None}, object()
         with contextlib.suppress(TypeError):
             self._record = _shared.setdefault(env, self._record)
@@ -101,8 +102,10 @@ class GymWorld:
             actions = actions[:, 0]
         raw, rewards, terminated, truncated, infos = self.env.step(actions[0] if self._single else actions)
         observed, rewards = self._batch(raw), self._column("the reward", rewards)
-        terminated = self._column("terminated", terminated).astype(bool)
-        ended = np.logical_or(terminated, self._column("truncated", truncated))
+        terminated, truncated = self._column("terminated", terminated), self._column("truncated", truncated)
+        if self._resetting is None and terminated.tobytes() == truncated.tobytes() == self._no_flags:
+            return observed, None, rewards, terminated, truncated, None  # most steps; each NumPy call below shows
+        terminated, ended = terminated.astype(bool), np.logical_or(terminated, truncated)
         valid = None if self._resetting is None else ~self._resetting
         if valid is not None:
             terminated, ended, self._resetting = terminated & valid, ended & valid, None

@@ -27,6 +27,10 @@ def _each(field: Any, function: Any) -> Any:
     return {key: function(array) for key, array in field.items()} if isinstance(field, Mapping) else function(field)
 
 
+def _shaped(value: Any, *shape: int) -> Array:
+    return np.asarray(value).reshape(shape)
+
+
 class ReplayBuffer(buffers.ReplayBuffer):
     """Stands in for SB3's `ReplayBuffer`, `DictReplayBuffer` and `NStepReplayBuffer`.
 
@@ -78,21 +82,22 @@ class ReplayBuffer(buffers.ReplayBuffer):
 
     def _as_stored(self, observations: Any) -> Any:
         if self._keys is None:
-            return np.reshape(observations, (self.n_envs, *self._shapes))
-        return {str(i): np.reshape(observations[k], (self.n_envs, *self._shapes[k])) for i, k in enumerate(self._keys)}
+            return _shaped(observations, self.n_envs, *self._shapes)
+        return {str(i): _shaped(observations[k], self.n_envs, *self._shapes[k]) for i, k in enumerate(self._keys)}
 
     def add(self, obs: Any, next_obs: Any, action: Array, reward: Array, done: Array, infos: list[Any]) -> None:
         """Store one step of each environment."""
         timeouts = [self.handle_timeout_termination and info.get("TimeLimit.truncated", False) for info in infos]
-        scalars: dict[str, Any] = {"rewards": reward, "dones": done, "timeouts": timeouts}
-        self._storage.extend(
-            {
-                "observations": self._as_stored(obs),
-                "next_observations": self._as_stored(next_obs),
-                "actions": np.reshape(action, (self.n_envs, self.action_dim)),
-                **{name: np.reshape(value, self.n_envs) for name, value in scalars.items()},
-            }
-        )
+        count = self.n_envs
+        fields = {
+            "observations": self._as_stored(obs),
+            "next_observations": self._as_stored(next_obs),
+            "actions": _shaped(action, count, self.action_dim),
+            "rewards": np.asarray(reward, np.float32).reshape(count),
+            "dones": np.asarray(done, np.float32).reshape(count),
+            "timeouts": np.asarray(timeouts, np.float32),
+        }
+        self._storage._table.write("sb3.ReplayBuffer.add", fields, count, None)
         self.pos = (self.pos + 1) % self.buffer_size
         self.full |= self.pos == 0
 
