@@ -47,7 +47,6 @@ def test_each_function_class_method_and_property_has_a_docstring():
 
 @pytest.mark.unsanitized
 def test_the_readmes_loop_passes_strict_mypy_and_a_mistake_does_not(tmp_path):
-
     (loop,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     (tmp_path / "loop.py").write_text(f"{loop}rlt.ReplayBuffer(3, 1, 10).sample('many')\n")
     done = subprocess.run([sys.executable, "-m", "mypy", "--strict", "loop.py"], cwd=tmp_path, capture_output=True)

@@ -16,4 +16,5 @@ def test_views_and_batches_go_to_jax():
         weights = policy.parameters()["1.weights"].value
         for array in (r.observations, r.rewards, weights, named["x"], buffer.sample(4).observations):
             assert np.array_equal(jnp.from_dlpack(array), array)
+        assert np.array_equal(jnp.asarray(buffer.observations), buffer.observations)  # strided, so copied
     """)
