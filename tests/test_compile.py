@@ -146,6 +146,7 @@ def test_every_instruction_set_passes_the_numerical_tests(name):
         "test_normalizer.py",
         "test_advantages.py",
         "test_losses.py",
+        "test_scaling.py",
         "collecting/test_envs.py",
     ]
     command = [sys.executable, "-m", "pytest", "-qx", *(TESTS / file for file in files)]
