@@ -2,7 +2,9 @@
 
 import math
 import statistics
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import gymnasium
 import numpy as np
@@ -14,13 +16,15 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from rltools_py.examples import ppo
 
+Callback = Callable[..., bool]  # SB3 calls it at each step
+
 
 def unit_pendulum() -> gymnasium.Env:
     """Pendulum-v1 with the native one's actions, from -1 to 1."""
     return gymnasium.wrappers.RescaleAction(gymnasium.make("Pendulum-v1"), np.float32(-1), np.float32(1))
 
 
-def train_sb3(config: ppo.Config) -> sb3.PPO:
+def train_sb3(config: ppo.Config, callback: Callback | None = None) -> sb3.PPO:
     def make() -> gymnasium.Env:
         env = unit_pendulum() if config.env == "pendulum" else gymnasium.make(config.env)
         return (
@@ -50,19 +54,27 @@ def train_sb3(config: ppo.Config) -> sb3.PPO:
         },
         seed=config.seed,
         device="cpu",
-    ).learn(config.total_steps)
+    ).learn(config.total_steps, callback)
 
 
-def beside_sb3(name: str, ours: Work, theirs: Work, target: float) -> Row:
-    """SB3 runs once, with three of our runs on either side."""
-    before = [timed(ours) for _ in range(3)]
-    peer = timed(theirs)
-    after = [timed(ours) for _ in range(3)]
+def beside_sb3(name: str, ours: Work, theirs: Callable[[Callback], object], target: float) -> Row:
+    """SB3 trains once, and waits for a training of ours every three seconds, so that both meet the same conditions."""
+    times: list[float] = []
+    due = 0.0
+
+    def take_a_turn(*_: object) -> bool:
+        nonlocal due
+        if time.perf_counter() > due:
+            times.append(timed(ours))
+            due = time.perf_counter() + 3
+        return True
+
+    peer = timed(lambda: theirs(take_a_turn)) - sum(times)
     note = "SB3 steps Gymnasium's Pendulum, and we the native one"
-    return Row(name, statistics.median(before + after), {"SB3": peer}, target, note)
+    return Row(name, statistics.mean(times), {"SB3": peer}, target, note)
 
 
 def rows() -> Iterator[Row]:
     config = ppo.Config(progress=False)
     train_sb3(ppo.Config(total_steps=1))  # torch loads much at its first use
-    yield beside_sb3("the PPO example, 300,000 steps", lambda: ppo.train(config), lambda: train_sb3(config), 100)
+    yield beside_sb3("the PPO example, 300,000 steps", lambda: ppo.train(config), partial(train_sb3, config), 100)

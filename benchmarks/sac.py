@@ -1,15 +1,16 @@
 """The SAC example, beside Stable-Baselines3 with the same settings."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import stable_baselines3 as sb3
 from benchmarks.harness import Row
-from benchmarks.ppo import beside_sb3, unit_pendulum
+from benchmarks.ppo import Callback, beside_sb3, unit_pendulum
 
 from rltools_py.examples import sac
 
 
-def train_sb3(config: sac.Config) -> None:
+def train_sb3(config: sac.Config, callback: Callback | None = None) -> None:
     sb3.SAC(
         "MlpPolicy",
         unit_pendulum(),
@@ -22,10 +23,10 @@ def train_sb3(config: sac.Config) -> None:
         policy_kwargs={"net_arch": list(config.hidden)},
         seed=config.seed,
         device="cpu",
-    ).learn(config.total_steps)
+    ).learn(config.total_steps, callback)
 
 
 def rows() -> Iterator[Row]:
     config = sac.Config(progress=False)
     train_sb3(sac.Config(total_steps=110))
-    yield beside_sb3("the SAC example, 10,000 steps", lambda: sac.train(config), lambda: train_sb3(config), 25)
+    yield beside_sb3("the SAC example, 10,000 steps", lambda: sac.train(config), partial(train_sb3, config), 25)

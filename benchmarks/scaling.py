@@ -1,27 +1,23 @@
 """Two threads on two cores, beside one thread."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from benchmarks.harness import ALL_CORES, Row, Work, medians, use_one_core
+from benchmarks.harness import ALL_CORES, Row, Work, timed, use_one_core
 
 import rltools_py as rlt
 from rltools_py import envs, nn, optim
 
 
-def on_two_cores(name: str, work: Work, target: float) -> Row:
-    def on(threads: int) -> Work:
-        return lambda: (rlt.set_num_threads(threads), work())
-
-    times = medians({"": on(2), "one thread": on(1)}, rounds=150)
-    return Row(f"two threads: {name}", times.pop(""), times, target)
+def collecting() -> Work:
+    return rlt.OnPolicyRunner(
+        envs.Pendulum(1024), nn.GaussianPolicy(nn.MLP(3, [64, 64], 1, seed=0)), 32, seed=0
+    ).collect
 
 
-def rows() -> Iterator[Row]:
-    if len(ALL_CORES) < 2:
-        return
-    runner = rlt.OnPolicyRunner(envs.Pendulum(1024), nn.GaussianPolicy(nn.MLP(3, [64, 64], 1, seed=0)), 32, seed=0)
+def updating() -> Work:
     model, random = nn.MLP(17, [256, 256], 6, seed=0), np.random.default_rng(0)
     optimizer, x, y = optim.Adam(model), random.random((256, 17), np.float32), random.random((256, 6), np.float32)
 
@@ -30,8 +26,33 @@ def rows() -> Iterator[Row]:
         model.backward(rlt.mse_loss(model.forward(x), y).d_predictions)
         optimizer.step()
 
+    return update
+
+
+def on_two_cores(name: str, make: Callable[[], Work], target: float) -> Row:
+    """The note gives what the host lends meanwhile: the joint speed of two copies that share nothing."""
+    copies = make(), make()
+    calls = int(0.04 / min(timed(copies[0]) for _ in range(5)))
+
+    def on(threads: int) -> float:
+        rlt.set_num_threads(threads)
+        return timed(copies[0], calls)
+
+    def speed(core: int, work: Work) -> float:
+        os.sched_setaffinity(0, [core])
+        return 1 / timed(work, calls)
+
+    with ThreadPoolExecutor(2) as pool:
+        rounds = [(on(2), on(1), sum(pool.map(speed, ALL_CORES[-2:], copies))) for _ in range(150)]
+    two, one, joint_speed = np.median(rounds, axis=0)
+    note = f"two separate copies gain {one * joint_speed:.3g}"
+    return Row(f"two threads: {name}", two, {"one thread": one}, target, note)
+
+
+def rows() -> Iterator[Row]:
+    if len(ALL_CORES) < 2:
+        return
     os.sched_setaffinity(0, ALL_CORES[-2:])
-    yield on_two_cores("`collect`, Pendulum, 1,024 x 32", runner.collect, 1.7)
-    yield on_two_cores("an update of 17-256-256-6, batch 256", update, 1.5)
-    rlt.set_num_threads(1)
+    yield on_two_cores("`collect`, Pendulum, 1,024 x 32", collecting, 1.7)
+    yield on_two_cores("an update of 17-256-256-6, batch 256", updating, 1.5)
     use_one_core()

@@ -128,6 +128,24 @@ def test_views_are_shared_with_torch_and_outlive_their_owners():
         same(tensor.numpy(), array)
 
 
+def test_a_large_result_is_reused_only_once_nothing_refers_to_it():
+    buffer = rlt.DictReplayBuffer(1)
+
+    def sample(value, rows=256):
+        buffer.add({"x": np.full(8192, value, np.uint8)})
+        return buffer.sample(rows)["x"]
+
+    held = sample(1), sample(2)[5:], torch.from_dlpack(sample(3))
+    for rows in range(300, 250, -1):  # more than is kept
+        assert (sample(4, rows) == 4).all()
+    assert all((array == value).all() for value, array in enumerate(held, 1))
+    address = sample(5).ctypes.data
+    numpys, ours = np.ones((256, 8192), np.uint8), sample(6)
+    assert ours.ctypes.data == address != numpys.ctypes.data
+    ours.resize((300, 8192), refcheck=False)
+    assert (ours[:256] == 6).all() and not ours[256:].any()
+
+
 def test_importing_loads_no_extra_and_leaves_denormal_numbers_working():
     python("""
         import sys, rltools_py

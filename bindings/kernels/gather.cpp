@@ -13,6 +13,8 @@ namespace rltools_py::kernels {
 namespace {
 
 constexpr size_t LINE = 64;
+// How far a long field is prefetched ahead of its copy. Short ones are prefetched whole.
+constexpr size_t LEAD = 4096;
 
 // Two moves of a fixed size, which overlap as needed: for SIZE to 2 * SIZE bytes.
 template <size_t SIZE>
@@ -25,6 +27,27 @@ void copy_short_rows(const Gathering g, size_t first, size_t end) {
         std::memcpy(tail, from + bytes - SIZE, SIZE);
         std::memcpy(g.out + i * bytes, head, SIZE);
         std::memcpy(g.out + (i + 1) * bytes - SIZE, tail, SIZE);
+    }
+}
+
+bool is_long(const Gathering& g) {
+    return g.field.bytes > LEAD;
+}
+
+void copy_long_rows(const Gathering g, size_t first, size_t end) {
+    const size_t bytes = g.field.bytes;
+    for (size_t i = first; i < end; i++) {
+        const char* from = g.field.data + g.rows[i] * g.field.stride;
+        const char* next = g.field.data + g.rows[std::min(i + 1, end - 1)] * g.field.stride;
+        char* to = g.out + i * bytes;
+        size_t at = 0;
+        for (; at + LINE <= bytes; at += LINE) {
+            __builtin_prefetch(at + LEAD < bytes ? from + at + LEAD : next + (at + LEAD - bytes));
+            char line[LINE];
+            std::memcpy(line, from + at, LINE);
+            std::memcpy(to + at, line, LINE);
+        }
+        std::memmove(to + at, from + at, bytes - at);
     }
 }
 
@@ -41,13 +64,13 @@ void copy_rows(const Gathering& g, size_t first, size_t end) {
 // What to prefetch of each row. Fields that lie side by side are one span.
 struct Spans {
     static constexpr size_t MOST = 16;
-    static constexpr size_t LONGEST = 4096;  // further on, the CPU's own prefetcher has taken over
     Gathering spans[MOST];
     size_t count = 0;
 
     Spans(const Gathering* fields, size_t field_count) {
         for (const Gathering* g = fields; g < fields + field_count && count < MOST; g++) {
-            if (g->field.bytes && !(count && joins(spans[count - 1], *g))) spans[count++] = *g;
+            if (g->field.bytes && !is_long(*g) && !(count && joins(spans[count - 1], *g)))
+                spans[count++] = *g;
         }
     }
 
@@ -64,7 +87,7 @@ struct Spans {
     // Inlined, or GCC finds that it has no effect and drops its calls.
     __attribute__((always_inline)) void prefetch(size_t first, size_t end) const {
         for (const Gathering* g = spans; g < spans + count; g++) {
-            const size_t bytes = std::min(g->field.bytes, LONGEST);
+            const size_t bytes = std::min(g->field.bytes, LEAD);
             for (size_t i = first; i < end; i++) {
                 const char* row = g->field.data + g->rows[i] * g->field.stride;
                 for (size_t at = 0; at < bytes; at += LINE) __builtin_prefetch(row + at);
@@ -78,7 +101,13 @@ struct Spans {
 
 void gather(const Gathering* fields, size_t field_count, size_t first, size_t count) {
     size_t row_bytes = 1;
-    for (size_t f = 0; f < field_count; f++) row_bytes += fields[f].field.bytes;
+    for (size_t f = 0; f < field_count; f++) {
+        if (is_long(fields[f])) {
+            copy_long_rows(fields[f], first, first + count);
+        } else {
+            row_bytes += fields[f].field.bytes;
+        }
+    }
     // One block is copied while the next few are on their way from memory.
     const size_t block = std::clamp<size_t>(3072 / row_bytes, 1, 16), ahead = 2 * block;
     const size_t end = first + count;
@@ -87,7 +116,8 @@ void gather(const Gathering* fields, size_t field_count, size_t first, size_t co
     for (; first < end; first += block) {
         spans.prefetch(first + ahead, std::min(first + ahead + block, end));
         for (size_t f = 0; f < field_count; f++) {
-            if (fields[f].field.bytes) copy_rows(fields[f], first, std::min(first + block, end));
+            if (fields[f].field.bytes && !is_long(fields[f]))
+                copy_rows(fields[f], first, std::min(first + block, end));
         }
     }
 }

@@ -132,10 +132,6 @@ Flags::Flags(Name name, nb::handle value) : AnyArray(name) {
     }
 }
 
-nb::object new_array(int type, const Shape& shape) {
-    return checked(PyArray_SimpleNew(shape.ndim(), shape.dims(), type));
-}
-
 nb::object reused_array(Name name, nb::handle out, int type, const Shape& shape) {
     if (!PyArray_Check(out.ptr())) {
         PyErr_Format(PyExc_TypeError,

@@ -4,6 +4,7 @@
 #include <nanobind/nanobind.h>
 
 #define NPY_NO_DEPRECATED_API NPY_1_23_API_VERSION
+#define NPY_TARGET_VERSION NPY_1_23_API_VERSION
 #define PY_ARRAY_UNIQUE_SYMBOL rltools_py_numpy_api
 #ifndef RLTOOLS_PY_IMPORTS_NUMPY
 #define NO_IMPORT_ARRAY

@@ -40,6 +40,12 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             os.close(folder)
 
 
+def write_behind(file: BinaryIO) -> None:
+    """Start what has been written on its way to the disk, and take what has arrived out of the page cache."""
+    with contextlib.suppress(OSError, AttributeError):  # only advice, which not every file or system takes
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def open_regular(path: Path) -> BinaryIO:
     """Open for reading. A pipe or a device is refused, since reading one may never end."""
     if path.exists() and not path.is_file() and not path.is_dir():

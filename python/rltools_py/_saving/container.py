@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from zlib_ng import zlib_ng  # zlib's own CRC takes longer than reading the file
 
+from rltools_py import _files
 from rltools_py._checks import Array
 from rltools_py._saving.component import Pieces, pieces_of, shape_of
 
@@ -53,11 +54,12 @@ def write(file: BinaryIO, contents: Any, tensors: Mapping[str, Pieces]) -> None:
         raise ValueError("save: the plain values take over 100 MB as text. Pass long lists as arrays.")
     file.write(start := len(text).to_bytes(8, "little") + text)
     checksum = 0
-    for value in tensors.values():
-        for block in _blocks(value):
-            data = block.tobytes()  # one copy for both, since a view may be written meanwhile
-            checksum = zlib_ng.crc32(data, checksum)
-            file.write(data)
+    for count, block in enumerate((block for value in tensors.values() for block in _blocks(value)), 1):
+        data = block.tobytes()  # one copy for both, since a view may be written meanwhile
+        checksum = zlib_ng.crc32(data, checksum)
+        file.write(data)
+        if count % 64 == 0:  # growing the page cache by gigabytes costs more than the disk
+            _files.write_behind(file)
     file.write(np.array([zlib_ng.crc32(start), checksum], "<u4").tobytes())
 
 
