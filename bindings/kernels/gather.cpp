@@ -13,8 +13,6 @@ namespace rltools_py::kernels {
 namespace {
 
 constexpr size_t LINE = 64;
-// How far a long field is prefetched ahead of its copy. Short ones are prefetched whole.
-constexpr size_t LEAD = 4096;
 
 // Two moves of a fixed size, which overlap as needed: for SIZE to 2 * SIZE bytes.
 template <size_t SIZE>
@@ -31,22 +29,24 @@ void copy_short_rows(const Gathering g, size_t first, size_t end) {
 }
 
 bool is_long(const Gathering& g) {
-    return g.field.bytes > LEAD;
+    return g.field.bytes > 512;
 }
 
+// A later row is prefetched line by line: asking for all of it at once would stall the copy.
 void copy_long_rows(const Gathering g, size_t first, size_t end) {
-    const size_t bytes = g.field.bytes;
+    const size_t bytes = g.field.bytes, ahead = 4096 / bytes + 1;
     for (size_t i = first; i < end; i++) {
         const char* from = g.field.data + g.rows[i] * g.field.stride;
-        const char* next = g.field.data + g.rows[std::min(i + 1, end - 1)] * g.field.stride;
+        const char* next = g.field.data + g.rows[std::min(i + ahead, end - 1)] * g.field.stride;
         char* to = g.out + i * bytes;
         size_t at = 0;
         for (; at + LINE <= bytes; at += LINE) {
-            __builtin_prefetch(at + LEAD < bytes ? from + at + LEAD : next + (at + LEAD - bytes));
+            __builtin_prefetch(next + at);
             char line[LINE];
             std::memcpy(line, from + at, LINE);
             std::memcpy(to + at, line, LINE);
         }
+        __builtin_prefetch(next + bytes - 1);
         std::memmove(to + at, from + at, bytes - at);
     }
 }
@@ -61,7 +61,7 @@ void copy_rows(const Gathering& g, size_t first, size_t end) {
     }
 }
 
-// What to prefetch of each row. Fields that lie side by side are one span.
+// What to prefetch of each row's short fields. Those that lie side by side are one span.
 struct Spans {
     static constexpr size_t MOST = 16;
     Gathering spans[MOST];
@@ -78,7 +78,8 @@ struct Spans {
         Field &ours = span.field, theirs = next.field;
         char* low = std::min(ours.data, theirs.data);
         const size_t bytes = std::max(ours.data + ours.bytes, theirs.data + theirs.bytes) - low;
-        if (span.rows != next.rows || ours.stride != theirs.stride || bytes > ours.stride)
+        if (span.rows != next.rows || ours.stride != theirs.stride ||
+            bytes > std::min(ours.stride, ours.bytes + theirs.bytes + 2 * LINE))
             return false;
         ours = {low, ours.stride, bytes};
         return true;
@@ -87,11 +88,10 @@ struct Spans {
     // Inlined, or GCC finds that it has no effect and drops its calls.
     __attribute__((always_inline)) void prefetch(size_t first, size_t end) const {
         for (const Gathering* g = spans; g < spans + count; g++) {
-            const size_t bytes = std::min(g->field.bytes, LEAD);
             for (size_t i = first; i < end; i++) {
                 const char* row = g->field.data + g->rows[i] * g->field.stride;
-                for (size_t at = 0; at < bytes; at += LINE) __builtin_prefetch(row + at);
-                __builtin_prefetch(row + bytes - 1);
+                for (size_t at = 0; at < g->field.bytes; at += LINE) __builtin_prefetch(row + at);
+                __builtin_prefetch(row + g->field.bytes - 1);
             }
         }
     }

@@ -137,3 +137,14 @@ def test_rubbish_in_the_file_causes_no_memory_error(tmp_path, random):
         buffer = rlt.DictReplayBuffer(5, sampler=rlt.Prioritized(0.5), path=tmp_path)
         buffer.add({"../n": {"x": 1}})
         assert set(buffer.sample(20).indices) <= set(range(5))
+
+
+@pytest.mark.parametrize("rows", [1, 2, 40])
+def test_fields_of_every_length_are_sampled_whole(rows):
+    random, buffer = np.random.default_rng(0), rlt.DictReplayBuffer(20, seed=0)
+    widths = 1, 3, 64, 129, 512, 513, 576, 1505, 4096, 4097, 28_224
+    fields = {str(width): random.integers(0, 256, (20, width), np.uint8) for width in widths}
+    buffer.extend(fields)
+    batch = buffer.sample(rows)
+    for name, stored in fields.items():
+        same(batch[name], stored[batch.indices])
