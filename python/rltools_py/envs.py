@@ -114,7 +114,7 @@ def _register(gymnasium: Any) -> None:
     module = "rltools_py.integrations.gymnasium"
     for name, kind in _NATIVE.items():
         if (full := f"rltools_py/{kind.__name__}-v0") not in gymnasium.registry:
-            gymnasium.register(full, f"{module}:Env", vector_entry_point=f"{module}:VectorEnv", kwargs={"env": name})
+            gymnasium.register(full, f"{module}:Env", vector_entry_point=f"{module}:VectorEnv", kwargs={"name": name})
 
 
 if hasattr(sys.modules.get("gymnasium"), "make_vec"):

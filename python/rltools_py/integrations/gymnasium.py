@@ -14,24 +14,24 @@ __all__ = ["Env", "VectorEnv"]
 envs._register(gymnasium)
 
 
-def _native(call: str, env: str | envs.NativeEnv, num_envs: int, dtype: Any, render_mode: None) -> envs.NativeEnv:
+def _native(call: str, name: str | envs.NativeEnv, num_envs: int, dtype: Any, render_mode: None) -> envs.NativeEnv:
     if render_mode is not None:
         raise _checks.wrong_value(call, "render_mode", render_mode, "None")
-    if isinstance(env, envs.NativeEnv):
-        return env
-    return envs._NATIVE[_checks.choice(call, "env", env, envs._NATIVE)](num_envs, dtype=dtype)
+    if isinstance(name, envs.NativeEnv):
+        return name
+    return envs._NATIVE[_checks.choice(call, "name", name, envs._NATIVE)](num_envs, dtype=dtype)
 
 
 class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
     """Native environments that step in one call, in same-step mode.
 
-    `env` is a native environment, or the name of one to make with `num_envs` and `dtype`.
+    `name` is that of a native environment to make with `num_envs` and `dtype`, or the environment itself.
     """
 
     def __init__(
-        self, env: str | envs.NativeEnv, num_envs: int = 1, *, dtype: Any = "float32", render_mode: None = None
+        self, name: str | envs.NativeEnv, num_envs: int = 1, *, dtype: Any = "float32", render_mode: None = None
     ) -> None:
-        self._native = native = _native("VectorEnv", env, num_envs, dtype, render_mode)
+        self._native = native = _native("VectorEnv", name, num_envs, dtype, render_mode)
         self.metadata, self.num_envs = native.metadata, native.num_envs
         self.single_observation_space, self.observation_space = (
             native.single_observation_space,
@@ -51,15 +51,15 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
 
 
 class Env(gymnasium.Env[Any, Any]):
-    """One native environment. `env` is as for `VectorEnv`.
+    """One native environment. `name` is as for `VectorEnv`.
 
     `info["privileged"]` is there if it has one, but not on an episode's last step.
     """
 
-    def __init__(self, env: str | envs.NativeEnv, *, dtype: Any = "float32", render_mode: None = None) -> None:
-        self._native = native = _native("Env", env, 1, dtype, render_mode)
+    def __init__(self, name: str | envs.NativeEnv, *, dtype: Any = "float32", render_mode: None = None) -> None:
+        self._native = native = _native("Env", name, 1, dtype, render_mode)
         if native.num_envs != 1:
-            raise _checks.wrong_value("Env", "env", native, "one with num_envs=1")
+            raise _checks.wrong_value("Env", "name", native, "one with num_envs=1")
         self.observation_space, self.action_space = native.single_observation_space, native.single_action_space
 
     @staticmethod
