@@ -73,12 +73,14 @@ def timed(work: Work, calls: int = 1) -> float:
     return (time.perf_counter() - start) / calls
 
 
-def medians(works: Mapping[str, Work], rounds: int = 15, round_seconds: float = 0.04) -> dict[str, float]:
+def calls_in_a_round(work: Work, seconds: float = 0.04) -> int:
+    timed(work, 2)  # compiles, and warms the caches
+    return max(1, int(seconds / timed(work, 3)))
+
+
+def medians(works: Mapping[str, Work], rounds: int = 15) -> dict[str, float]:
     """Each work's median time over rounds that take turns, so that all meet the same conditions."""
-    calls = {}
-    for name, work in works.items():
-        timed(work, 2)  # compiles, and warms the caches
-        calls[name] = max(1, int(round_seconds / timed(work, 3)))
+    calls = {name: calls_in_a_round(work) for name, work in works.items()}
     times: dict[str, list[float]] = {name: [] for name in works}
     for _ in range(rounds):
         for name, work in works.items():

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from benchmarks.harness import ALL_CORES, Row, Work, timed, use_one_core
+from benchmarks.harness import ALL_CORES, Row, Work, calls_in_a_round, timed, use_one_core
 
 import rltools_py as rlt
 from rltools_py import envs, nn, optim
@@ -32,7 +32,7 @@ def updating() -> Work:
 def on_two_cores(name: str, make: Callable[[], Work], target: float) -> Row:
     """The note gives what the host lends meanwhile: the joint speed of two copies that share nothing."""
     copies = make(), make()
-    calls = int(0.04 / min(timed(copies[0]) for _ in range(5)))
+    calls = calls_in_a_round(copies[0])
 
     def on(threads: int) -> float:
         rlt.set_num_threads(threads)

@@ -110,12 +110,10 @@ std::vector<Episode> Collector<T>::collect(const Task& task, bool resume, Progre
     start(task, resume);
     std::vector<Episode> ended;
     std::vector<Run> runs;
-    // Lanes meet only so that the caller can stop them, every few milliseconds.
-    const size_t span =
-        task.lanes == 1 ? 1
-                        : size_t(20 * Progress::CHECK_EVERY * task.lanes / task.work_per_step) + 1;
-    for (size_t done = 0; done < sizes.steps; done += span) {
-        const size_t end = std::min(done + span, sizes.steps);
+    // Lanes meet only so that the caller can stop them, and so less often than a lone one pauses.
+    const double pace = task.lanes == 1 ? task.work_per_step : task.work_per_step / 20 / task.lanes;
+    progress.in_runs(sizes.steps, pace, [&](size_t done, size_t span) {
+        const size_t end = done + span;
         runs.assign(task.lanes, Run{{}, end});  // as a lane that gets no share is left
         kernels::pool::spread(
             task.lanes, Lane::tiles(count), [&](size_t index, size_t first_tile, size_t end_tile) {
@@ -131,8 +129,7 @@ std::vector<Episode> Collector<T>::collect(const Task& task, bool resume, Progre
         failed_step = last.step;
         if (last.error) std::rethrow_exception(last.error);
         for (const Run& run : runs) ended.insert(ended.end(), run.ended.begin(), run.ended.end());
-        progress.advance(span * task.work_per_step);
-    }
+    });
 
     const size_t row = sizes.steps * count;
     std::copy_n(memory.raw_observations + row * sizes.observation, count * sizes.observation,

@@ -136,12 +136,10 @@ size_t Dense<T>::packed_size(const LayerShape& layer) {
 
 template <class T>
 void Dense<T>::pack(const LayerShape& layer, const T* weights, T* packed) {
-    const size_t in = layer.inputs, out = layer.outputs, panels = (out + PANEL<T> - 1) / PANEL<T>;
-    pool::spread(pool::parts_for(panels, 4.0 * in * out), panels,
-                 [&](size_t, size_t first, size_t end) {
-                     first *= PANEL<T>, end = std::min(end * PANEL<T>, out);
-                     pack_transposed(weights + first * in, end - first, in, packed + first * in);
-                 });
+    const size_t in = layer.inputs, out = layer.outputs;
+    spread_panels<T>(out, 4.0 * in * out, [&](size_t, size_t first, size_t end) {
+        pack_transposed(weights + first * in, end - first, in, packed + first * in);
+    });
 }
 
 template <class T>

@@ -32,6 +32,10 @@ bool is_long(const Gathering& g) {
     return g.field.bytes > 512;
 }
 
+bool is_short(const Gathering& g) {
+    return g.field.bytes && !is_long(g);
+}
+
 // A later row is prefetched line by line: asking for all of it at once would stall the copy.
 void copy_long_rows(const Gathering g, size_t first, size_t end) {
     const size_t bytes = g.field.bytes, ahead = 4096 / bytes + 1;
@@ -69,8 +73,7 @@ struct Spans {
 
     Spans(const Gathering* fields, size_t field_count) {
         for (const Gathering* g = fields; g < fields + field_count && count < MOST; g++) {
-            if (g->field.bytes && !is_long(*g) && !(count && joins(spans[count - 1], *g)))
-                spans[count++] = *g;
+            if (is_short(*g) && !(count && joins(spans[count - 1], *g))) spans[count++] = *g;
         }
     }
 
@@ -116,8 +119,7 @@ void gather(const Gathering* fields, size_t field_count, size_t first, size_t co
     for (; first < end; first += block) {
         spans.prefetch(first + ahead, std::min(first + ahead + block, end));
         for (size_t f = 0; f < field_count; f++) {
-            if (fields[f].field.bytes && !is_long(fields[f]))
-                copy_rows(fields[f], first, std::min(first + block, end));
+            if (is_short(fields[f])) copy_rows(fields[f], first, std::min(first + block, end));
         }
     }
 }

@@ -51,6 +51,16 @@ void spread_rows(size_t rows, size_t depth, size_t columns, Function function) {
                  });
 }
 
+// Calls function(part, first column, end column) on runs of panels, in threads if the work is worth
+// it.
+template <class T, class Function>
+void spread_panels(size_t columns, double work, Function function) {
+    const size_t panels = (columns + PANEL<T> - 1) / PANEL<T>;
+    pool::spread(pool::parts_for(panels, work), panels, [&](size_t part, size_t first, size_t end) {
+        function(part, first * PANEL<T>, std::min(end * PANEL<T>, columns));
+    });
+}
+
 namespace detail {
 
 template <class T, size_t ROWS, size_t VECTORS>
@@ -149,12 +159,10 @@ void multiply_panel(const Product<T>& p) {
 template <class T, class Function>
 void spread_product(const Product<T>& whole, Function function) {
     if (whole.rows < 64) {
-        const size_t panels = (whole.columns + PANEL<T> - 1) / PANEL<T>;
         const double work = double(whole.rows + 12) * whole.depth * whole.columns / 4;
-        return pool::spread(
-            pool::parts_for(panels, work), panels, [&](size_t part, size_t first, size_t end) {
-                function(part, whole, first * PANEL<T>, std::min(end * PANEL<T>, whole.columns));
-            });
+        return spread_panels<T>(whole.columns, work, [&](size_t part, size_t first, size_t end) {
+            function(part, whole, first, end);
+        });
     }
     spread_rows(whole.rows, whole.depth, whole.columns, [&](size_t part, size_t first, size_t end) {
         Product<T> p = whole;

@@ -103,8 +103,9 @@ class GymWorld:
         raw, rewards, terminated, truncated, infos = self.env.step(actions[0] if self._single else actions)
         observed, rewards = self._batch(raw), self._column("the reward", rewards)
         terminated, truncated = self._column("terminated", terminated), self._column("truncated", truncated)
+        # Most steps end no episode, and comparing bytes is cheaper than the NumPy calls below.
         if self._resetting is None and terminated.tobytes() == truncated.tobytes() == self._no_flags:
-            return observed, None, rewards, terminated, truncated, None  # most steps; each NumPy call below shows
+            return observed, None, rewards, terminated, truncated, None
         terminated, ended = terminated.astype(bool), np.logical_or(terminated, truncated)
         valid = None if self._resetting is None else ~self._resetting
         if valid is not None:

@@ -27,8 +27,8 @@ def _each(field: Any, function: Any) -> Any:
     return {key: function(array) for key, array in field.items()} if isinstance(field, Mapping) else function(field)
 
 
-def _shaped(value: Any, *shape: int) -> Array:
-    return np.asarray(value).reshape(shape)
+def _shaped(value: Any, *shape: int, dtype: Any = None) -> Array:
+    return np.asarray(value, dtype).reshape(shape)
 
 
 class ReplayBuffer(buffers.ReplayBuffer):
@@ -93,9 +93,9 @@ class ReplayBuffer(buffers.ReplayBuffer):
             "observations": self._as_stored(obs),
             "next_observations": self._as_stored(next_obs),
             "actions": _shaped(action, count, self.action_dim),
-            "rewards": np.asarray(reward, np.float32).reshape(count),
-            "dones": np.asarray(done, np.float32).reshape(count),
-            "timeouts": np.asarray(timeouts, np.float32),
+            "rewards": _shaped(reward, count, dtype=np.float32),
+            "dones": _shaped(done, count, dtype=np.float32),
+            "timeouts": _shaped(timeouts, count, dtype=np.float32),
         }
         self._storage._table.write("sb3.ReplayBuffer.add", fields, count, None)
         self.pos = (self.pos + 1) % self.buffer_size
