@@ -1,5 +1,6 @@
-"""The public names. Run as a script, this rewrites the list of them."""
+"""The public names. Run as a script, this adds the new ones to the list of them, and removes none."""
 
+import ast
 import importlib
 import inspect
 import re
@@ -26,6 +27,11 @@ def public():
 
 
 def arguments(value):
+    if type(value).__name__ == "nb_method":  # the extension's own, whose signature heads its docstring
+        (function,) = ast.parse(f"def {value.__doc__.splitlines()[0]}: ...").body
+        for argument in [*function.args.args, *function.args.kwonlyargs]:
+            argument.annotation = None
+        return f"({ast.unparse(function.args)})"
     if not (inspect.isfunction(value) or (inspect.isclass(value) and inspect.isfunction(value.__init__))):
         return ""
     kept = [p.replace(annotation=p.empty) for p in inspect.signature(value).parameters.values()]
@@ -36,8 +42,54 @@ def listing():
     return [name + arguments(value) for name, value in public()]
 
 
-def test_the_names_and_signatures_are_the_pinned_ones():
-    assert listing() == PINNED.read_text().splitlines()
+def parameters(line):
+    """The positional names in order, the keyword-only ones, the defaults, and which of * and ** it takes."""
+    signature = line.partition("(")[2].replace("<factory>", "...") or ")"
+    found = ast.parse(f"def f({signature}: ...").body[0].args
+    positional, keywords = [a.arg for a in found.posonlyargs + found.args], [a.arg for a in found.kwonlyargs]
+    pairs = [*zip(positional[::-1], found.defaults[::-1], strict=False), *zip(keywords, found.kw_defaults, strict=True)]
+    defaults = {name: ast.unparse(value) for name, value in pairs if value is not None}
+    return positional, keywords, defaults, {kind for kind in ("vararg", "kwarg") if getattr(found, kind)}
+
+
+def accepts(new, old):
+    """Whether every call that fits the old signature fits the new one, with the same defaults."""
+    (positional, keywords, defaults, stars), (then, old_keywords, old_defaults, old_stars) = map(parameters, (new, old))
+    added = {*positional, *keywords} - {*then, *old_keywords}
+    return (
+        positional[: len(then)] == then
+        and {*old_keywords} <= {*positional, *keywords}
+        and old_defaults.items() <= defaults.items()
+        and added <= defaults.keys()
+        and old_stars <= stars
+    )
+
+
+def broken(promised, present):
+    now = {line.partition("(")[0]: line for line in present}
+    pairs = ((line, now.get(line.partition("(")[0])) for line in promised)
+    return [old for old, new in pairs if new is None or ("(" in old and not accepts(new, old))]
+
+
+def test_no_name_or_argument_that_was_ever_listed_has_gone():
+    assert broken(PINNED.read_text().splitlines(), listing()) == []
+
+
+def test_the_first_releases_names_hold_whatever_becomes_of_the_list():
+    assert broken((PINNED.parent / "0e49086" / "public_names.txt").read_text().splitlines(), listing()) == []
+
+
+def test_every_name_and_argument_is_listed():
+    assert set(listing()) - set(PINNED.read_text().splitlines()) == set()
+
+
+@pytest.mark.parametrize(
+    "new", ["g(a, b=1, *, c=2)", "f(a, *, c=2)", "f(a, b=1)", "f(a, x=0, b=1, *, c=2)", "f(a, b=3, *, c=2)", "f"]
+)
+def test_a_break_is_noticed_and_an_addition_is_none(new):
+    old = ["f(a, b=1, *, c=2)"]
+    assert broken(old, [new]) == broken(old, ["f(a, b=1, *, c=2, d)"]) == old
+    assert broken(old, ["f(a, b=1, x=0, *, c=2, d=None)"]) == []
 
 
 def test_each_function_class_method_and_property_has_a_docstring():
@@ -54,4 +106,6 @@ def test_the_readmes_loop_passes_strict_mypy_and_a_mistake_does_not(tmp_path):
 
 
 if __name__ == "__main__":
+    if gone := broken(PINNED.read_text().splitlines(), listing()):
+        sys.exit("Programs may use these, so they must stay:\n" + "\n".join(gone))
     PINNED.write_text("\n".join(listing()) + "\n")
