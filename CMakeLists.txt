@@ -1,9 +1,9 @@
 cmake_minimum_required(VERSION 3.18)
 project(rltools_py LANGUAGES CXX)
 
-set(RLTOOLS_PY_SHAPES bindings/shapes.toml CACHE STRING "The table of shapes to build in")
+set(RLTOOLS_PY_SHAPES bindings/shapes.toml CACHE STRING "The table of dims to instantiate rl-tools for")
 set(RLTOOLS_PY_INSTRUCTION_SETS "" CACHE STRING "The extensions to build; empty for all")
-option(RLTOOLS_PY_SANITIZE "Build with AddressSanitizer and UBSan, shapes compiled later too" OFF)
+option(RLTOOLS_PY_SANITIZE "Build with AddressSanitizer and UBSan, libraries compiled later too" OFF)
 option(RLTOOLS_PY_WERROR "Treat compiler warnings in our code as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 17)
@@ -50,21 +50,24 @@ target_include_directories(settings SYSTEM INTERFACE "${RL_TOOLS_ROOT}/include"
                            "${NB_DIR}/include" ${Python_INCLUDE_DIRS} ${Python_NumPy_INCLUDE_DIRS})
 target_compile_options(settings INTERFACE -Wall -Wextra $<$<BOOL:${RLTOOLS_PY_WERROR}>:-Werror>)
 
-# Only the kernels and the tuned shapes differ between the extensions; the rest is built once.
-file(GLOB KERNELS CONFIGURE_DEPENDS bindings/kernels/*.cpp)
-file(GLOB DRIVERS CONFIGURE_DEPENDS bindings/drivers/*.cpp)
+# Only the SIMD code differs between the extensions; the rest is built once.
+file(GLOB KERNELS CONFIGURE_DEPENDS bindings/core/*.cpp bindings/ops/*.cpp bindings/rl/kernels/*.cpp)
+file(GLOB LOOPS CONFIGURE_DEPENDS bindings/program/*.cpp bindings/rl/*.cpp)
 file(GLOB BINDINGS CONFIGURE_DEPENDS bindings/python/*.cpp)
 list(FILTER BINDINGS EXCLUDE REGEX "/(module|cpu)\\.cpp$")
 
 nanobind_add_module(_cpu bindings/python/cpu.cpp)
 install(TARGETS _cpu LIBRARY DESTINATION rltools_py)
 
-add_library(common OBJECT "${PROJECT_BINARY_DIR}/portable_shapes.cpp" ${DRIVERS} ${BINDINGS})
+add_library(common OBJECT "${PROJECT_BINARY_DIR}/portable.cpp" ${LOOPS} ${BINDINGS})
 target_link_libraries(common PRIVATE settings nanobind-static)
 target_compile_options(common PRIVATE -O2 -fno-strict-aliasing ${FLAGS_baseline})
 
+# Copying a Product by vectors would wait for the stores that have just filled it.
+set_source_files_properties(bindings/ops/dense_kernel.cpp PROPERTIES COMPILE_OPTIONS "-fno-tree-slp-vectorize;-falign-loops=64")
+
 foreach(set IN LISTS INSTRUCTION_SETS)
-  add_library(tuned_${set} OBJECT ${KERNELS} "${PROJECT_BINARY_DIR}/tuned_shapes.cpp")
+  add_library(tuned_${set} OBJECT ${KERNELS} "${PROJECT_BINARY_DIR}/tuned.cpp")
   target_link_libraries(tuned_${set} PRIVATE settings)
   target_compile_options(tuned_${set} PRIVATE ${FLAGS_${set}})
 
@@ -77,9 +80,17 @@ foreach(set IN LISTS INSTRUCTION_SETS)
   install(TARGETS _core_${set} LIBRARY DESTINATION rltools_py)
 endforeach()
 
-# What compiling a shape needs.
+# Writing the stubs imports the extension, which a sanitized one does not allow.
+if(NOT RLTOOLS_PY_SANITIZE)
+  list(GET INSTRUCTION_SETS 0 first)
+  nanobind_add_stub(stubs MODULE _core_${first} OUTPUT _core.pyi INCLUDE_PRIVATE
+                    PYTHON_PATH $<TARGET_FILE_DIR:_core_${first}> DEPENDS _core_${first})
+  install(FILES "${PROJECT_BINARY_DIR}/_core.pyi" DESTINATION rltools_py)
+endif()
+
+# What compiling an environment, an export or CUDA code needs.
 set(INCLUDE rltools_py/_include)
-install(DIRECTORY bindings/interfaces bindings/components bindings/kernels bindings/cuda
+install(DIRECTORY bindings/core bindings/rl bindings/rl_tools bindings/cuda
         DESTINATION ${INCLUDE} FILES_MATCHING PATTERN "*.h" PATTERN "*.cuh")
 install(DIRECTORY "${RL_TOOLS_ROOT}/include/rl_tools" DESTINATION ${INCLUDE}/third_party
         FILES_MATCHING PATTERN "*.h" PATTERN hyperlux EXCLUDE PATTERN ui_server EXCLUDE)

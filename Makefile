@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 SOURCES := pyproject.toml CMakeLists.txt vendor/rl-tools/SHA256 \
-	$(shell find bindings scripts python -not -path '*/__pycache__*')
+	$(shell find bindings scripts python -type f -not -path '*/__pycache__*' -not -name _core.pyi)
 CPP = $(shell find benchmarks bindings python tests -name '*.h' -o -name '*.cpp' -o -name '*.cuh')
 
 .PHONY: train test lint format sanitize fuzz bench clean
@@ -18,6 +18,7 @@ lint: $(VENV)/.package $(VENV)/.extra-test $(VENV)/.extra-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/clang-format --dry-run --Werror $(CPP)
+	cp $(VENV)/lib/python*/site-packages/rltools_py/_core.pyi python/rltools_py/
 	$(BIN)/mypy
 
 format: $(VENV)/.extra-lint
@@ -26,7 +27,7 @@ format: $(VENV)/.extra-lint
 	$(BIN)/clang-format -i $(CPP)
 
 # Python itself is not instrumented, so the runtime is preloaded, and its leaks are not ours.
-# The compiler of new shapes runs without it, and several times faster.
+# The compiler of C++ environments and exports runs without it, and several times faster.
 SANITIZED := build/sanitize/site-packages
 sanitize: $(VENV)/.package $(VENV)/.extra-test
 	$(INSTALL) --no-deps --upgrade --target $(SANITIZED) . \

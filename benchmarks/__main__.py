@@ -17,7 +17,7 @@ NAMES = (
     "advantages",
     "gpu",
     "saving",
-    "compiling",
+    "first_use",
     "gymnasium_tasks",
 )
 

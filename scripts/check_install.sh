@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the committed tree in a clean environment outside the checkout, trains, and compiles a new shape.
+# Installs the committed tree in a clean environment outside the checkout, trains, and exports C++.
 # Usage: [PYTHON=python3.10] scripts/check_install.sh wheel|sdist|git [more requirements, such as numpy==1.26.4]
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -22,14 +22,14 @@ else
 fi
 "$python" -m pip install --quiet "$package" "$@"
 
-new_shape="from rltools_py import nn; assert nn.MLP(5, [7], 3)([1] * 5).shape == (3,)"
+exporting="from rltools_py import nn; nn.MLP(5, [7], 3).export_cpp('model.h')"
 without_compiler() { env -u CXX PATH="$work/env/bin" RLTOOLS_PY_CACHE="$work/other" "$python" "$@"; }
-"$python" -c "$new_shape"
+"$python" -c "$exporting"
 without_compiler -m rltools_py.examples.ppo --no-progress
 if [ "$kind" = wheel ]; then
-    if without_compiler -c "$new_shape" 2> error.log; then exit 1; fi
+    if without_compiler -c "$exporting" 2> error.log; then exit 1; fi
     grep --quiet CompileError error.log
     "$python" -m pip install --quiet "${package}[compiler]"
-    without_compiler -c "$new_shape"
+    without_compiler -c "$exporting"
 fi
 "$python" -c "import numpy, platform; print('$kind: Python', platform.python_version(), 'NumPy', numpy.__version__, 'passed')"

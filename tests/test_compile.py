@@ -8,12 +8,19 @@ import numpy as np
 import pytest
 
 import rltools_py as rlt
-from helpers import close, gradients, mlp, python, same
-from rltools_py import _compile, _native, nn
+from helpers import close, mlp, python
+from rltools_py import _compile, _native
 from rltools_py.__main__ import main
-from rltools_py._compile import cache, shapes, table, toolchain
+from rltools_py._compile import cache, table, templates, toolchain
 
-NEW_SHAPE = "from rltools_py import nn; print(nn.MLP(5, [9], 2, seed=0)([1, 2, 3, 4, 5]))"
+NEW_DIM = """
+import rltools_py as rlt
+from rltools_py import _compile
+_compile.load(_compile.templates.normalizer(5))
+normalizer = rlt.RunningNormalizer(5, rule="batch_average", batch_size=2)
+normalizer.update([[0, 1, 2, 3, 4], [1] * 5])
+print(normalizer.mean)
+"""
 TESTS = Path(__file__).parent
 
 
@@ -28,28 +35,38 @@ def test_the_tests_run_on_the_installed_wheel():
     assert "site-packages" in Path(rlt.__file__).parts
 
 
-def test_a_new_shape_compiles_once_with_a_notice_and_then_needs_no_compiler(folder):
-    first, second = python(NEW_SHAPE), python(NEW_SHAPE, CXX="/no/such/compiler", PATH="")
-    assert first.stderr.startswith("rltools_py: compiling a float32 5-9-2 network") and first.stderr.count("\n") == 1
+def test_a_template_compiles_once_with_a_notice_and_then_needs_no_compiler(folder):
+    first, second = python(NEW_DIM), python(NEW_DIM, CXX="/no/such/compiler", PATH="")
+    assert first.stderr.startswith("rltools_py: compiling the normalizer's") and first.stderr.count("\n") == 1
     assert (second.stdout, second.stderr) == (first.stdout, "")
     assert len(list(folder.glob("*.so"))) == 1
 
 
-def test_every_shape_in_the_table_is_built_in(folder, monkeypatch):
-    monkeypatch.setenv("CXX", "false")
+def test_everything_in_the_table_is_built_in_and_info_lists_it(capsys):
     listed = table.read(TESTS.parent / "bindings" / "shapes.toml")
-    assert len(listed) > 50 and all(_compile.load(shape) for shape in listed)
-    assert not folder.exists()
+    main(["info"])
+    assert len(listed) > 20 and {template.type for template in listed} < {
+        *map(str.strip, capsys.readouterr().out.split("\n"))
+    }
 
 
-def test_a_shape_compiled_on_demand_equals_the_built_in_one(folder, monkeypatch, random):
-    built_in = mlp()
-    monkeypatch.setattr(_compile, "load", cache.load)
-    compiled, x = mlp(), random.normal(size=(300, 3))
-    assert list(folder.glob("*.so"))
-    same(compiled.forward(x), built_in.forward(x))
-    same(*(model.backward(x[:, :1], input_gradient=True) for model in (compiled, built_in)))
-    same(gradients(compiled), gradients(built_in))
+def test_no_size_or_dtype_needs_a_compiler(folder):
+    code = """
+        import numpy as np, rltools_py as rlt
+        from rltools_py import envs, nn, optim
+        for dtype in ("float32", "float64"):
+            halves = nn.Parallel(nn.Branch(slice(0, 2), nn.GRU(7)), nn.Branch(slice(1, 13)))
+            model = nn.Sequential(13, nn.Standardize(), halves, nn.Dense(91, "sigmoid"), dtype=dtype)
+            model.backward(model.forward(np.ones((2, 3, 13))))
+            optim.Lamb(model).step()
+            buffer = rlt.ReplayBuffer(13, 5, 9, privileged_dim=2, dtype=dtype)
+            buffer.add([1] * 13, [2] * 5, 3, [4] * 13, False, privileged=[5, 6], next_privileged=[7, 8])
+            assert buffer.sample(1).next_privileged.tolist() == [[7, 8]]
+            rlt.RunningNormalizer(13, rule="batch_average", batch_size=3, dtype=dtype).update(np.ones((3, 13)))
+            for name in ("Pendulum", "Acrobot", "Reacher", "Flag", "Memory", "Quadrotor", "Bottleneck"):
+                getattr(envs, name)(2, dtype=dtype).reset()
+    """
+    assert python(code, CXX="/no/such/compiler", PATH="").stderr == "" and not folder.exists()
 
 
 @pytest.mark.parametrize(
@@ -64,22 +81,22 @@ def test_a_shape_compiled_on_demand_equals_the_built_in_one(folder, monkeypatch,
 def test_a_compiler_that_does_not_work_is_a_compile_error(compiler, message, folder, monkeypatch):
     monkeypatch.setenv("CXX", compiler)
     with pytest.raises(rlt.CompileError, match=message):
-        nn.MLP(5, [9], 2)
+        _compile.load(templates.normalizer(5))
     assert not list(folder.glob("*.so"))
     assert mlp()([0, 0, 0]).shape == (1,)
 
 
 def test_a_library_cut_short_is_rebuilt(folder):
-    first = python(NEW_SHAPE)
+    first = python(NEW_DIM)
     (library,) = folder.glob("*.so")
     library.write_bytes(library.read_bytes()[:6000])
-    second = python(NEW_SHAPE)
+    second = python(NEW_DIM)
     assert (second.stdout, second.stderr) == (first.stdout, first.stderr)
 
 
 def test_eight_processes_share_one_build(folder):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    processes = [subprocess.Popen([sys.executable, "-c", NEW_SHAPE], **pipes) for _ in range(8)]
+    processes = [subprocess.Popen([sys.executable, "-c", NEW_DIM], **pipes) for _ in range(8)]
     outputs, notices = zip(*(process.communicate() for process in processes), strict=True)
     assert len(set(outputs)) == 1 and outputs[0]
     assert "".join(notices).count("compiling") == 1
@@ -92,7 +109,7 @@ def test_an_unsafe_cache_gives_way_to_a_private_one(problem, folder):
     else:
         folder.mkdir()
         folder.chmod(0o777)
-    done = python(NEW_SHAPE)
+    done = python(NEW_DIM)
     assert problem in done.stderr and "RLTOOLS_PY_CACHE" in done.stderr and done.stdout
     assert folder.is_file() or not list(folder.iterdir())
 
@@ -115,8 +132,8 @@ def test_a_bad_table_is_explained(text, message, tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_table_saved_on_windows_is_read(encoding, tmp_path):
-    (tmp_path / "shapes.toml").write_bytes("[[network]]\r\nsizes = [[3, 8, 1]]\r\n".encode(encoding))
-    assert [shape.label for shape in table.read(tmp_path / "shapes.toml")] == ["a float32 3-8-1 network"]
+    (tmp_path / "shapes.toml").write_bytes("[[replay]]\r\nsizes = [[3, 8, 1]]\r\n".encode(encoding))
+    assert table.read(tmp_path / "shapes.toml") == [templates.replay("float32", 3, 8, 1)]
 
 
 @pytest.mark.parametrize("name", _native.USABLE[1:])
@@ -160,37 +177,40 @@ def test_a_build_that_was_killed_is_done_by_the_next_call(folder, tmp_path):
     killer = tmp_path / "killer"
     killer.write_text('#!/bin/sh\nfor last; do :; done\necho half > "$last"\nkill -9 $PPID\n')
     killer.chmod(0o755)
-    assert python(NEW_SHAPE, check=False, CXX=killer).returncode == -9
-    assert "compiling" in python(NEW_SHAPE).stderr and not list(folder.glob("*.scratch-*"))
+    assert python(NEW_DIM, check=False, CXX=killer).returncode == -9
+    assert "compiling" in python(NEW_DIM).stderr and not list(folder.glob("*.scratch-*"))
 
 
 def test_the_key_covers_the_sources_the_headers_and_the_flags(monkeypatch, tmp_path):
-    shape = shapes.network("float32", 5, [(2, "relu")])
-    keys = {cache.key(shape)}
+    template = templates.normalizer(5)
+    keys = {cache.key(template)}
     for name in ("FLAGS", "HEADER_DIGEST"):
         monkeypatch.setattr(cache.core, name, getattr(cache.core, name) + " -g")
-        keys.add(cache.key(shape))
+        keys.add(cache.key(template))
     shutil.copytree(toolchain.INCLUDE, tmp_path / "include", ignore=shutil.ignore_patterns("third_party"))
-    (tmp_path / "include" / "components" / "dense.h").write_text("// changed")
+    (tmp_path / "include" / "rl_tools" / "normalizer.h").write_text("// changed")
     monkeypatch.setattr(toolchain, "INCLUDE", tmp_path / "include")
     monkeypatch.setattr(cache, "_sources_digest", cache._sources_digest.__wrapped__)
-    assert len(keys | {cache.key(shape)}) == 4
+    assert len(keys | {cache.key(template)}) == 4
 
 
 def test_machines_that_share_a_cache_each_get_their_own_code(folder):
     for name in _native.USABLE:
-        assert "compiling" in python(NEW_SHAPE, RLTOOLS_PY_INSTRUCTION_SET=name).stderr
+        assert "compiling" in python(NEW_DIM, RLTOOLS_PY_INSTRUCTION_SET=name).stderr
     assert len(list(folder.glob("*.so"))) == len(_native.USABLE)
 
 
 def test_the_command_line_compiles_ahead_reports_and_clears(folder, tmp_path, capsys):
-    (tmp_path / "mine.toml").write_text("[[network]]\nsizes = [[5, 9, 2]]\n[[replay]]\nsizes = [[5, 2, 7]]")
+    (tmp_path / "mine.toml").write_text(
+        "[[network]]\nsizes = [[5, 9, 2]]\n[[replay]]\nsizes = [[5, 2, 7]]\n[[normalizer]]\nsizes = [[5]]"
+    )
     main(["compile", str(tmp_path / "mine.toml")])
-    python(f"{NEW_SHAPE}; import rltools_py as r; r.ReplayBuffer(5, 2, 9, privileged_dim=7)", CXX="false")
+    assert _compile.find(templates.replay("float32", 5, 2, 7)) and not _compile.find(templates.normalizer(7))
+    python(NEW_DIM, CXX="false")
     (folder / "notes.so").write_text("not ours")
     main(["info"])
     printed = capsys.readouterr().out
-    assert "(2 shapes" in printed and _native.INSTRUCTION_SET in printed and "CUDA GPU" in printed
+    assert "(2 libraries" in printed and _native.INSTRUCTION_SET in printed and "CUDA GPU" in printed
     main(["cache", "clear"])
     assert [path.name for path in folder.iterdir()] == ["notes.so"]
     with pytest.raises(SystemExit, match="1"):

@@ -32,7 +32,7 @@ def test_the_table_of_shapes_is_valid(tmp_path):
     from rltools_py._compile import table
 
     (tmp_path / "table").write_text(*snippets(ROOT / "docs" / "shapes.md", "toml"))
-    assert len(table.read(tmp_path / "table")) == 2 + 2 + 5
+    assert len(table.read(tmp_path / "table")) == 2 + 1 + 2
 
 
 def test_links_lead_somewhere():

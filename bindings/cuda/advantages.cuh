@@ -1,8 +1,8 @@
-// The GAE kernels. All their arithmetic is in kernels/recurrences.h, which the CPU runs too.
+// The GAE kernels. All their arithmetic is in rl/kernels/recurrences.h, which the CPU runs too.
 #pragma once
 
+#include "cuda/interface.h"
 #include "cuda/runtime.cuh"
-#include "interfaces/accelerator.h"
 
 namespace rltools_py::cuda {
 
@@ -10,30 +10,29 @@ inline constexpr unsigned THREADS = 128, WARP = 32, ALL_LANES = 0xffffffff;
 
 // A thread for each column, so that a warp reads adjoining numbers.
 template <bool TRUNCATES, bool MASKS, class T>
-__global__ void by_columns(const kernels::Gae<T> g) {
+__global__ void by_columns(const rl::Gae<T> g) {
     const size_t column = size_t(blockIdx.x) * THREADS + threadIdx.x;
     if (column >= g.rows) return;
     T value = g.values[g.steps * g.rows + column], advantage = 0;
     for (size_t t = g.steps; t-- > 0;) {
-        kernels::step_back<TRUNCATES, MASKS>(g, t * g.rows + column, value, advantage);
+        rl::step_back<TRUNCATES, MASKS>(g, t * g.rows + column, value, advantage);
     }
 }
 
 // A warp for each row, which it scans 32 steps at a time, from the end.
 template <class Rule, class T>
-__global__ void by_rows(const kernels::Gae<T> g) {
+__global__ void by_rows(const rl::Gae<T> g) {
     const size_t row = (size_t(blockIdx.x) * THREADS + threadIdx.x) / WARP;
     const unsigned lane = threadIdx.x % WARP;
     if (row >= g.rows) return;
-    const kernels::Span span = Rule::span(g, row);
+    const rl::Span span = Rule::span(g, row);
     T later = 0;
     for (size_t block = (span.length + WARP - 1) / WARP; block-- > 0;) {
         const size_t t = block * WARP + lane;
-        kernels::Term<T> term =
-            t < span.length ? Rule::term(g, row, span, t) : kernels::Term<T>{0, 1};
+        rl::Term<T> term = t < span.length ? Rule::term(g, row, span, t) : rl::Term<T>{0, 1};
         for (unsigned step = 1; step < WARP; step *= 2) {
-            const kernels::Term<T> after{__shfl_down_sync(ALL_LANES, term.delta, step),
-                                         __shfl_down_sync(ALL_LANES, term.carry, step)};
+            const rl::Term<T> after{__shfl_down_sync(ALL_LANES, term.delta, step),
+                                    __shfl_down_sync(ALL_LANES, term.carry, step)};
             if (lane + step < WARP) term = term.before(after);
         }
         const T advantage = term.apply(later);
@@ -50,12 +49,12 @@ class Advantages final : public DeviceAdvantages<T> {
 public:
     using Interface = DeviceAdvantages<T>;
 
-    const char* launch(const kernels::Gae<T>& g, kernels::Layout layout, int device,
+    const char* launch(const rl::Gae<T>& g, rl::Layout layout, int device,
                        void* stream) const noexcept override {
-        using kernels::Layout;
-        void (*kernel)(kernels::Gae<T>) = by_rows<kernels::Packed, T>;
-        if (layout == Layout::OVERLAPPED) kernel = by_rows<kernels::Overlapped, T>;
-        if (layout == Layout::NON_OVERLAPPED) kernel = by_rows<kernels::NonOverlapped, T>;
+        using rl::Layout;
+        void (*kernel)(rl::Gae<T>) = by_rows<rl::Packed, T>;
+        if (layout == Layout::OVERLAPPED) kernel = by_rows<rl::Overlapped, T>;
+        if (layout == Layout::NON_OVERLAPPED) kernel = by_rows<rl::NonOverlapped, T>;
         if (layout == Layout::TIME_FIRST) {
             kernel = g.more_flags
                          ? (g.mask ? by_columns<true, true, T> : by_columns<true, false, T>)

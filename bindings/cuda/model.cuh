@@ -17,8 +17,8 @@
 #include <new>
 #include <tuple>
 
+#include "cuda/interface.h"
 #include "cuda/runtime.cuh"
-#include "interfaces/accelerator.h"
 
 namespace rltools_py::cuda {
 
@@ -65,7 +65,7 @@ struct Dense {
 };
 
 template <class T, class... Layers>
-class Instance final : public StagedModel<T> {
+class Instance final : public DeviceModel {
     static constexpr size_t SIZE = (Layers::SIZE + ...), OUTPUTS = (Layers::OUTPUTS, ...);
     static constexpr size_t INPUTS = std::tuple_element_t<0, std::tuple<Layers...>>::INPUTS;
     static constexpr size_t WIDEST = std::max({INPUTS, Layers::OUTPUTS...});
@@ -85,14 +85,14 @@ public:
         });
     }
 
-    const char* upload(const T* numbers) noexcept override {
+    const char* upload(const void* numbers) noexcept override {
         return on_device(index_, [&] {
-            copy(numbers_, numbers, SIZE, cudaMemcpyHostToDevice);
+            copy(numbers_, static_cast<const T*>(numbers), SIZE, cudaMemcpyHostToDevice);
             check(cudaStreamSynchronize(device_.stream));
         });
     }
 
-    const char* evaluate(const uint8_t*, T*) noexcept override {
+    const char* evaluate() noexcept override {
         return on_device(index_, [&] {
             for (size_t first = 0; first < rows_; first += TILE) {
                 const size_t count = std::min<size_t>(TILE, rows_ - first);
@@ -108,8 +108,8 @@ public:
         });
     }
 
-    T* inputs() noexcept override { return staging_; }
-    const T* outputs() noexcept override { return staging_ + rows_ * INPUTS; }
+    void* inputs() noexcept override { return staging_; }
+    const void* outputs() noexcept override { return staging_ + rows_ * INPUTS; }
 
     void destroy() noexcept override {
         on_device(index_, [&] {
@@ -132,11 +132,11 @@ private:
 };
 
 template <class T, class... Layers>
-class Model final : public StagedModelType<T> {
+class Model final : public DeviceModelType {
 public:
-    using Interface = StagedModelType<T>;
+    using Interface = DeviceModelType;
 
-    const char* create(int device, size_t rows, StagedModel<T>** model) const noexcept override {
+    const char* create(int device, size_t rows, DeviceModel** model) const noexcept override {
         auto* instance = new (std::nothrow) Instance<T, Layers...>(device, rows);
         const char* error = instance ? instance->allocate() : "out of host memory";
         if (instance && error) instance->destroy();

@@ -1,20 +1,18 @@
-#include "kernels/advantages.h"
-
-#include <nanobind/stl/array.h>
+#include "rl/kernels/advantages.h"
 
 #include <vector>
 
-#include "interfaces/accelerator.h"
+#include "cuda/interface.h"
 #include "python/arrays.h"
 #include "python/devices.h"
+#include "python/instantiations.h"
 #include "python/scalars.h"
-#include "python/shapes.h"
 #include "python/threads.h"
 
 namespace rltools_py::python {
 namespace {
 
-using kernels::Layout;
+using rl::Layout;
 
 struct Arguments {
     const char* call;
@@ -130,42 +128,41 @@ nb::object solve(const Arguments& given) {
         }
     }
     if (const size_t size = p.rewards.size()) {
-        const kernels::Gae<T> gae{p.rows,
-                                  p.steps,
-                                  p.rewards.data(),
-                                  p.values.data(),
-                                  p.flags.data(),
-                                  p.more_flags.data(),
-                                  p.final_values.data(),
-                                  p.mask.data(),
-                                  p.offsets.data(),
-                                  T(given.gamma),
-                                  T(given.lambda),
-                                  advantages.data(),
-                                  returns.data()};
-        const drivers::Buffer<T> carry(given.layout == Layout::TIME_FIRST ? 2 * p.rows : 0);
-        LongCall call(size * drivers::MOVE);
+        const rl::Gae<T> gae{p.rows,
+                             p.steps,
+                             p.rewards.data(),
+                             p.values.data(),
+                             p.flags.data(),
+                             p.more_flags.data(),
+                             p.final_values.data(),
+                             p.mask.data(),
+                             p.offsets.data(),
+                             T(given.gamma),
+                             T(given.lambda),
+                             advantages.data(),
+                             returns.data()};
+        const Buffer<T> carry(given.layout == Layout::TIME_FIRST ? 2 * p.rows : 0);
+        LongCall call(size * MOVE);
         if (given.layout == Layout::TIME_FIRST) {
-            call.in_runs(p.steps, p.rows * drivers::MOVE, [&](size_t done, size_t count) {
-                kernels::Advantages<T>::time_first(gae, p.steps - done - count, count,
-                                                   carry.data());
+            call.in_runs(p.steps, p.rows * MOVE, [&](size_t done, size_t count) {
+                rl::Advantages<T>::time_first(gae, p.steps - done - count, count, carry.data());
             });
         } else {
-            call.in_runs(p.rows, drivers::MOVE * size / p.rows, [&](size_t first, size_t count) {
-                kernels::Advantages<T>::by_rows(gae, given.layout, first, count);
+            call.in_runs(p.rows, MOVE * size / p.rows, [&](size_t first, size_t count) {
+                rl::Advantages<T>::by_rows(gae, given.layout, first, count);
             });
         }
     }
     return nb::make_tuple(advantages.object(), returns.object());
 }
 
-nb::object gae(const char* call, int layout, nb::handle rewards_value, nb::handle values_value,
-               nb::handle first, nb::handle second, nb::handle final_values, nb::handle mask,
-               nb::handle out, nb::handle gamma, nb::handle lam) {
+Any gae(const char* call, Layout layout, nb::handle rewards_value, nb::handle values_value,
+        nb::handle first, nb::handle second, nb::handle final_values, nb::handle mask,
+        nb::handle out, nb::handle gamma, nb::handle lam) {
     const nb::object rewards = to_ndarray({call, "rewards"}, rewards_value);
     const nb::object values = to_ndarray({call, "values"}, values_value);
     const Arguments given{call,
-                          Layout(layout),
+                          layout,
                           rewards,
                           values,
                           first,
@@ -178,30 +175,51 @@ nb::object gae(const char* call, int layout, nb::handle rewards_value, nb::handl
     return is_double(rewards) || is_double(values) ? solve<double>(given) : solve<float>(given);
 }
 
-// `addresses` has those of Gae's arrays, in order. Python has checked their sizes.
-template <class T>
-void launch(const LoadedShape& shape, int layout, size_t rows, size_t steps,
-            std::array<uintptr_t, 9> addresses, double gamma, double lambda, int device,
-            uintptr_t stream) {
-    const auto numbers = [&](int i) { return reinterpret_cast<T*>(addresses[i]); };
-    const auto flags = [&](int i) { return reinterpret_cast<const uint8_t*>(addresses[i]); };
-    const kernels::Gae<T> gae{rows,       steps,     numbers(0),
-                              numbers(1), flags(2),  flags(3),
-                              numbers(4), flags(5),  reinterpret_cast<const int64_t*>(addresses[6]),
-                              T(gamma),   T(lambda), numbers(7),
-                              numbers(8)};
-    check_device(shape.as<DeviceAdvantages<T>>().launch(gae, Layout(layout), device,
-                                                        reinterpret_cast<void*>(stream)));
+// Where Gae's arrays lie on a GPU; 0 for those that are absent. Python has checked their sizes.
+struct Addresses {
+    uintptr_t rewards, values, flags, more_flags, final_values, mask, offsets, advantages, returns;
+};
+
+void launch(const Instantiation& kernels, Dtype dtype, Layout layout, size_t rows, size_t steps,
+            const Addresses& at, double gamma, double lambda, int device, uintptr_t stream) {
+    with_float(dtype, [&](auto zero) {
+        using T = decltype(zero);
+        const auto numbers = [](uintptr_t address) { return reinterpret_cast<T*>(address); };
+        const auto flags = [](uintptr_t address) {
+            return reinterpret_cast<const uint8_t*>(address);
+        };
+        const rl::Gae<T> gae{rows,
+                             steps,
+                             numbers(at.rewards),
+                             numbers(at.values),
+                             flags(at.flags),
+                             flags(at.more_flags),
+                             numbers(at.final_values),
+                             flags(at.mask),
+                             reinterpret_cast<const int64_t*>(at.offsets),
+                             T(gamma),
+                             T(lambda),
+                             numbers(at.advantages),
+                             numbers(at.returns)};
+        check_device(kernels.as<DeviceAdvantages<T>>().launch(gae, layout, device,
+                                                              reinterpret_cast<void*>(stream)));
+    });
 }
 
 }  // namespace
 
-void init_advantages(Modules modules) {
-    modules.root.def("gae", gae, any("call"), any("layout"), any("rewards"), any("values"),
-                     any("first"), any("second"), any("final_values"), any("mask"), any("out"),
-                     any("gamma"), any("lam"));
-    modules.float32.def("launch_gae", launch<float>);
-    modules.float64.def("launch_gae", launch<double>);
+void init_advantages(nb::module_ module) {
+    nb::enum_<Layout>(module, "Layout")
+        .value("TIME_FIRST", Layout::TIME_FIRST)
+        .value("PACKED", Layout::PACKED)
+        .value("OVERLAPPED", Layout::OVERLAPPED)
+        .value("NON_OVERLAPPED", Layout::NON_OVERLAPPED);
+    using A = uintptr_t;
+    nb::class_<Addresses>(module, "Addresses").def(nb::init<A, A, A, A, A, A, A, A, A>());
+    module.def("gae", gae, nb::arg("call"), nb::arg("layout"), any("rewards"), any("values"),
+               any("first"), any("second"), any("final_values"), any("mask"), any("out"),
+               any("gamma"), any("lam"));
+    module.def("launch_gae", launch);
 }
 
 }  // namespace rltools_py::python

@@ -2,7 +2,7 @@
 
 #include <nanobind/stl/vector.h>
 
-#include "kernels/arrays.h"
+#include "core/arrays.h"
 
 namespace rltools_py::python {
 namespace {
@@ -103,9 +103,11 @@ void AnyArray::keep_apart_from(const void* memory, size_t bytes) {
     data_ = PyArray_DATA(numpy(owner_));
 }
 
-Converted::Converted(Name name, nb::handle array, int type) : AnyArray(name) {
+Converted Converted::from_ndarray(Name name, nb::handle array, int type) {
     if (!PyArray_Check(array.ptr())) name.fail("could not be read as an array.");
-    adopt(is_plain(numpy(array), type) ? nb::borrow(array) : cast(array, type));
+    Converted converted(name);
+    converted.adopt(is_plain(numpy(array), type) ? nb::borrow(array) : cast(array, type));
+    return converted;
 }
 
 Flags::Flags(Name name, nb::handle value) : AnyArray(name) {
@@ -113,7 +115,7 @@ Flags::Flags(Name name, nb::handle value) : AnyArray(name) {
     const auto narrow = [&](auto numbers) {
         using T = std::decay_t<decltype(*numbers.data())>;
         const Output<uint8_t> flags(numbers.shape);
-        if (!kernels::Arrays<T>::to_flags(numbers.data(), numbers.size(), flags.data())) {
+        if (!Arrays<T>::to_flags(numbers.data(), numbers.size(), flags.data())) {
             const T* other = std::find_if(numbers.data(), numbers.data() + numbers.size() - 1,
                                           [](T x) { return x != 0 && x != 1; });
             name.fail("holds " + std::to_string(*other) + ", expected bools, or 0 and 1.");
@@ -160,45 +162,57 @@ nb::object view(nb::handle owner, int type, void* data, const Shape& shape) {
     return array;
 }
 
+char* memory_of(nb::handle view, int type, size_t size) {
+    if (!PyArray_Check(view.ptr()) || !is_plain(numpy(view), type) ||
+        size_t(PyArray_SIZE(numpy(view))) != size) {
+        Name{"rltools_py", "a view"}.fail(
+            "no longer has the size or the dtype that it was made with.");
+    }
+    return PyArray_BYTES(numpy(view));
+}
+
 namespace {
 
-template <class T>
-void bind(nb::module_ module) {
-    // Checks an argument ahead of its use, for a call that must change nothing if it fails.
-    module.def(
-        "rows",
-        [](const char* call, const char* argument, nb::handle value, size_t width) {
-            const Input<T> rows({call, argument}, value);
-            return view(rows.object(), const_cast<T*>(rows.data()),
-                        rows.leading(width).with(width));
-        },
-        any("call"), any("argument"), any("value"), any("width"));
-    module.def(
-        "shaped",
-        [](const char* call, const char* argument, nb::handle value,
+// These two check an argument ahead of its use, for a call that must change nothing if it fails.
+Any rows_of(const char* call, const char* argument, nb::handle value, Dtype dtype, size_t width) {
+    const Converted rows({call, argument}, value, numpy_type(dtype));
+    const Shape shape = rows.leading(width).with(width);
+    return shape == rows.shape ? rows.object()
+                               : view(rows.object(), numpy_type(dtype), rows.bytes(), shape);
+}
+
+Any shaped(const char* call, const char* argument, nb::handle value, Dtype dtype,
            const std::vector<size_t>& sizes) {
-            if (sizes.size() > Shape::MOST) Name{call, argument}.fail("has too many axes.");
-            Shape shape;
-            for (size_t axis : sizes) shape = shape.with(axis);
-            const Input<T> rows({call, argument}, value);
-            rows.expect_rows(shape);
-            return view(rows.object(), const_cast<T*>(rows.data()), shape);
-        },
-        any("call"), any("argument"), any("value"), any("shape"));
+    if (sizes.size() > Shape::MOST) Name{call, argument}.fail("has too many axes.");
+    Shape shape;
+    for (size_t size : sizes) shape.append(size);
+    const Converted rows({call, argument}, value, numpy_type(dtype));
+    rows.expect_rows(shape);
+    return shape == rows.shape ? rows.object()
+                               : view(rows.object(), numpy_type(dtype), rows.bytes(), shape);
+}
+
+Any zero_bytes(size_t size) {
+    auto* buffer = new Buffer<char>(size);
+    const nb::capsule owner(buffer,
+                            [](void* old) noexcept { delete static_cast<Buffer<char>*>(old); });
+    return view(owner, NPY_UINT8, buffer->data(), {size});
 }
 
 }  // namespace
 
-void init_arrays(Modules modules) {
-    modules.root.def("zero_bytes", [](size_t size) {
-        using Bytes = drivers::Buffer<char>;
-        auto* buffer = new Bytes(size);
-        const nb::capsule owner(buffer,
-                                [](void* old) noexcept { delete static_cast<Bytes*>(old); });
-        return view(owner, NPY_UINT8, buffer->data(), {size});
-    });
-    bind<float>(modules.float32);
-    bind<double>(modules.float64);
+void init_arrays(nb::module_ module) {
+    using nb::arg;
+    nb::enum_<Dtype>(module, "Dtype", nb::is_arithmetic())
+        .value("FLOAT32", Dtype::FLOAT32)
+        .value("FLOAT64", Dtype::FLOAT64)
+        .value("INT64", Dtype::INT64)
+        .value("BOOL", Dtype::BOOL);
+    module.def("zero_bytes", zero_bytes);
+    module.def("rows", rows_of, arg("call"), arg("argument"), any("value"), arg("dtype"),
+               arg("width"));
+    module.def("shaped", shaped, arg("call"), arg("argument"), any("value"), arg("dtype"),
+               arg("shape"));
 }
 
 }  // namespace rltools_py::python

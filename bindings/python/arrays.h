@@ -5,7 +5,8 @@
 #include <initializer_list>
 #include <type_traits>
 
-#include "drivers/buffer.h"
+#include "core/dtype.h"
+#include "core/memory.h"
 #include "python/python.h"
 
 namespace rltools_py::python {
@@ -18,6 +19,11 @@ inline constexpr int TYPE = std::is_same_v<T, float>      ? NPY_FLOAT32
                             : std::is_same_v<T, uint8_t>  ? NPY_BOOL
                                                           : NPY_NOTYPE;
 
+constexpr int numpy_type(Dtype dtype) {
+    constexpr int TYPES[] = {NPY_FLOAT32, NPY_FLOAT64, NPY_INT64, NPY_BOOL};
+    return TYPES[static_cast<int>(dtype)];
+}
+
 inline PyArrayObject* numpy(nb::handle array) {
     return reinterpret_cast<PyArrayObject*>(array.ptr());
 }
@@ -26,9 +32,17 @@ class Shape {
 public:
     static constexpr int MOST = 16;
 
-    Shape() = default;
+    Shape() {}
+    // Most of the room is unused, and a small call makes many of these.
+    Shape(const Shape& other) { *this = other; }
+    Shape& operator=(const Shape& other) {
+        ndim_ = other.ndim_;
+        for (int i = 0; i < 2; i++) dims_[i] = i < ndim_ ? other.dims_[i] : 0;
+        for (int i = 2; i < ndim_; i++) dims_[i] = other.dims_[i];
+        return *this;
+    }
     Shape(std::initializer_list<size_t> sizes) {
-        for (size_t size : sizes) dims_[ndim_++] = npy_intp(size);
+        for (size_t size : sizes) append(size);
     }
     Shape(Name name, PyArrayObject* array);
 
@@ -65,7 +79,7 @@ public:
 
 private:
     int ndim_ = 0;
-    npy_intp dims_[MOST + 4] = {};  // room for the axes that results add
+    npy_intp dims_[MOST + 4];  // room for the axes that results add
 };
 
 // An ndarray, or a torch tensor's memory as one; null for all else.
@@ -90,6 +104,8 @@ public:
 
     size_t size() const { return shape.size(); }
     const nb::object& object() const { return owner_; }
+    char* bytes() const { return static_cast<char*>(data_); }
+    size_t byte_count() const { return size() * PyArray_ITEMSIZE(numpy(owner_)); }
 
     void expect(const Shape& expected) const;
     // As `expect`, but a scalar may be of shape (1,), and may stand for a row of width 1.
@@ -121,10 +137,15 @@ public:
     const T* data() const { return static_cast<const T*>(data_); }
 };
 
-// An ndarray as contiguous items of a type that is known only at run time.
+// The same, for a type that is known only at run time.
 class Converted : public AnyArray {
 public:
-    Converted(Name name, nb::handle array, int type);
+    Converted(Name name, nb::handle value, int type) : AnyArray(name) { convert(value, type); }
+    // It may also be complex.
+    static Converted from_ndarray(Name name, nb::handle array, int type);
+
+private:
+    using AnyArray::AnyArray;
 };
 
 // An argument of bools or of 0 and 1.
@@ -141,20 +162,25 @@ nb::object new_array(int type, const Shape& shape);
 nb::object reused_array(Name name, nb::handle out, int type, const Shape& shape);
 
 // A result: fresh, or the caller's `out`.
-template <class T>
-class Output : public AnyArray {
+class AnyOutput : public AnyArray {
 public:
-    explicit Output(const Shape& shape) { adopt(new_array(TYPE<T>, shape)); }
-    Output(Name name, nb::handle out, const Shape& shape) {
-        adopt(out.is_none() ? new_array(TYPE<T>, shape) : reused_array(name, out, TYPE<T>, shape));
+    AnyOutput(int type, const Shape& shape) { adopt(new_array(type, shape)); }
+    AnyOutput(Name name, nb::handle out, int type, const Shape& shape) {
+        adopt(out.is_none() ? new_array(type, shape) : reused_array(name, out, type, shape));
     }
-
-    T* data() const { return static_cast<T*>(data_); }
 
     template <class... Inputs>
     void keep_off(Inputs&... inputs) const {
-        (inputs.keep_apart_from(data_, size() * sizeof(T)), ...);
+        (inputs.keep_apart_from(data_, byte_count()), ...);
     }
+};
+
+template <class T>
+class Output : public AnyOutput {
+public:
+    explicit Output(const Shape& shape) : AnyOutput(TYPE<T>, shape) {}
+    Output(Name name, nb::handle out, const Shape& shape) : AnyOutput(name, out, TYPE<T>, shape) {}
+    T* data() const { return static_cast<T*>(data_); }
 };
 
 // An array on `data` that keeps `owner` alive.
@@ -166,14 +192,11 @@ nb::object view(nb::handle owner, T* data, const Shape& shape) {
 }
 
 // The memory behind a view that the package made, and hands back to be written.
+char* memory_of(nb::handle view, int type, size_t size);
+
 template <class T>
 T* memory_of(nb::handle view, size_t size) {
-    const Name name{"rltools_py", "a view"};
-    if (!PyArray_Check(view.ptr()) || !is_plain(numpy(view), TYPE<T>) ||
-        size_t(PyArray_SIZE(numpy(view))) != size) {
-        name.fail("no longer has the size or the dtype that it was made with.");
-    }
-    return static_cast<T*>(PyArray_DATA(numpy(view)));
+    return reinterpret_cast<T*>(memory_of(view, TYPE<T>, size));
 }
 
 }  // namespace rltools_py::python

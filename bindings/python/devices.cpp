@@ -1,84 +1,66 @@
+// A model on a GPU, as a function of a batch of observations.
 #include "python/devices.h"
 
-#include "python/network.h"
-#include "python/shapes.h"
+#include <memory>
+
+#include "cuda/interface.h"
+#include "python/arrays.h"
+#include "python/instantiations.h"
+#include "python/threads.h"
 
 namespace rltools_py::python {
 namespace {
 
-// A second CPU device: it has weights and staging memory of its own, as a GPU has.
-template <class T>
-class SecondCpu final : public StagedModel<T>, drivers::Progress {
-public:
-    SecondCpu(const Network<T>& network, const drivers::Plan& plan, size_t rows)
-        : rows_(rows),
-          numbers_(plan.parameters + plan.constants),
-          inputs_(rows * plan.inputs),
-          outputs_(rows * plan.outputs),
-          model_(network, plan, numbers_.data(), nullptr) {}
+constexpr const char* CALL = "OnPolicyRunner.collect_hybrid";
 
-    const char* upload(const T* numbers) noexcept override {
-        std::copy_n(numbers, numbers_.size(), numbers_.data());
-        return guarded([&] { model_.prepare(workspace_, TILE_ROWS); });
+class BoundDeviceModel {
+public:
+    BoundDeviceModel(const Instantiation& code, Dtype dtype, int device, size_t rows, size_t inputs,
+                     size_t outputs, size_t numbers)
+        : type_(numpy_type(dtype)),
+          rows_(rows),
+          inputs_(inputs),
+          outputs_(outputs),
+          numbers_(numbers) {
+        DeviceModel* model = nullptr;
+        check_device(code.as<DeviceModelType>().create(device, rows, &model));
+        model_.reset(model);
     }
-    const char* evaluate(const uint8_t* reset, T* state) noexcept override {
-        return guarded([&] {
-            model_.evaluate(workspace_,
-                            {rows_, inputs_.data(), outputs_.data(), rows_, reset, state}, *this);
-        });
+
+    void upload(nb::handle array) {
+        const Converted numbers({CALL, "the weights"}, array, type_);
+        numbers.expect({numbers_});
+        const LongCall call(double(numbers_) * MOVE);
+        check_device(model_->upload(numbers.bytes()));
     }
-    T* inputs() noexcept override { return inputs_.data(); }
-    const T* outputs() noexcept override { return outputs_.data(); }
-    void destroy() noexcept override { delete this; }
+
+    Any evaluate(nb::handle array) {
+        const Converted rows({CALL, "the observations"}, array, type_);
+        rows.expect({rows_, inputs_});
+        const AnyOutput result(type_, {rows_, outputs_});
+        const size_t bytes_in = rows.byte_count(), bytes_out = result.byte_count();
+        {
+            const LongCall call(HUGE_VAL);
+            std::memcpy(model_->inputs(), rows.bytes(), bytes_in);
+            check_device(model_->evaluate());
+            std::memcpy(result.bytes(), model_->outputs(), bytes_out);
+        }
+        return result.object();
+    }
 
 private:
-    template <class Function>
-    static const char* guarded(Function function) noexcept {
-        try {
-            return function(), nullptr;
-        } catch (const std::bad_alloc&) {
-            return "out of memory";
-        }
-    }
-    void check() override {}
+    struct Destroy {
+        void operator()(DeviceModel* model) const { model->destroy(); }
+    };
 
-    size_t rows_;
-    drivers::Buffer<T> numbers_, inputs_, outputs_;
-    drivers::Model<T> model_;
-    typename drivers::Model<T>::Workspace workspace_;
+    std::unique_ptr<DeviceModel, Destroy> model_;
+    int type_;
+    size_t rows_, inputs_, outputs_, numbers_;
 };
-
-template <class T>
-void bind(nb::module_ module) {
-    nb::class_<Staged<T>>(module, "Staged")
-        .def("__init__",
-             [](Staged<T>* self, const BoundNetwork<T>& network, size_t rows) {
-                 const drivers::Plan& plan = network.model.plan;
-                 new (self) Staged<T>{{new SecondCpu<T>(network.model.network, plan, rows), {}},
-                                      rows,
-                                      plan.inputs,
-                                      plan.outputs,
-                                      network.values.size(),
-                                      plan.state_size};
-             })
-        .def("__init__",
-             [](Staged<T>* self, const LoadedShape& shape, int device, size_t rows, size_t inputs,
-                size_t outputs, size_t numbers) {
-                 StagedModel<T>* model = nullptr;
-                 check_device(shape.as<StagedModelType<T>>().create(device, rows, &model));
-                 new (self) Staged<T>{{model, {}}, rows, inputs, outputs, numbers, 0};
-             })
-        .def("upload", [](Staged<T>& self, nb::handle array) {
-            const Input<T> numbers({"OnPolicyRunner.collect_hybrid", "the weights"}, array);
-            numbers.expect({self.numbers});
-            const LongCall call(self.numbers * drivers::MOVE);
-            check_device(self.model->upload(numbers.data()));
-        });
-}
 
 }  // namespace
 
-void init_devices(Modules modules) {
+void init_devices(nb::module_ module) {
     nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
         try {
             std::rethrow_exception(thrown);
@@ -87,8 +69,10 @@ void init_devices(Modules modules) {
             PyErr_SetString(type.ptr(), failure.what());
         }
     });
-    bind<float>(modules.float32);
-    bind<double>(modules.float64);
+    nb::class_<BoundDeviceModel>(module, "DeviceModel")
+        .def(nb::init<const Instantiation&, Dtype, int, size_t, size_t, size_t, size_t>())
+        .def("upload", &BoundDeviceModel::upload)
+        .def("evaluate", &BoundDeviceModel::evaluate);
 }
 
 }  // namespace rltools_py::python

@@ -2,105 +2,107 @@
 
 #include <nanobind/stl/optional.h>
 
-#include "kernels/arrays.h"
+#include "core/arrays.h"
 #include "python/arrays.h"
-#include "python/shapes.h"
+#include "python/instantiations.h"
 
 namespace rltools_py::python {
 namespace {
 
-template <class T>
+using Self = BoundEnvironments;
+
+// [environments, width], or with several agents [environments, agents, an agent's width].
+Shape for_agents(const Self& self, size_t width) {
+    const size_t agents = self.info.agents;
+    return agents > 1 ? Shape{self.count, agents, width / agents} : Shape{self.count, width};
+}
+
 struct Observations {
-    Output<T> plain, privileged;
+    AnyOutput plain, privileged;
 
-    explicit Observations(const NativeWorld<T>& world)
-        : plain(world.info.agents > 1 ? Shape{world.count, world.info.agents,
-                                              world.info.observation_dim / world.info.agents}
-                                      : Shape{world.count, world.info.observation_dim}),
-          privileged({world.count, world.info.privileged_dim}) {}
+    explicit Observations(const Self& self)
+        : plain(numpy_type(self.info.dtype), for_agents(self, self.info.observation_dim)),
+          privileged(numpy_type(self.info.dtype), {self.count, self.info.privileged_dim}) {}
 
-    Observed<T> memory() const { return {plain.data(), privileged.data()}; }
-    nb::object object() const { return nb::make_tuple(plain.object(), privileged.object()); }
+    rl::Observed memory() const { return {plain.bytes(), privileged.bytes()}; }
 };
 
-template <class T>
-nb::object reset(NativeWorld<T>& world, const char* call, std::optional<uint64_t> seed) {
-    const Observations<T> first(world);
-    const Hold hold(call, world);
+Any reset(Self& self, const char* call, std::optional<uint64_t> seed) {
+    const Observations first(self);
+    const Guard guard(call, self);
     {
-        const LongCall long_call(world.work());
-        if (seed) world.environments->seed(*seed);
-        world.reset(first.memory());
+        const LongCall long_call(self.work());
+        if (seed) self.instances->seed(*seed);
+        self.reset(first.memory());
     }
-    return first.object();
+    return nb::make_tuple(first.plain.object(), first.privileged.object());
 }
 
-template <class T>
-nb::object step(NativeWorld<T>& world, const char* call, nb::handle actions_array) {
+// Returns the observations, the privileged and the final ones, the rewards and the two flags.
+Any step(Self& self, const char* call, nb::handle given) {
     const Name name{call, "actions"};
-    const Input<T> actions(name, actions_array);
-    const size_t agents = world.info.agents;
-    actions.expect_rows(agents > 1 ? Shape{world.count, agents, world.info.action_dim / agents}
-                                   : Shape{world.count, world.info.action_dim});
-    const size_t bad = kernels::Arrays<T>::find_beyond(actions.data(), actions.size());
-    if (bad != actions.size()) {
-        name.fail("holds " + std::to_string(actions.data()[bad]) + " for environment " +
-                  std::to_string(bad / world.info.action_dim) + ", expected finite numbers.");
-    }
-    const Observations<T> next(world), final(world);
-    const Output<T> rewards({world.count}), terminated({world.count}), truncated({world.count});
-    const Hold hold(call, world);
+    const int type = numpy_type(self.info.dtype);
+    const Converted actions(name, given, type);
+    actions.expect_rows(for_agents(self, self.info.action_dim));
+    with_float(self.info.dtype, [&](auto zero) {
+        const auto* numbers = reinterpret_cast<const decltype(zero)*>(actions.bytes());
+        const size_t bad = Arrays<decltype(zero)>::find_beyond(numbers, actions.size());
+        if (bad == actions.size()) return;
+        name.fail("holds " + std::to_string(numbers[bad]) + " for environment " +
+                  std::to_string(bad / self.info.action_dim) + ", expected finite numbers.");
+    });
+    const Observations next(self), final(self);
+    const AnyOutput rewards(type, {self.count}), terminated(type, {self.count}),
+        truncated(type, {self.count});
+    const Guard guard(call, self);
     {
-        const LongCall long_call(world.work());
-        world.step(
-            {0, 0, world.count}, actions.data(),
-            {next.memory(), final.memory(), rewards.data(), terminated.data(), truncated.data()},
+        const LongCall long_call(self.work());
+        self.step(
+            {0, 0, self.count}, actions.bytes(),
+            {next.memory(), final.memory(), rewards.bytes(), terminated.bytes(), truncated.bytes()},
             nullptr);
     }
-    return nb::make_tuple(next.object(), final.object(), rewards.object(), terminated.object(),
-                          truncated.object(), nb::none());
+    return nb::make_tuple(next.plain.object(), next.privileged.object(), final.plain.object(),
+                          rewards.object(), terminated.object(), truncated.object());
 }
 
-template <class T>
-void bind(nb::module_ module) {
-    using Self = NativeWorld<T>;
-    module.def("environment_info",
-               [](const LoadedShape& shape) { return shape.as<EnvironmentType<T>>().info(); });
-    nb::class_<Self, Lock>(module, "Environments")
-        .def_rw("spreads", &Self::spreads)
-        .def("__init__",
-             [](Self* self, const LoadedShape& shape, size_t count, size_t step_limit,
-                uint64_t seed) {
-                 new (self) Self(shape.as<EnvironmentType<T>>(), count, step_limit);
-                 self->environments->seed(seed);
-             })
-        .def("reset", reset<T>, any("call"), any("seed"))
-        .def("step", step<T>, any("call"), any("actions"))
-        // The bytes of each Part; None for one that is more than its bytes.
-        .def_prop_ro("parts", [](nb::pointer_and_handle<Self> self) {
-            nb::list parts;
-            for (int part = 0; part <= int(Part::GENERATORS); part++) {
-                const PartMemory memory = self.p->environments->memory(Part(part));
-                parts.append(memory.is_plain ? view(self.h, NPY_UINT8, memory.data,
-                                                    {self.p->count, memory.item_bytes})
-                                             : nb::none());
-            }
-            return parts;
-        });
+// The part's bytes; None if its type is more than its bytes.
+Any part_bytes(nb::pointer_and_handle<Self> self, rl::Part part) {
+    const rl::PartMemory memory = self.p->instances->memory(part);
+    if (!memory.is_plain) return nb::none();
+    return view(self.h, NPY_UINT8, memory.data, {self.p->count, memory.item_bytes});
 }
 
 }  // namespace
 
-void init_environment(Modules modules) {
-    nb::class_<EnvironmentInfo>(modules.root, "EnvironmentInfo")
+void init_environment(nb::module_ module) {
+    using rl::EnvironmentInfo;
+    using rl::Part;
+    nb::enum_<Part>(module, "Part")
+        .value("STATES", Part::STATES)
+        .value("PARAMETERS", Part::PARAMETERS)
+        .value("INSTANCES", Part::INSTANCES)
+        .value("EPISODE_STEPS", Part::EPISODE_STEPS)
+        .value("GENERATORS", Part::GENERATORS);
+    nb::class_<EnvironmentInfo>(module, "EnvironmentInfo")
         .def_ro("observation_dim", &EnvironmentInfo::observation_dim)
         .def_ro("privileged_dim", &EnvironmentInfo::privileged_dim)
         .def_ro("action_dim", &EnvironmentInfo::action_dim)
         .def_ro("agents", &EnvironmentInfo::agents)
         .def_ro("step_limit", &EnvironmentInfo::step_limit)
         .def_ro("instance_bytes", &EnvironmentInfo::instance_bytes);
-    bind<float>(modules.float32);
-    bind<double>(modules.float64);
+    module.def("environment_info",
+               [](const Instantiation& code) { return code.as<rl::EnvironmentType>().info(); });
+    nb::class_<Self, Lock>(module, "Environments")
+        .def("__init__",
+             [](Self* self, const Instantiation& code, size_t count, size_t step_limit,
+                bool is_thread_safe, uint64_t seed) {
+                 new (self) Self(code.as<rl::EnvironmentType>(), count, step_limit, is_thread_safe);
+                 self->instances->seed(seed);
+             })
+        .def("reset", reset, nb::arg("call"), any("seed"))
+        .def("step", step, nb::arg("call"), any("actions"))
+        .def("part", part_bytes);
 }
 
 }  // namespace rltools_py::python

@@ -1,14 +1,13 @@
-#include "interfaces/exporter.h"
 #include "python/arrays.h"
-#include "python/shapes.h"
+#include "python/instantiations.h"
 #include "python/threads.h"
+#include "rl_tools/code_writer.h"
 
 namespace rltools_py::python {
 namespace {
 
-template <class T>
-nb::bytes write_code(const LoadedShape& shape, nb::handle array) {
-    const Input<T> numbers({"export_cpp", "numbers"}, array);
+nb::bytes write_code(const Instantiation& exporter, Dtype dtype, nb::handle array) {
+    const Converted numbers({"export_cpp", "numbers"}, array, numpy_type(dtype));
     std::string code;
     const auto keep = [](void* to, const char* text, size_t size) noexcept {
         try {
@@ -18,7 +17,7 @@ nb::bytes write_code(const LoadedShape& shape, nb::handle array) {
     };
     {
         const LongCall call(HUGE_VAL);
-        if (!shape.as<Exporter<T>>().write_code(numbers.data(), keep, &code) || code.empty()) {
+        if (!exporter.as<Exporter>().write_code(numbers.bytes(), keep, &code) || code.empty()) {
             throw std::bad_alloc();
         }
     }
@@ -27,9 +26,8 @@ nb::bytes write_code(const LoadedShape& shape, nb::handle array) {
 
 }  // namespace
 
-void init_export(Modules modules) {
-    modules.float32.def("write_code", write_code<float>);
-    modules.float64.def("write_code", write_code<double>);
+void init_export(nb::module_ module) {
+    module.def("write_code", write_code);
 }
 
 }  // namespace rltools_py::python

@@ -3,52 +3,38 @@
 #include "python/python.h"
 
 namespace rltools_py::python {
-void init_advantages(Modules);
-void init_arrays(Modules);
-void init_categorical(Modules);
-void init_devices(Modules);
-void init_environment(Modules);
-void init_export(Modules);
-void init_gaussian(Modules);
-void init_losses(Modules);
-void init_network(Modules);
-void init_normalizer(Modules);
-void init_optimizer(Modules);
-void init_random(Modules);
-void init_replay(Modules);
-void init_runner(Modules);
-void init_shapes(Modules);
-void init_squashed(Modules);
-void init_storage(Modules);
-void init_table(Modules);
-void init_threads(Modules);
+
+void init_advantages(nb::module_);
+void init_arrays(nb::module_);
+void init_collector(nb::module_);
+void init_devices(nb::module_);
+void init_environment(nb::module_);
+void init_export(nb::module_);
+void init_fields(nb::module_);
+void init_graph(nb::module_);
+void init_instantiations(nb::module_);
+void init_model(nb::module_);
+void init_normalizer(nb::module_);
+void init_optimizer(nb::module_);
+void init_random(nb::module_);
+void init_replay(nb::module_);
+void init_routine(nb::module_);
+void init_table(nb::module_);
+void init_threads(nb::module_);
+
 }  // namespace rltools_py::python
 
 NB_MODULE(RLTOOLS_PY_MODULE, module) {
     using namespace rltools_py::python;
     if (_import_array() < 0) throw nb::python_error();
     nb::set_leak_warnings(false);  // views may rightly outlive the interpreter's last collection
-
     module.attr("FLAGS") = RLTOOLS_PY_FLAGS;
     module.attr("HEADER_DIGEST") = RLTOOLS_PY_HEADER_DIGEST;
-    const Modules modules{module, module.def_submodule("float32"), module.def_submodule("float64")};
-    init_threads(modules);
-    init_shapes(modules);
-    init_arrays(modules);
-    init_random(modules);
-    init_network(modules);
-    init_export(modules);
-    init_gaussian(modules);
-    init_squashed(modules);
-    init_categorical(modules);
-    init_devices(modules);
-    init_optimizer(modules);
-    init_normalizer(modules);
-    init_environment(modules);
-    init_runner(modules);
-    init_advantages(modules);
-    init_losses(modules);
-    init_storage(modules);
-    init_replay(modules);
-    init_table(modules);
+    // A base class comes before those that derive from it.
+    for (const auto init : {init_threads, init_instantiations, init_arrays, init_random, init_graph,
+                            init_model, init_routine, init_export, init_devices, init_optimizer,
+                            init_normalizer, init_environment, init_advantages, init_table,
+                            init_replay, init_fields, init_collector}) {
+        init(module);
+    }
 }

@@ -1,13 +1,12 @@
 #pragma once
 
-#include "drivers/normalizer.h"
 #include "python/threads.h"
+#include "rl/normalizer.h"
 
 namespace rltools_py::python {
 
-template <class T>
-struct BoundNormalizer : Lock, drivers::Normalizer<T> {
-    using drivers::Normalizer<T>::Normalizer;
+struct BoundNormalizer : Lock, rl::Normalizer {
+    using rl::Normalizer::Normalizer;
 };
 
 }  // namespace rltools_py::python

@@ -21,9 +21,11 @@ namespace rltools_py::python {
 
 namespace nb = nanobind;
 
-// Classes and functions that depend on the number type are bound once in each of these.
-struct Modules {
-    nb::module_ root, float32, float64;
+// A result that the stubs call Any, so that the Python around it can give its type.
+struct Any : nb::object {
+    static constexpr auto Name = nb::detail::const_name("typing.Any");
+    using nb::object::object;
+    Any(nb::object value) : nb::object(std::move(value)) {}
 };
 
 // A parameter that takes any object, so that the error for a wrong one is ours.

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "core/arrays.h"
 #include "python/arrays.h"
 #include "python/scalars.h"
 
@@ -16,7 +17,7 @@ public:
         : call_(call), leading_(leading), storage_(uintptr_t(storage)), bytes_(bytes) {}
 
     // [leading..., width]; a width of 0 stands for a scalar.
-    const T* numbers(const char* argument, nb::handle value, size_t width) {
+    [[gnu::always_inline]] const T* numbers(const char* argument, nb::handle value, size_t width) {
         PyObject* object = value.ptr();
         if (PyArray_CheckExact(object) && fits(numpy(value), width)) {
             const void* data = PyArray_DATA(numpy(value));
@@ -25,7 +26,7 @@ public:
                 return static_cast<const T*>(data);
             }
             if (is_plain(numpy(value), NPY_FLOAT64) && size <= SPARE - used_) {
-                std::copy_n(static_cast<const double*>(data), size, spare_ + used_);
+                Arrays<T>::convert(static_cast<const double*>(data), size, spare_ + used_);
                 return spare_ + std::exchange(used_, used_ + size);
             }
         } else if (width <= 1 && !leading_.ndim() && used_ < SPARE) {
@@ -33,7 +34,7 @@ public:
             if (PyArray_IsScalar(object, Float))
                 return &(spare_[used_++] = PyArrayScalar_VAL(object, Float));
         }
-        return keep(Input<T>({call_, argument}, value), width).data();
+        return converted(argument, value, width);
     }
 
     const uint8_t* flags(const char* argument, nb::handle value) {
@@ -46,7 +47,35 @@ public:
         return keep(Flags({call_, argument}, value), 0).data();
     }
 
+    const T* flags_as_numbers(const char* argument, nb::handle value) {
+        if (!leading_.ndim()) return ZERO_AND_ONE + to_flag({call_, argument}, value);
+        const uint8_t* given = flags(argument, value);
+        T* numbers = room();
+        for (size_t i = 0; i < rows_; i++) numbers[i] = given[i] != 0;
+        return numbers;
+    }
+
+    const T* zeros() {
+        if (rows_ == 1) return ZERO_AND_ONE;
+        T* numbers = room();
+        for (size_t i = 0; i < rows_; i++) numbers[i] = 0;
+        return numbers;
+    }
+
 private:
+    [[gnu::noinline]] const T* converted(const char* argument, nb::handle value, size_t width) {
+        return keep(Input<T>({call_, argument}, value), width).data();
+    }
+
+    // For a number a row.
+    T* room() {
+        if (rows_ <= SPARE - used_) return spare_ + std::exchange(used_, used_ + rows_);
+        const Output<T> array({rows_});
+        kept_.push_back(array.object());
+        return array.data();
+    }
+
+    static constexpr T ZERO_AND_ONE[] = {0, 1};
     static constexpr size_t SPARE = 2048;
 
     bool fits(PyArrayObject* array, size_t width) const {

@@ -1,185 +1,262 @@
-// The storage of DictReplayBuffer: one ring, with columns of any dtype.
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/vector.h>
+#include "python/table.h"
 
-#include "python/storage.h"
+#include <complex>
+
+#include "python/scalars.h"
 
 namespace rltools_py::python {
 namespace {
 
-// Puts a plain scalar into `cell` if that keeps it as the slow path would.
-bool read_scalar(PyObject* value, int type, void* cell) {
-    if (PyFloat_Check(value) && type == NPY_FLOAT32) {
-        *static_cast<float*>(cell) = float(PyFloat_AS_DOUBLE(value));
-    } else if (PyFloat_Check(value) && type == NPY_FLOAT64) {
-        *static_cast<double*>(cell) = PyFloat_AS_DOUBLE(value);
-    } else if (PyBool_Check(value) && type == NPY_BOOL) {
-        *static_cast<bool*>(cell) = value == Py_True;
-    } else if (PyLong_CheckExact(value) && type == NPY_INT64) {
-        int overflow;
-        *static_cast<int64_t*>(cell) = PyLong_AsLongLongAndOverflow(value, &overflow);
-        return !overflow;
-    } else if (PyArray_IsScalar(value, Generic)) {
-        const nb::object dtype =
-            checked(reinterpret_cast<PyObject*>(PyArray_DescrFromScalar(value)));
-        if (reinterpret_cast<PyArray_Descr*>(dtype.ptr())->type_num != type) return false;
-        PyArray_ScalarAsCtype(value, cell);
+using rl::Role;
+
+template <class T>
+double read_item(const char* item) {
+    T number;
+    std::memcpy(&number, item, sizeof(T));
+    if constexpr (std::is_arithmetic_v<T>) {
+        return double(number);
     } else {
-        return false;
+        return double(std::abs(number));
     }
-    return true;
 }
 
-class Table : public Storage {
-    struct Source {
-        nb::object owner;
-        const char* data = nullptr;
-        alignas(16) char cell[32];
-    };
+double read_half(const char* item) {
+    const int bits = int(read_item<uint16_t>(item)), exponent = bits >> 10 & 31,
+              fraction = bits & 1023;
+    const double size = exponent == 31 ? (fraction ? NAN : HUGE_VAL)
+                        : exponent     ? std::ldexp(1024 + fraction, exponent - 25)
+                                       : std::ldexp(fraction, -24);
+    return bits >> 15 ? -size : size;
+}
 
-public:
-    // `tree` nests dicts as the fields do, with each column's place at its leaf.
-    Table(const nb::dict& index, size_t length, double alpha, const nb::list& columns,
-          nb::dict tree, std::vector<std::string> labels, std::vector<size_t> flag_columns)
-        : Storage(index, 1, length, alpha, columns),
-          tree_(std::move(tree)),
-          labels_(std::move(labels)),
-          flag_columns_(std::move(flag_columns)) {}
-
-    // `count` is None for one row. With `ends`, the rows are whole episodes that end there.
-    // Returns false, and writes nothing, unless `fields` nests plain dicts just as the tree does.
-    bool write(const char* call, nb::handle fields, nb::handle count, nb::handle ends_value) {
-        const Shape leading = count.is_none() ? Shape{} : Shape{nb::cast<size_t>(count)};
-        std::vector<Source> sources(columns_.size());
-        if (!find(fields, tree_, sources)) return false;
-        for (size_t i = 0; i < sources.size(); i++) read(call, i, leading, sources[i]);
-        Flags ends;
-        if (!ends_value.is_none()) {
-            ends = Flags({call, "ends"}, ends_value);
-            ends.expect(leading);
-        }
-
-        const Hold hold(call, *this);
-        const size_t rows = leading.size(), kept = std::min(rows, rings.length),
-                     dropped = rows - kept;
-        const LongCall long_call(4.0 * kept * row_bytes_);
-        if (ends.data() && rows) rings.end_episode(0);
-        const size_t first = rings.vacate(0, rows),
-                     before_wrap = std::min(kept, rings.length - first);
-        for (size_t i = 0; i < sources.size(); i++) {
-            const kernels::Field& field = columns_[i].field;
-            const char* from = sources[i].data + dropped * field.bytes;
-            kernels::copy_to_storage(field.data + first * field.bytes, from,
-                                     before_wrap * field.bytes);
-            if (kept == before_wrap) continue;
-            kernels::copy_to_storage(field.data, from + before_wrap * field.bytes,
-                                     (kept - before_wrap) * field.bytes);
-        }
-        for (size_t i = 0; i < kept; i++) {
-            const size_t row = rings.after(first, i);
-            rings.set_end(row, (ends.data() && ends.data()[dropped + i]) || is_flagged(row));
-        }
-        rings.commit(0, first, kept);
-        return true;
+auto reader_for(PyArrayObject* array) -> double (*)(const char*) {
+    const size_t bytes = PyArray_ITEMSIZE(array);
+    switch (PyArray_TYPE(array)) {
+        case NPY_HALF:
+            return read_half;
+        case NPY_FLOAT:
+            return read_item<float>;
+        case NPY_DOUBLE:
+            return read_item<double>;
+        case NPY_LONGDOUBLE:
+            return read_item<long double>;
+        case NPY_CFLOAT:
+            return read_item<std::complex<float>>;
+        case NPY_CDOUBLE:
+            return read_item<std::complex<double>>;
+        case NPY_CLONGDOUBLE:
+            return read_item<std::complex<long double>>;
     }
-
-    void end_episode() {
-        const Hold hold("DictReplayBuffer.end_episode", *this);
-        rings.end_episode(0);
+    if (PyArray_ISSIGNED(array)) {
+        return bytes == 1   ? read_item<int8_t>
+               : bytes == 2 ? read_item<int16_t>
+               : bytes == 4 ? read_item<int32_t>
+                            : read_item<int64_t>;
     }
+    return bytes == 1   ? read_item<uint8_t>
+           : bytes == 2 ? read_item<uint16_t>
+           : bytes == 4 ? read_item<uint32_t>
+                        : read_item<uint64_t>;
+}
 
-    nb::object sample_columns(const char* call, nb::handle batch_size, nb::handle length,
-                              nb::handle beta) {
-        const Request request(call, batch_size, length, beta);
-        const double work = admit(request);
-        const Output<int64_t> indices({request.count});
-        const Output<float> weights({request.count});
-        nb::list results;
-        std::vector<kernels::Gathering> fields;
-        for (const Column& column : columns_) {
-            const nb::object result = new_array(column.type, column.shape(request.leading));
-            fields.push_back({column.field, nullptr, PyArray_BYTES(numpy(result))});
-            results.append(result);
-        }
-        const Hold hold(call, *this);
-        {
-            LongCall long_call(work);
-            sample(request, 0, indices.data(), weights.data(), long_call, [&](const int64_t* rows) {
-                for (kernels::Gathering& field : fields) field.rows = rows;
-                gather(fields, request.rows(), long_call);
-            });
-        }
-        return nb::make_tuple(results, indices.object(), weights.object());
+rl::Rings rings_of(nb::handle index, double alpha) {
+    const auto rings = nb::cast<size_t>(index.attr("rings")),
+               length = nb::cast<size_t>(index.attr("length"));
+    const size_t rows = rings * length;
+    const nb::object weights = index.attr("weights");
+    return {rings,
+            length,
+            {reinterpret_cast<rl::Cursor*>(memory_of<uint64_t>(index.attr("cursors"), 2 * rings)),
+             memory_of<uint64_t>(index.attr("ends"), (rows + 63) / 64),
+             weights.is_none() ? nullptr : memory_of<float>(weights, rl::SumTree::padded(rows)),
+             memory_of<float>(index.attr("heaviest"), 1)},
+            alpha};
+}
+
+std::vector<BoundTable::Array> arrays_of(const Columns& columns) {
+    const Name name{"rltools_py", "a column"};
+    std::vector<BoundTable::Array> arrays;
+    for (const auto& [label, array, role] : columns) {
+        if (!PyArray_Check(array.ptr()) || !PyArray_NDIM(numpy(array)))
+            name.fail("is not an array.");
+        const Shape whole(name, numpy(array));
+        Shape row;
+        for (int axis = 1; axis < whole.ndim(); axis++) row.append(whole[axis]);
+        arrays.push_back({array, "out" + label, PyArray_TYPE(numpy(array)), row});
     }
+    return arrays;
+}
 
-private:
-    static bool find(nb::handle given, nb::handle tree, std::vector<Source>& sources) {
-        if (!PyDict_CheckExact(tree.ptr())) {
-            sources.at(nb::cast<size_t>(tree)).owner = nb::borrow(given);
-            return !PyDict_Check(given.ptr());
-        }
-        if (!PyDict_CheckExact(given.ptr()) ||
-            PyDict_GET_SIZE(given.ptr()) != PyDict_GET_SIZE(tree.ptr())) {
-            return false;
-        }
-        for (const auto [name, branch] : nb::borrow<nb::dict>(tree)) {
-            const nb::object value = nb::borrow(PyDict_GetItem(given.ptr(), name.ptr()));
-            if (!value || !find(value, branch, sources)) return false;
-        }
-        return true;
+std::vector<rl::Column> columns_of(const Columns& columns,
+                                   const std::vector<BoundTable::Array>& arrays) {
+    std::vector<rl::Column> made;
+    for (size_t i = 0; i < arrays.size(); i++) {
+        PyArrayObject* array = numpy(arrays[i].array);
+        const size_t item = PyArray_ITEMSIZE(array);
+        made.push_back(
+            {{PyArray_BYTES(array), size_t(PyArray_STRIDE(array, 0)), arrays[i].row.size() * item},
+             std::get<Role>(columns[i]),
+             item,
+             reader_for(array)});
     }
-
-    void read(const char* call, size_t place, const Shape& leading, Source& source) const {
-        const Column& column = columns_[place];
-        if (!leading.ndim() && !column.row.ndim() &&
-            read_scalar(source.owner.ptr(), column.type, source.cell)) {
-            source.data = source.cell;
-            return;
-        }
-        const Name name{call, labels_.at(place).c_str()};
-        nb::object array = shared_ndarray(source.owner);
-        const bool same_type = array && PyArray_TYPE(numpy(array)) == column.type;
-        const bool floats =
-            array && PyArray_ISFLOAT(numpy(array)) && PyTypeNum_ISFLOAT(column.type);
-        if (!same_type && !floats)
-            array = call_check("field", name, source.owner, column.array.attr("dtype"));
-        Converted values(name, array, column.type);
-        const Shape expected = column.shape(leading);
-        if (column.row.ndim() || values.shape != expected.with(1)) values.expect_rows(expected);
-        for (const Column& other : columns_) {
-            values.keep_apart_from(other.field.data, rings.length * other.field.bytes);
-        }
-        source.owner = values.object();
-        source.data = PyArray_BYTES(numpy(source.owner));
-    }
-
-    bool is_flagged(size_t row) const {
-        for (size_t place : flag_columns_) {
-            const Column& column = columns_[place];
-            PyArrayObject* array = numpy(column.array);
-            const auto nonzero = PyDataType_GetArrFuncs(PyArray_DESCR(array))->nonzero;
-            for (size_t at = 0; at < column.field.bytes; at += PyArray_ITEMSIZE(array)) {
-                if (nonzero(column.field.data + row * column.field.bytes + at, array)) return true;
-            }
-        }
-        return false;
-    }
-
-    nb::dict tree_;
-    std::vector<std::string> labels_;
-    std::vector<size_t> flag_columns_;
-};
+    return made;
+}
 
 }  // namespace
 
-void init_table(Modules modules) {
-    nb::class_<Table, Storage>(modules.root, "Table")
-        .def(nb::init<const nb::dict&, size_t, double, const nb::list&, nb::dict,
-                      std::vector<std::string>, std::vector<size_t>>())
-        .def("write", &Table::write, any("call"), any("fields"), any("count"), any("ends"))
-        .def("end_episode", &Table::end_episode)
-        .def("sample", &Table::sample_columns, any("call"), any("batch_size"), any("length"),
-             any("beta"));
+Shape BoundTable::Array::shape(const Shape& leading) const {
+    Shape whole = leading;
+    for (int axis = 0; axis < row.ndim(); axis++) whole.append(row[axis]);
+    return whole;
+}
+
+BoundTable::BoundTable(nb::handle index, double alpha, const Columns& columns,
+                       const rl::TableOptions& options, Dtype weights)
+    : arrays(arrays_of(columns)),
+      table(rings_of(index, alpha), columns_of(columns, arrays),
+            *reinterpret_cast<Random*>(memory_of<uint64_t>(index.attr("random"), 4)), options),
+      index_(nb::borrow(index)),
+      weight_dtype_(weights),
+      sum_dtype_(Dtype::FLOAT32) {
+    if (nb::cast<bool>(index.attr("is_vector"))) step_axes_.append(table.rings.count);
+    for (size_t i = 0; i < arrays.size(); i++) {
+        if (size_t(PyArray_DIM(numpy(arrays[i].array), 0)) !=
+            table.rings.count * table.rings.length) {
+            Name{"rltools_py", "a column"}.fail("has the wrong length.");
+        }
+        if (table.columns[i].role != Role::REWARD) continue;
+        rewards_ = &table.columns[i];
+        if (is_double(arrays[i].array)) sum_dtype_ = Dtype::FLOAT64;
+    }
+}
+
+void BoundTable::refuse(const char* call, size_t length) const {
+    const std::string start = std::string(call) + ": the buffer",
+                      rows = std::to_string(table.rings.size());
+    if (!table.rings.size()) throw std::invalid_argument(start + " is empty.");
+    const std::string known = table.options.horizon ? " whose horizon is complete" : "";
+    const std::string wanted =
+        length > 1 ? "whole window of length " + std::to_string(length) + " within one episode"
+                   : "row";
+    throw std::invalid_argument(start + "'s " + rows + " rows hold no " + wanted + known + ".");
+}
+
+Any BoundTable::sample(const char* call, nb::handle batch_size, nb::handle length,
+                       nb::handle n_step, nb::handle gamma, std::optional<double> beta,
+                       nb::handle out, nb::handle rows) {
+    const bool windows = !length.is(nb::ellipsis());
+    rl::Table::Request request{
+        to_size({call, "batch_size"}, batch_size), windows ? to_size({call, "length"}, length) : 1,
+        to_size({call, "n_step"}, n_step), to_real({call, "gamma"}, gamma, 0, 1), beta};
+    if (!rows.is_none()) request.given = memory_of<int64_t>(rows, request.count);
+    if (request.n_step > 1 && !rewards_)
+        Name{call, "n_step"}.fail("is above 1, which needs a real field named 'rewards'.");
+    if (request.length > table.rings.length) refuse(call, request.length);
+    if (const double bytes =
+            double(request.count) * double(request.length) * double(table.row_bytes + 48);
+        bytes > 1e9) {
+        python::call(nb::module_::import_("rltools_py._checks").attr("fits_in_memory"), call,
+                     bytes);
+    }
+
+    enum { INDICES, DISCOUNTS, WEIGHTS, HORIZON_RETURNS, SERIALS };
+    std::vector<char*> columns(arrays.size());
+    const size_t count = columns.size();
+    const Shape each{request.count}, leading = windows ? each.with(request.length) : each;
+    const size_t size = count + SERIALS + (beta ? 1 : 0);
+    const nb::object results = checked(PyTuple_New(size));
+    for (size_t i = 0; i < size; i++)
+        PyTuple_SET_ITEM(results.ptr(), i, nb::none().release().ptr());
+    const auto result = [&](size_t place, const char* name, int type, const Shape& shape) {
+        nb::object array = out.is_none() || !name
+                               ? new_array(type, shape)
+                               : reused_array({call, name}, nb::object(out[place]), type, shape);
+        char* data = PyArray_BYTES(numpy(array));
+        PyTuple_SetItem(results.ptr(), place, array.release().ptr());
+        return data;
+    };
+    const int sums = numpy_type(sum_dtype_);
+    for (size_t i = 0; i < count; i++) {
+        if (drops_empty_columns && !table.columns[i].field.bytes) continue;
+        const bool summed = request.n_step > 1 && &table.columns[i] == rewards_;
+        columns[i] = result(i, arrays[i].out_name.c_str(), summed ? sums : arrays[i].type,
+                            arrays[i].shape(leading));
+    }
+    const rl::Table::Batch batch{
+        columns.data(),
+        sum_dtype_,
+        weight_dtype_,
+        reinterpret_cast<int64_t*>(result(count + INDICES, "out.indices", NPY_INT64, each)),
+        result(count + DISCOUNTS, "out.discounts", sums, leading),
+        result(count + WEIGHTS, "out.weights", numpy_type(weight_dtype_), each),
+        table.options.horizon
+            ? result(count + HORIZON_RETURNS, "out.horizon_returns", sums, leading)
+            : nullptr,
+        beta ? reinterpret_cast<int64_t*>(result(count + SERIALS, nullptr, NPY_INT64, each))
+             : nullptr};
+
+    const Guard guard(call, *this);
+    bool found;
+    {
+        LongCall long_call(table.work(request));
+        found = table.sample(request, batch, long_call);
+    }
+    if (!found) refuse(call, request.length);
+    return results;
+}
+
+void BoundTable::update_priorities(const char* call, nb::handle indices_value,
+                                   nb::handle priorities_value, nb::handle serials_value) {
+    const Name indices_name{call, "indices"}, priorities_name{call, "priorities"};
+    nb::object integers = to_ndarray(indices_name, indices_value);
+    if (PyArray_TYPE(numpy(integers)) != NPY_INT64)
+        integers = call_check("indices", indices_name, integers);
+    const Input<int64_t> indices(indices_name, integers);
+    const Input<double> priorities(priorities_name, priorities_value);
+    if (priorities.shape != indices.shape.with(1)) priorities.expect_rows(indices.shape);
+    const int64_t* serials =
+        serials_value.is_none() ? nullptr : memory_of<int64_t>(serials_value, indices.size());
+    const Guard guard(call, *this);
+    const LongCall long_call(double(indices.size()) * 64 * MOVE);
+    table.update_priorities(call, indices.data(), serials, priorities.data(), indices.size());
+}
+
+void init_table(nb::module_ module) {
+    nb::enum_<Role>(module, "Role")
+        .value("START", Role::START)
+        .value("REWARD", Role::REWARD)
+        .value("OUTCOME", Role::OUTCOME)
+        .value("END", Role::END);
+    // The leading underscores keep these private in the classes that Python derives from this one.
+    using Self = BoundTable;
+    nb::class_<Self, Lock>(module, "Table")
+        .def("__len__",
+             [](Self& self) {
+                 const Guard guard("len", self);
+                 return self.table.rings.size();
+             })
+        .def("_sample", &Self::sample, nb::arg("call"), any("batch_size"), any("length"),
+             any("n_step"), any("gamma"), any("beta"), any("out"), any("rows"))
+        .def("_update_priorities", &Self::update_priorities, nb::arg("call"), any("indices"),
+             any("priorities"), any("serials"))
+        .def("_count_steps",
+             [](Self& self, nb::handle given, size_t limit) -> Any {
+                 const Input<int64_t> rows({"sample", "rows"}, given);
+                 const Output<int64_t> steps(rows.shape);
+                 const Guard guard("sample", self);
+                 for (size_t i = 0; i < rows.size(); i++)
+                     steps.data()[i] = int64_t(self.table.steps_from(rows.data()[i], limit));
+                 return steps.object();
+             })
+        .def("_clear",
+             [](Self& self) {
+                 const Guard guard("clear", self);
+                 self.table.rings.clear();
+             })
+        .def("_rebuild", [](Self& self) {
+            const Guard guard("load_state_dict", self);
+            self.table.rings.rebuild();
+        });
 }
 
 }  // namespace rltools_py::python

@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "kernels/pool.h"
+#include "core/pool.h"
 
 namespace rltools_py::python {
 namespace {
@@ -24,11 +24,11 @@ void raise_pending_signal() {
 void forget_dead_threads(Lock& lock) {
     if (lock.forks == forks) return;
     if (lock.owner != forking_thread) lock = Lock{};
-    lock.starving = 0;
+    lock.long_waiters = 0;
     lock.forks = forks;
 }
 
-bool try_acquire(const char* call, const Claim* claims, size_t count, bool starving) {
+bool try_acquire(const char* call, const Claim* claims, size_t count, bool waited_long) {
     const unsigned long thread = PyThread_get_thread_ident();
     for (size_t i = 0; i < count; i++) {
         Lock& lock = *claims[i].lock;
@@ -39,8 +39,8 @@ bool try_acquire(const char* call, const Claim* claims, size_t count, bool starv
                                         ": called from inside another call on the same component, "
                                         "by a callback or a signal handler.");
         }
-        // A thread that holds a lock never gives way: the starving one may be waiting for it.
-        if (lock.starving && !starving && !locks_held) return false;
+        // A thread that holds a lock never gives way: the long waiter may be waiting for it.
+        if (lock.long_waiters && !waited_long && !locks_held) return false;
     }
     for (size_t i = 0; i < count; i++) {
         Lock& lock = *claims[i].lock;
@@ -52,14 +52,14 @@ bool try_acquire(const char* call, const Claim* claims, size_t count, bool starv
     return true;
 }
 
-class Starving {
+class LongWait {
 public:
-    Starving(const Claim* claims, size_t count) : claims_(claims), count_(count) {
-        for (size_t i = 0; i < count_; i++) claims_[i].lock->starving++;
+    LongWait(const Claim* claims, size_t count) : claims_(claims), count_(count) {
+        for (size_t i = 0; i < count_; i++) claims_[i].lock->long_waiters++;
     }
-    ~Starving() {
+    ~LongWait() {
         for (size_t i = 0; i < count_; i++) {
-            if (claims_[i].lock->starving) claims_[i].lock->starving--;
+            if (claims_[i].lock->long_waiters) claims_[i].lock->long_waiters--;
         }
     }
 
@@ -82,13 +82,11 @@ struct Locks {
     std::vector<nb::object> components;
     std::vector<Claim> claims;
 
-    Locks(const char* name, const std::vector<nb::object>& owned,
-          const std::vector<nb::object>& borrowed)
-        : call(name), components(owned) {
-        components.insert(components.end(), borrowed.begin(), borrowed.end());
-        for (const nb::object& component : components) {
-            claims.push_back({nb::cast<Lock*>(component), claims.size() >= owned.size()});
-        }
+    Locks(const char* name, const std::vector<Lock*>& owned, const std::vector<Lock*>& borrowed)
+        : call(name) {
+        for (Lock* lock : owned) claims.push_back({lock, false});
+        for (Lock* lock : borrowed) claims.push_back({lock, true});
+        for (const Claim& claim : claims) components.push_back(nb::find(claim.lock));
     }
 };
 
@@ -99,7 +97,7 @@ void acquire(const char* call, const Claim* claims, size_t count) {
         if (try_acquire(call, claims, count, false)) return;
         pause();
     }
-    const Starving starving(claims, count);
+    const LongWait waited_long(claims, count);
     while (!try_acquire(call, claims, count, true)) pause();
 }
 
@@ -128,17 +126,16 @@ void LongCall::check() {
     last_check_ = std::chrono::steady_clock::now();
 }
 
-void init_threads(Modules modules) {
+void init_threads(nb::module_ module) {
     pthread_atfork(nullptr, nullptr, [] { forks++, forking_thread = PyThread_get_thread_ident(); });
 
-    modules.root.attr("MAX_THREADS") = kernels::pool::MAX_THREADS;
-    modules.root.def("set_threads", [](size_t count) { kernels::pool::set_threads(count); });
-    modules.root.def("threads", [] { return kernels::pool::threads(); });
+    module.attr("MAX_THREADS") = pool::MAX_THREADS;
+    module.def("set_threads", [](size_t count) { pool::set_threads(count); });
+    module.def("threads", [] { return pool::threads(); });
 
-    nb::class_<Lock>(modules.root, "Lock").def(nb::init<>());
-    nb::class_<Locks>(modules.root, "Locks")
-        .def(
-            nb::init<const char*, const std::vector<nb::object>&, const std::vector<nb::object>&>())
+    nb::class_<Lock>(module, "Lock").def(nb::init<>());
+    nb::class_<Locks>(module, "Locks")
+        .def(nb::init<const char*, const std::vector<Lock*>&, const std::vector<Lock*>&>())
         .def(
             "__enter__",
             [](Locks& self) { acquire(self.call.c_str(), self.claims.data(), self.claims.size()); })

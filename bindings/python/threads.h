@@ -1,7 +1,9 @@
 // Locks on components, and long calls that give up the GIL.
 #pragma once
 
-#include "drivers/progress.h"
+#include <vector>
+
+#include "core/progress.h"
 #include "python/python.h"
 
 namespace rltools_py::python {
@@ -10,8 +12,8 @@ namespace rltools_py::python {
 struct Lock {
     unsigned long owner = 0;
     unsigned depth = 0;
-    bool busy = false;      // not even its owner may enter
-    unsigned starving = 0;  // threads that have waited long, and go first
+    bool busy = false;          // not even its owner may enter
+    unsigned long_waiters = 0;  // threads that go first
     unsigned forks = 0;
 
     // nanobind takes a base to lie at the start of its object. A first base without a virtual
@@ -30,23 +32,36 @@ void acquire(const char* call, const Claim* claims, size_t count);
 void release(const Claim* claims, size_t count);
 
 // Holds one or two components for a scope.
-class Hold {
+class Guard {
 public:
-    Hold(const char* call, Lock& lock, Lock* other = nullptr)
+    Guard(const char* call, Lock& lock, Lock* other = nullptr)
         : claims_{{&lock}, {other}}, count_(other ? 2 : 1) {
         acquire(call, claims_, count_);
     }
-    Hold(const Hold&) = delete;
-    ~Hold() { release(claims_, count_); }
+    Guard(const Guard&) = delete;
+    ~Guard() { release(claims_, count_); }
 
 private:
     Claim claims_[2];
     size_t count_;
 };
 
+// The same for any number.
+class Claimed {
+public:
+    Claimed(const char* call, const std::vector<Claim>& claims) : claims_(claims) {
+        acquire(call, claims_.data(), claims_.size());
+    }
+    Claimed(const Claimed&) = delete;
+    ~Claimed() { release(claims_.data(), claims_.size()); }
+
+private:
+    const std::vector<Claim>& claims_;
+};
+
 // Releases the GIL for a scope if that much work is worth it, and answers Ctrl-C as it advances.
 // Declare it last: nothing that needs the GIL may be destroyed before it.
-class LongCall final : public drivers::Progress {
+class LongCall final : public Progress {
 public:
     explicit LongCall(double work) {
         if (work > 1e6) thread_ = PyEval_SaveThread();

@@ -1,19 +1,25 @@
 """The parts of reinforcement learning at native speed, for training loops written in Python."""
 
+import sys
+
 from rltools_py import envs, nn, optim
 from rltools_py._advantages import gae, gae_non_overlapped, gae_overlapped, gae_packed
 from rltools_py._errors import CheckpointError, CompileError, DeviceError
-from rltools_py._evaluation import evaluate
 from rltools_py._losses import MSELoss, PPOLoss, SACActorLoss, mse_loss, ppo_loss, sac_actor_loss, sac_target
 from rltools_py._normalizer import RunningNormalizer
 from rltools_py._replay.buffer import Batch, FiniteHorizonReplayBuffer, ReplayBuffer
 from rltools_py._replay.dict_buffer import DictBatch, DictReplayBuffer
 from rltools_py._replay.index import Prioritized
 from rltools_py._replay.trajectories import TrajectoryBuffer
-from rltools_py._rollout import Minibatch, Rollout
-from rltools_py._runner import OnPolicyRunner
+from rltools_py._runners.evaluation import evaluate
+from rltools_py._runners.on_policy import OnPolicyRunner
+from rltools_py._runners.rollout import Minibatch, Rollout
 from rltools_py._saving.checkpoint import load, save
 from rltools_py._threads import get_num_threads, set_num_threads
+
+# Pickles name these modules.
+sys.modules[f"{__name__}._runner"] = sys.modules[OnPolicyRunner.__module__]
+sys.modules[f"{__name__}._rollout"] = sys.modules[Rollout.__module__]
 
 __all__ = [
     "Batch",

@@ -1,4 +1,4 @@
-"""Look at the installation, compile shapes ahead of time, or clear the cache."""
+"""Look at the installation, compile rl-tools' templates for more dims, or clear the cache."""
 
 import argparse
 import importlib.metadata
@@ -31,34 +31,38 @@ def _info(_: argparse.Namespace) -> None:
         "compiler": _or_why_not(lambda: shlex.join(toolchain.compiler())),
         "CUDA compiler": _or_why_not(lambda: toolchain.nvcc()[0]),
         "CUDA GPU": _or_why_not(lambda: f"compute capability {driver.architecture('info', 0) / 10}"),
-        "cache": f"{cache.configured_folder()} ({len(libraries)} shapes, {size:.1f} MB)",
+        "cache": f"{cache.configured_folder()} ({len(libraries)} libraries, {size:.1f} MB)",
     }
     for name, text in lines.items():
         print(f"{name + ':':18}{text}")
+    print("rl-tools' templates that are built in:", *sorted(_compile.BUILT_IN), sep="\n  ")
 
 
 def _compile_table(flags: argparse.Namespace) -> None:
-    shapes = table.read(flags.table)
+    templates = table.read(flags.table)
     if problem := cache.problem_with(cache.configured_folder()):
         raise ValueError(f"The cache {cache.configured_folder()} {problem}. RLTOOLS_PY_CACHE names the folder.")
-    for shape in shapes:
-        _compile.load(shape)
-    print(f"{len(shapes)} shapes are ready for {_native.INSTRUCTION_SET}, built in or in {cache.configured_folder()}.")
+    for template in templates:
+        _compile.load(template)
+    places = f"built in or in {cache.configured_folder()}"
+    print(f"{len(templates)} templates are ready for {_native.INSTRUCTION_SET}, {places}. Networks need none.")
 
 
 def _clear(_: argparse.Namespace) -> None:
-    print(f"Removed {cache.clear()} shapes from {cache.configured_folder()}.")
+    print(f"Removed {cache.clear()} libraries from {cache.configured_folder()}.")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """The command line."""
     parser = argparse.ArgumentParser("python -m rltools_py", description=__doc__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    commands.add_parser("info", help="the build, instruction set, compiler, CUDA and cache").set_defaults(run=_info)
-    compiling = commands.add_parser("compile", help="compile a table of shapes into the cache")
+    commands.add_parser("info", help="the build, instruction set, compiler, CUDA, cache and templates").set_defaults(
+        run=_info
+    )
+    compiling = commands.add_parser("compile", help="compile a table of dims into the cache")
     compiling.add_argument("table", type=Path, help="a TOML file, in the format of shapes.toml")
     compiling.set_defaults(run=_compile_table)
-    caching = commands.add_parser("cache", help="'cache clear' removes the compiled shapes")
+    caching = commands.add_parser("cache", help="'cache clear' removes what was compiled")
     caching.add_argument("action", choices=["clear"])
     caching.set_defaults(run=_clear)
     flags = parser.parse_args(arguments)

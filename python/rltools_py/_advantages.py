@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from rltools_py._checks import Array, ArrayLike
+from rltools_py._cuda import advantages as on_cuda
 from rltools_py._native import core
 
-TIME_FIRST, PACKED, OVERLAPPED, NON_OVERLAPPED = range(4)  # as in kernels/recurrences.h
+TIME_FIRST, PACKED = core.Layout.TIME_FIRST, core.Layout.PACKED
+OVERLAPPED, NON_OVERLAPPED = core.Layout.OVERLAPPED, core.Layout.NON_OVERLAPPED
 _CUDA_DEVICES = (2, 13)  # DLPack's numbers for device memory and managed memory
 
 
 def _solver(rewards: ArrayLike) -> Any:
     if type(rewards) is not np.ndarray and getattr(rewards, "__dlpack_device__", lambda: (1,))()[0] in _CUDA_DEVICES:
-        from rltools_py._cuda.advantages import gae
-
-        return gae
+        return on_cuda.gae
     return core.gae
 
 

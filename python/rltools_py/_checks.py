@@ -23,6 +23,8 @@ ArrayLike: TypeAlias = Any
 LARGEST = float(np.finfo(np.float32).max)
 MAX_WIDTH = 2**20
 MAX_COUNT = 2**40
+# Those that a field, or an array in a file, can have.
+DTYPES = sorted({np.dtype(code).name for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]})
 
 
 def wrong_type(call: str, name: str, value: object, expected: str) -> TypeError:
@@ -184,7 +186,8 @@ def text(call: str, name: str, value: object) -> str:
 def path(call: str, name: str, value: object) -> Path:
     if not isinstance(value, str | bytes | os.PathLike):
         raise wrong_type(call, name, value, "a path")
-    if not (spelled := os.fsdecode(value)) or "\0" in spelled:
+    spelled = os.fsdecode(value)
+    if not spelled or "\0" in spelled:
         raise wrong_value(call, name, value, "a path")
     return Path(spelled)
 

@@ -3,9 +3,10 @@
 from typing import Any
 
 from rltools_py._native import core
-from rltools_py._saving.component import Component, Peek, Pieces
+from rltools_py._saving.component import Component, Peek, Pieces, saveable
 
 
+@saveable
 class Generator(Component):
     def __init__(self, seed: int) -> None:
         self._native = core.Generator(seed)

@@ -1,10 +1,20 @@
 """Losses, each with its gradient from the same native call."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from rltools_py import _checks
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._native import core
+from rltools_py._trace.functions import gradients
+from rltools_py._trace.reductions import count
+from rltools_py._trace.routines import Signature
+from rltools_py._trace.stand_in import StandIn, constant
+from rltools_py._trace.trace import BOOL
 
 
 class PPOLoss(NamedTuple):
@@ -32,6 +42,85 @@ class SACActorLoss(NamedTuple):
     d_log_probs: Array
 
 
+def _routine(write: Callable[..., list[StandIn]]) -> Callable[..., Callable[[str, tuple[Any, ...]], Any]]:
+    """Makes `write(signature, *options)` into `routine(*options)(call, arguments)`.
+
+    That is in float64 if the first argument is, and else in float32.
+    """
+
+    def made(dtype: str, options: tuple[Any, ...]) -> core.Routine:
+        takes = Signature(np.dtype(dtype))
+        return takes.returning(*write(takes, *options), needs_rows=True)
+
+    return functools.cache(
+        lambda *options: functools.partial(made("float32", options).run_or_doubles, made("float64", options))
+    )
+
+
+def _gradients(loss: StandIn, *targets: StandIn) -> list[StandIn]:
+    return gradients([loss], [constant(loss.trace, 1.0)], targets)
+
+
+@_routine
+def _ppo(takes: Signature, normalize: bool, has_entropies: bool) -> list[StandIn]:
+    log_probs, old_log_probs, advantages = map(takes.scalars, ("log_probs", "old_log_probs", "advantages"))
+    clip = takes.number("clip", 0, math.inf)
+    if normalize:
+        normalized = (advantages - advantages.mean()) / (advantages.std(ddof=1) + 1e-8)
+        advantages = np.where(count(advantages, (0,)) > 1, normalized, advantages)
+    # A ratio that overflowed would make a NaN of a gradient of 0.
+    log_ratios = np.minimum(log_probs - old_log_probs, math.floor(math.log(np.finfo(log_probs.dtype).max)))
+    ratios, excess = np.exp(log_ratios), np.expm1(log_ratios)
+    loss = -np.minimum(ratios * advantages, ratios.clip(1 - clip, 1 + clip) * advantages).mean()
+    reported = [(excess - log_ratios).mean(), (np.abs(excess) > clip).mean()]
+    if not has_entropies:
+        return [loss, *reported, *_gradients(loss, log_ratios)]
+    entropies = takes.scalars("entropies")
+    loss = loss - takes.number("entropy_bonus") * entropies.mean()
+    return [loss, *reported, *_gradients(loss, log_ratios, entropies)]
+
+
+@_routine
+def _mse(takes: Signature) -> list[StandIn]:
+    predictions, targets = takes.scalars("predictions"), takes.scalars("targets")
+    loss = takes.number("weight") * np.square(predictions - targets).mean()
+    return [loss, *_gradients(loss, predictions)]
+
+
+def _lowest(values: list[Any]) -> Any:
+    """The first of equal ones gets the gradient. A NaN counts as the lowest, so that it shows in the result."""
+    return functools.reduce(
+        lambda best, other: np.where(np.minimum(best, other) == best, best, np.where(best == best, other, best)), values
+    )
+
+
+@_routine
+def _sac_target(takes: Signature, critics: int) -> list[StandIn]:
+    rewards, terminated, discounts = (
+        takes.scalars("rewards"),
+        takes.scalars("terminated", BOOL),
+        takes.scalars("discounts"),
+    )
+    lowest = _lowest([takes.column("next_values") for _ in range(critics)])
+    soft = lowest - takes.scalars("next_log_probs") * takes.number("temperature", 0)
+    return [rewards + np.where(terminated, 0.0, discounts * soft)]
+
+
+@_routine
+def _sac_actor(takes: Signature, critics: int) -> list[StandIn]:
+    log_probs, values = takes.scalars("log_probs"), [takes.column("values") for _ in range(critics)]
+    loss = (takes.number("temperature", 0) * log_probs - _lowest(values)).mean()
+    return [loss, *_gradients(loss, log_probs, *values)]
+
+
+def _count_critics(call: str, name: str, values: object) -> int:
+    if not isinstance(values, list | tuple):
+        raise TypeError(f"{call}: {name} is a {type(values).__name__}, expected a list with an array for each critic.")
+    if not values:
+        raise ValueError(f"{call}: {name} is empty, expected an array for each critic.")
+    return len(values)
+
+
 def ppo_loss(
     log_probs: ArrayLike,
     old_log_probs: ArrayLike,
@@ -51,14 +140,22 @@ def ppo_loss(
     `A` is `(advantages - mean) / (sample deviation + 1e-8)` if `normalize_advantages` is set and there are
     two rows or more, and else `advantages`.
     """
-    return PPOLoss._make(
-        core.ppo_loss(log_probs, old_log_probs, advantages, entropies, clip, entropy_bonus, normalize_advantages)
-    )
+    call, arguments = "ppo_loss", (log_probs, old_log_probs, advantages, clip)
+    normalize = normalize_advantages is True or _checks.flag(call, "normalize_advantages", normalize_advantages)
+    if entropies is not None:
+        loss, kl, clipped, d_log_probs, d_entropies = _ppo(normalize, True)(
+            call, (*arguments, entropies, entropy_bonus)
+        )
+        return PPOLoss(loss, d_log_probs, d_entropies, kl, clipped)
+    if _checks.real(call, "entropy_bonus", entropy_bonus):
+        raise ValueError(f"{call}: entropies is None, expected an array, since entropy_bonus is not 0.")
+    loss, kl, clipped, d_log_probs = _ppo(normalize, False)(call, arguments)
+    return PPOLoss(loss, d_log_probs, None, kl, clipped)
 
 
 def mse_loss(predictions: ArrayLike, targets: ArrayLike, *, weight: float = 1.0) -> MSELoss:
     """`weight * mean((predictions - targets)**2)`. Targets of `[B]` serve for predictions of `[B, 1]`."""
-    return MSELoss._make(core.mse_loss(predictions, targets, weight))
+    return tuple.__new__(MSELoss, _mse()("mse_loss", (predictions, targets, weight)))  # `_make` costs a Python call
 
 
 def sac_target(
@@ -73,9 +170,13 @@ def sac_target(
 
     `next_values` has one array for each critic, `[B]` or `[B, 1]`; the others are `[B]`.
     """
-    return core.sac_target(rewards, terminated, discounts, next_values, next_log_probs, temperature)
+    routine = _sac_target(_count_critics("sac_target", "next_values", next_values))
+    return routine("sac_target", (rewards, terminated, discounts, *next_values, next_log_probs, temperature))[0]
 
 
 def sac_actor_loss(values: Sequence[ArrayLike], log_probs: ArrayLike, temperature: float) -> SACActorLoss:
     """`mean(temperature * log_probs - min(values))`, with one array of `values` for each critic."""
-    return SACActorLoss._make(core.sac_actor_loss(values, log_probs, temperature))
+    routine = _sac_actor(_count_critics("sac_actor_loss", "values", values))
+    loss, d_log_probs, *d_values = routine("sac_actor_loss", (log_probs, *values, temperature))
+    shapes = [given.shape if hasattr(given, "shape") else np.shape(given) for given in values]
+    return SACActorLoss(loss, [d.reshape(shape) for d, shape in zip(d_values, shapes, strict=True)], d_log_probs)

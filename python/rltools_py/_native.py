@@ -4,9 +4,11 @@ import importlib
 import importlib.util
 import math
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+__all__ = ["INSTRUCTION_SET", "USABLE", "core", "native_dtype", "zeros"]
 
 # Those that this CPU can run and this build has, the fastest first.
 USABLE: list[str] = [
@@ -17,7 +19,13 @@ USABLE: list[str] = [
 INSTRUCTION_SET = os.environ.get("RLTOOLS_PY_INSTRUCTION_SET") or USABLE[0]
 if INSTRUCTION_SET not in USABLE:
     raise ImportError(f"RLTOOLS_PY_INSTRUCTION_SET is {INSTRUCTION_SET!r}, expected one of {USABLE}.")
-core: Any = importlib.import_module(f"rltools_py._core_{INSTRUCTION_SET}")
+
+if TYPE_CHECKING:
+    import rltools_py._core as core  # the stubs, which the build generates
+else:
+    core = importlib.import_module(f"rltools_py._core_{INSTRUCTION_SET}")
+
+_DTYPES = {np.dtype(member.name.lower()): member for member in core.Dtype}
 
 
 def zeros(shape: tuple[int, ...], dtype: Any) -> Any:
@@ -25,6 +33,5 @@ def zeros(shape: tuple[int, ...], dtype: Any) -> Any:
     return np.ndarray(shape, dtype, core.zero_bytes(math.prod(shape) * np.dtype(dtype).itemsize))
 
 
-def typed(dtype: np.dtype[Any]) -> Any:
-    """The extension's classes and functions for float32 or float64."""
-    return core.float32 if dtype.itemsize == 4 else core.float64
+def native_dtype(dtype: np.dtype[Any]) -> core.Dtype:
+    return _DTYPES[dtype]

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from rltools_py import _checks
+from rltools_py import _checks, _compile
 from rltools_py._checks import Array, ArrayLike
-from rltools_py._native import core, typed
-from rltools_py._saving.component import Component, Peek, Pieces, Shapes, require_shapes
+from rltools_py._compile import templates
+from rltools_py._native import core, native_dtype
+from rltools_py._saving.component import Component, Peek, Pieces, Shapes, require_shapes, saveable
 
 
+@saveable
 class RunningNormalizer(Component):
     """Keeps the mean and the deviation of rows of width `dim`. They start as 0 and 1.
 
@@ -41,8 +43,10 @@ class RunningNormalizer(Component):
             expected = "None" if rule == "exact" else "an integer of at least 2"
             raise _checks.wrong_value(call, "batch_size", batch_size, f"{expected} under the rule {rule!r}")
         self._batch_size = 0 if batch_size is None else _checks.size(call, "batch_size", batch_size, 2)
-        self._native = typed(self._dtype).Normalizer(self._dim, self._epsilon, self._clip, self._batch_size)
-        self._hold = core.Locks(call, [], [self._native])
+        theirs = _compile.find(templates.normalizer(self._dim)) if self._batch_size else None
+        sizes = self._dim, self._epsilon, self._clip, self._batch_size
+        self._native = core.Normalizer(native_dtype(self._dtype), *sizes, theirs)
+        self._locked = core.Locks(call, [], [self._native])
 
     @property
     def dim(self) -> int:
@@ -62,12 +66,12 @@ class RunningNormalizer(Component):
     @property
     def mean(self) -> Array:
         """A view, `[dim]`. What is written to it counts as the mean from then on."""
-        return self._native.mean
+        return self._native.shown[0]
 
     @property
     def std(self) -> Array:
         """A view of the deviation, `[dim]`. It can be written, as `mean` can."""
-        return self._native.std
+        return self._native.shown[1]
 
     def update(self, x: ArrayLike) -> None:
         """Take in `[dim]` or `[..., dim]`. NaN or infinity is an error, and nothing changes."""
@@ -97,7 +101,7 @@ class RunningNormalizer(Component):
             raise _checks.wrong_type(call, "normalizer", normalizer, "a RunningNormalizer")
         if normalizer.dim != dim:
             raise ValueError(f"{call}: normalizer has dim {normalizer.dim}, expected {dim}.")
-        with normalizer._hold:
+        with normalizer._locked:
             mean, scale = (
                 normalizer.mean.astype(float),
                 np.sqrt(normalizer.std.astype(float) ** 2 + normalizer._epsilon),
@@ -108,9 +112,10 @@ class RunningNormalizer(Component):
         """Under "batch_average" the rollout is cut into batches, which its invalid rows make shorter."""
         rows = observations.reshape(-1, self._batch_size or observations.size // self._dim, self._dim)
         kept = None if valid.all() else valid.reshape(rows.shape[:2])
+        fewest = 2 if self._batch_size else 1  # a sample deviation needs two rows
         for index, batch in enumerate(rows):
             batch = batch if kept is None else batch[kept[index]]
-            if len(batch) > bool(self._batch_size):
+            if len(batch) >= fewest:
                 self._native.update(batch, True)
 
     def _settings(self) -> dict[str, Any]:

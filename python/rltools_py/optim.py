@@ -7,9 +7,9 @@ import numpy as np
 
 from rltools_py import _checks, _compile
 from rltools_py._checks import Array
-from rltools_py._compile import shapes
-from rltools_py._native import typed
-from rltools_py._saving.component import Component, Peek, Pieces
+from rltools_py._compile import templates
+from rltools_py._native import core
+from rltools_py._saving.component import Component, Peek, Pieces, saveable
 from rltools_py.nn._parameters import Parameter, Trainable
 from rltools_py.nn._selectors import ROLES, Masks, Selection
 
@@ -86,8 +86,8 @@ class Optimizer(Component):
             for name, p in parameters.items()
         ]
         _checks.fits_in_memory(call, 4 * dtype.itemsize * sum(p._size for p in parameters.values()))
-        rule = _compile.load(shapes.update_rule(dtype.name, call))
-        self._native = typed(dtype).Optimizer(call, rule, slots, lr, *self._betas, self._eps)
+        rule = _compile.load(templates.update_rule(dtype.name, call))
+        self._native = core.Optimizer(call, rule, slots, lr, self._betas[0], self._betas[1], self._eps)
         self._masks, self._step_call = Masks(parameters), f"{call}.step"
 
     @property
@@ -169,6 +169,7 @@ class Optimizer(Component):
         return f"{self._rule}({len(self._parameters)} parameters, lr={self.lr}, age={self.age})"
 
 
+@saveable
 class Adam(Optimizer):
     """Steps as `torch.optim.AdamW` does. `Optimizer` describes the arguments and the methods."""
 
@@ -187,6 +188,7 @@ class Adam(Optimizer):
         super().__init__(model, lr, betas, eps, weight_decay, bias_lr_factor)
 
 
+@saveable
 class SGD(Optimizer):
     """Steps as `torch.optim.SGD` does. `Optimizer` describes the arguments and the methods."""
 
@@ -199,6 +201,7 @@ class SGD(Optimizer):
         super().__init__(model, lr, betas, 0.0, weight_decay, bias_lr_factor)
 
 
+@saveable
 class Lamb(Optimizer):
     """rl-tools' Lamb: Adam's direction plus `weight_decay / 2 * value`, scaled by each parameter's trust ratio.
 

@@ -11,11 +11,12 @@ import layouts
 import rltools_py as rlt
 from helpers import close, mlp, normalizer_for, same
 from reference.networks import ACTIVATIONS
-from rltools_py import _compile, _hybrid, envs, nn
-from rltools_py._compile import shapes, toolchain
+from rltools_py import _compile, envs, nn
+from rltools_py._compile import templates, toolchain
 from rltools_py._cuda import advantages as cuda_advantages
 from rltools_py._cuda import driver
-from rltools_py._native import typed
+from rltools_py._native import core, native_dtype
+from rltools_py._runners import hybrid
 
 
 def why_no_gpu():
@@ -63,7 +64,7 @@ def compare_with_collect(model, device, check, on_device=None, count=5):
 @pytest.mark.parametrize(
     "make", [mlp, lambda: nn.Sequential(3, nn.GRU(8), nn.Dense(1)), lambda: torch.nn.Linear(3, 1), lambda: np.std]
 )
-def test_hybrid_collection_on_a_second_cpu_device_equals_collect(make):
+def test_hybrid_collection_on_the_cpu_equals_collect(make):
     model = make()
     compare_with_collect((lambda x: x.std(1)) if model is np.std else model, "cpu", same)
 
@@ -71,11 +72,11 @@ def test_hybrid_collection_on_a_second_cpu_device_equals_collect(make):
 def test_the_dense_layers_that_go_to_a_gpu_do_what_the_model_does(random):
     model, x = every_dense_layer(), random.normal(0, 4, 3)
     row = x.tolist()
-    for weights, biases, activation in _hybrid.dense_layers(model):
+    for weights, biases, activation in hybrid.dense_layers(model):
         row = [ACTIVATIONS[activation](number) for number in (weights @ row + biases).tolist()]
     close(row, model(x))
     with pytest.raises(ValueError, match="GRU"):
-        _hybrid.dense_layers(nn.Sequential(3, nn.GRU(8), nn.Dense(1)))
+        hybrid.dense_layers(nn.Sequential(3, nn.GRU(8), nn.Dense(1)))
 
 
 @without_gpu
@@ -101,22 +102,23 @@ def test_no_toolkit_is_a_device_error(tmp_path, monkeypatch):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.unsanitized
 def test_the_cuda_code_compiles_links_and_reports_a_missing_gpu_without_exiting(dtype):
-    functions, layers = typed(np.dtype(dtype)), [(3, 3, activation) for activation in ACTIVATIONS]
+    number, layers = native_dtype(np.dtype(dtype)), [(3, 3, activation) for activation in ACTIVATIONS]
     with pytest.raises(rlt.DeviceError, match="The device failed"):
-        functions.Staged(_compile.load(shapes.cuda_model(dtype, layers, 90)), 0, 1, 3, 3, 72)
+        core.DeviceModel(_compile.load(templates.cuda_model(dtype, layers, 90)), number, 0, 1, 3, 3, 72)
+    kernels, nothing = _compile.load(templates.cuda_advantages(dtype, 90)), core.Addresses(*[0] * 9)
     with pytest.raises(rlt.DeviceError, match="The device failed"):
-        functions.launch_gae(_compile.load(shapes.cuda_advantages(dtype, 90)), 0, 0, 0, [0] * 9, 1, 1, 0, 0)
+        core.launch_gae(kernels, number, core.Layout.TIME_FIRST, 0, 0, nothing, 1, 1, 0, 0)
 
 
 def test_the_checks_for_cuda_tensors_give_each_layouts_sizes(random):
     """They are plain torch, so CPU tensors can stand in."""
     for layout, (name, arguments, _) in enumerate(layouts.of(random, EPISODES, "float32")):
         given = [*map(torch.from_numpy, arguments.values()), None, None][:6]
-        rows, steps, arrays = cuda_advantages.Arguments(name, *given[:2]).arrays(layout, given)
+        rows, steps, arrays = cuda_advantages.Arguments(name, *given[:2]).arrays(core.Layout(layout), given)
         assert (rows, steps, len(arrays)) == [(1, 353, 7), (5, 353, 7), (2, 353, 7), (2, 356, 7)][layout]
         given[1] = given[1][..., 1:]
         with pytest.raises(ValueError, match="values has shape"):
-            cuda_advantages.Arguments(name, *given[:2]).arrays(layout, given)
+            cuda_advantages.Arguments(name, *given[:2]).arrays(core.Layout(layout), given)
 
 
 @needs_gpu

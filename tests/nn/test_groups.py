@@ -23,7 +23,6 @@ def test_membership_follows_rl_tools():
     found = {name: p.groups for name, p in policy.parameters().items() if "biases" not in name}
     expected = [(ODD,), (ODD, ""), (ODD,), ("default",), (ODD,), ("noise",)]
     assert found == dict(zip([*(f"{i}.weights" for i in range(5)), "log_std"], expected, strict=True))
-    assert "Group<Tag<0>" in model._plan.shape.type and "include" not in model._plan.shape.type
 
 
 def test_groups_change_neither_the_numbers_nor_copying():

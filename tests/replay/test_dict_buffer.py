@@ -46,7 +46,7 @@ def test_nested_fields_come_back_nested():
         (lambda b: b.add(ROW | {"obs": {"id": 0, "image": [[256] * 2] * 2}}), ValueError, "uint8, cannot keep"),
         (lambda b: b.add(ROW | {"reward": "high"}), TypeError, "reward"),
         (lambda b: b.add([1]), TypeError, "expected a mapping"),
-        (lambda b: b.extend(ROW), ValueError, "expected it to start with"),
+        (lambda b: b.extend(ROW), ValueError, r"has shape \(2, 2\), expected \(2, 2, 2\)"),
         (lambda b: b.push({"x": np.zeros((2, 3))}, [1, 4]), ValueError, "lengths"),
         (lambda b: b.push({"x": np.zeros(2)}), ValueError, "2 leading axes"),
         (lambda b: b["action"], KeyError, "no field 'action'"),
@@ -148,3 +148,78 @@ def test_fields_of_every_length_are_sampled_whole(rows):
     batch = buffer.sample(rows)
     for name, stored in fields.items():
         same(batch[name], stored[batch.indices])
+
+
+def twins(random, **options):
+    """A Dict buffer and a ReplayBuffer that hold the same steps, past a wrap-around."""
+    named = rlt.DictReplayBuffer(60, num_envs=3, seed=1, **options)
+    plain = rlt.ReplayBuffer(2, 1, 60, num_envs=3, dtype="float64", seed=1)
+    rows = {"observations": (2,), "actions": (1,), "rewards": (), "next_observations": (2,)}
+    steps = {name: random.normal(size=(40, 3, *row)) for name, row in rows.items()}
+    steps |= {name: random.random((40, 3)) < 0.1 for name in ("terminated", "truncated")}
+    mask = random.random((40, 3)) < 0.8
+    for buffer in (named, plain):
+        buffer.end_episode([True, False, False])
+    named.extend({name: array[:-1] for name, array in steps.items()}, mask[:-1])
+    named.add({name: array[-1] for name, array in steps.items()}, mask=mask[-1])
+    plain.extend(*steps.values(), mask=mask)
+    return named, plain
+
+
+@pytest.mark.parametrize("n_step", [1, 4])
+def test_with_environments_and_n_steps_it_samples_as_a_replay_buffer_does(n_step, random):
+    named, plain = twins(random)
+    same(named["rewards"], plain.rewards)
+    same(named.position, plain.position)
+    for draw in (lambda b: b.sample(200, n_step=n_step, gamma=0.5), lambda b: b.sample_sequences(9, 3, n_step=n_step)):
+        ours, theirs = draw(named), draw(plain)
+        for name, array in {**ours, "indices": ours.indices, "discounts": ours.discounts}.items():
+            same(array, getattr(theirs, name))
+
+
+def test_n_steps_sum_rewards_of_any_real_dtype_and_follow_nested_next_fields():
+    buffer = rlt.DictReplayBuffer(9, seed=0)
+    steps = np.arange(5)
+    buffer.extend({"t": steps, "rewards": np.int8([1, -2, 4, 8, 16]), "next_x": {"y": steps}, "truncated": steps == 2})
+    batch = buffer.sample(100, n_step=2, gamma=0.5)
+    found = set(
+        zip(batch["t"], batch["rewards"], batch["next_x"]["y"], batch["truncated"], batch.discounts, strict=True)
+    )
+    assert found == {(0, 0, 1, 0, 0.25), (1, 0, 2, 1, 0.25), (2, 4, 2, 1, 0.5), (3, 16, 4, 0, 0.25), (4, 16, 4, 0, 0.5)}
+    unrewarded = rlt.DictReplayBuffer(2)
+    unrewarded.add({"reward": 1.0})
+    with pytest.raises(ValueError, match="field named 'rewards'"):
+        unrewarded.sample(1, n_step=2)
+
+
+def test_out_is_filled_in_place(random):
+    named, plain = twins(random)
+    batch, _ = named.sample(5), plain.sample(5)
+    rewards = batch["rewards"]
+    assert named.sample(5, n_step=2, out=batch) is batch and batch["rewards"] is rewards
+    same(rewards, plain.sample(5, n_step=2).rewards)
+    with pytest.raises(ValueError, match=r"out\['observations'\] has shape \(5, 2\)"):
+        named.sample(6, out=batch)
+    with pytest.raises(TypeError, match="out is"):
+        named.sample(5, out={})
+
+
+def test_environments_survive_a_folder_and_a_file(random, tmp_path):
+    named, _ = twins(random, path=tmp_path / "rows")
+    rlt.save(tmp_path / "file", buffer=named)
+    for other in (rlt.DictReplayBuffer(60, num_envs=3, path=tmp_path / "rows"), rlt.load(tmp_path / "file")["buffer"]):
+        same(other["actions"], named["actions"])
+        same(other.position, named.position)
+    with pytest.raises(ValueError, match="num_envs is None, expected 3"):
+        rlt.DictReplayBuffer(60, path=tmp_path / "rows")
+
+
+def test_pushed_trajectories_stay_whole_over_several_rings():
+    buffer = rlt.DictReplayBuffer(20, num_envs=2, seed=0)
+    buffer.push({"x": np.arange(12).reshape(3, 4)}, [4, 2, 3])
+    same(buffer["x"][:, :5], [[0, 1, 2, 3, 0], [4, 5, 8, 9, 10]])
+    assert {*map(tuple, buffer.sample_sequences(200, 3)["x"].tolist())} == {(0, 1, 2), (1, 2, 3), (8, 9, 10)}
+    buffer.add({"x": [20, 30]})
+    buffer.end_episode([True, False])
+    buffer.add({"x": [21, 31]})
+    assert {20, 30} & {*buffer.sample_sequences(200, 2)["x"][:, 0]} == {30}

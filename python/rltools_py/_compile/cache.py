@@ -1,4 +1,4 @@
-"""The folder of compiled shapes."""
+"""The folder of compiled libraries."""
 
 import atexit
 import contextlib
@@ -17,7 +17,7 @@ from typing import Any
 import platformdirs
 
 from rltools_py._compile import toolchain
-from rltools_py._compile.shapes import Shape, library_source
+from rltools_py._compile.templates import Template, library_source
 from rltools_py._errors import CompileError
 from rltools_py._files import replacing
 from rltools_py._native import core
@@ -34,23 +34,23 @@ def configured_folder() -> Path:
 @functools.cache
 def _sources_digest() -> str:
     total = hashlib.sha256()
-    for folder in ("components", "cuda", "interfaces", "kernels"):
-        for path in sorted((toolchain.INCLUDE / folder).iterdir()):
+    for folder in ("core", "cuda", "rl", "rl_tools"):
+        for path in sorted((toolchain.INCLUDE / folder).rglob("*.*")):
             total.update(path.name.encode() + b"\0" + path.read_bytes())
     return total.hexdigest()
 
 
-def key(shape: Shape) -> str:
+def key(template: Template) -> str:
     """Covers all that decides the code, but not the compiler: a hit must not need one."""
-    machine = [sys.platform, platform.machine(), *toolchain.flags(shape)]
-    parts = [library_source(shape), _sources_digest(), core.HEADER_DIGEST, *machine]
+    machine = [sys.platform, platform.machine(), *toolchain.flags(template)]
+    parts = [library_source(template), _sources_digest(), core.HEADER_DIGEST, *machine]
     return hashlib.sha256(os.fsencode("\0".join(parts))).hexdigest()[:32]
 
 
-def _library(shape: Shape, folder: Path) -> Path:
+def _library(template: Template, folder: Path) -> Path:
     """With a user's header, the name also covers what is now in each header that the last build read."""
-    stem = folder / key(shape)
-    if not shape.user_files:
+    stem = folder / key(template)
+    if not template.user_files:
         return stem.with_suffix(".so")
     total = hashlib.sha256()
     with contextlib.suppress(OSError):  # then the name is that of no library
@@ -60,23 +60,28 @@ def _library(shape: Shape, folder: Path) -> Path:
     return folder / f"{stem.name}-unbuilt.so"
 
 
-def load(shape: Shape) -> Any:
+def find(template: Template) -> core.Instantiation | None:
     folder = configured_folder()
-    if not _is_exposed(folder) and (loaded := _open(_library(shape, folder))):
+    return _open(_library(template, folder)) if folder.is_dir() and not _is_exposed(folder) else None
+
+
+def load(template: Template) -> core.Instantiation:
+    if loaded := find(template):
         return loaded
+    folder = configured_folder()
     problem = problem_with(folder)
     if problem:
         warnings.warn(
-            f"The shape cache {folder} {problem}, so shapes go to a temporary folder. "
-            "Set RLTOOLS_PY_CACHE to a folder of your own to keep them.",
+            f"The cache {folder} {problem}, so compiled code goes to a temporary folder. "
+            "Set RLTOOLS_PY_CACHE to a folder of your own to keep it.",
             stacklevel=2,
         )
         folder = _private_folder(os.getpid())
     try:
-        return _open(_library(shape, folder)) or _build(shape, folder)
+        return _open(_library(template, folder)) or _build(template, folder)
     except OSError as error:
         raise CompileError(
-            f"Compiling {shape.label} into {folder} failed: {error}. "
+            f"Compiling {template.label} into {folder} failed: {error}. "
             "RLTOOLS_PY_CACHE names the folder, and CXX the compiler."
         ) from error
 
@@ -110,7 +115,7 @@ def _is_exposed(folder: Path) -> bool:
 
 
 def problem_with(folder: Path) -> str | None:
-    """Why shapes cannot be kept there, if they cannot. It makes the folder."""
+    """Why libraries cannot be kept there, if they cannot. It makes the folder."""
     if _is_exposed(folder):  # loading a library runs it
         return "can be written by other users"
     try:
@@ -134,39 +139,42 @@ def _private_folder(process: int) -> Path:
 
 
 def _open(library: Path) -> Any:
-    """The shape in `library`; None if it is missing, damaged or for another system."""
+    """The code in `library`; None if it is missing, damaged or for another system."""
     if library not in _loaded:
         try:
             # The loader would crash on a file cut short, so each one ends in its own digest.
             data = library.read_bytes()
             if hashlib.sha256(data[:-_DIGEST_BYTES]).digest() != data[-_DIGEST_BYTES:]:
                 return None
-            _loaded[library] = core.load_shape(os.fsencode(library))
+            _loaded[library] = core.load_library(os.fsencode(library))
         except OSError:
             return None
     return _loaded[library]
 
 
-def _build(shape: Shape, folder: Path) -> Any:
+def _build(template: Template, folder: Path) -> Any:
     import filelock  # slow to import, and a hit does not need it
 
-    compiler, stem = toolchain.nvcc() if shape.architecture else toolchain.compiler(), folder / key(shape)
+    compiler, stem = toolchain.nvcc() if template.architecture else toolchain.compiler(), folder / key(template)
     with filelock.FileLock(stem.with_suffix(".lock")):
-        if loaded := _open(_library(shape, folder)):  # another process has built it meanwhile
+        if loaded := _open(_library(template, folder)):  # another process has built it meanwhile
             return loaded
-        print(f"rltools_py: compiling {shape.label}, once, into {folder}", file=sys.stderr)
+        print(f"rltools_py: compiling {template.label}, once, into {folder}", file=sys.stderr)
         for stale in folder.glob(f"{stem.name}.scratch-*"):
             shutil.rmtree(stale, ignore_errors=True)
         with tempfile.TemporaryDirectory(dir=folder, prefix=f"{stem.name}.scratch-") as scratch:
-            source, built = Path(scratch, "shape.cu" if shape.architecture else "shape.cpp"), Path(scratch, "shape.so")
-            source.write_text(library_source(shape))
-            toolchain.build(compiler, shape, source, built, stem.with_suffix(".log"))
-            if shape.user_files:
+            source, built = (
+                Path(scratch, "library.cu" if template.architecture else "library.cpp"),
+                Path(scratch, "library.so"),
+            )
+            source.write_text(library_source(template))
+            toolchain.build(compiler, template, source, built, stem.with_suffix(".log"))
+            if template.user_files:
                 with replacing(stem.with_suffix(".headers")) as file:
                     file.write(os.fsencode("\0".join(toolchain.headers_read(source))))
-            data, library = built.read_bytes(), _library(shape, folder)
+            data, library = built.read_bytes(), _library(template, folder)
             built.write_bytes(data + hashlib.sha256(data).digest())
             built.chmod(0o755)
             built.replace(library)
-        _loaded[library] = core.load_shape(os.fsencode(library))
+        _loaded[library] = core.load_library(os.fsencode(library))
         return _loaded[library]

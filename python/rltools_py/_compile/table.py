@@ -1,4 +1,4 @@
-"""Reads a table of shapes, such as bindings/shapes.toml. The build loads this module on its own."""
+"""Reads a table of dims, such as bindings/shapes.toml. The build loads this module on its own."""
 
 import itertools
 import sys
@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from . import shapes
+from . import templates
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -33,49 +33,54 @@ def _names(entry: dict[str, Any], key: str, default: str, choices: Collection[st
     return value
 
 
-def _mlps(entry: dict[str, Any], all_sizes: list[list[int]]) -> Iterator[shapes.Shape]:
-    activations = _names(entry, "activations", "relu", shapes.ACTIVATIONS)
-    dtypes = _names(entry, "dtypes", "float32", shapes.NUMBER_TYPES)
-    for (inputs, *hidden, outputs), activation, dtype in itertools.product(all_sizes, activations, dtypes):
-        yield shapes.network(dtype, inputs, [*((width, activation) for width in hidden), (outputs, "identity")])
+def _check_networks(entry: dict[str, Any], key: str, shortest: int) -> None:
+    """Networks have run-time sizes, so these keys ask for nothing. Tables that have them stay valid."""
+    if key in entry or key == "sizes":
+        _size_lists(entry, key, shortest)
+    _names(entry, "activations", "relu", ("identity", "relu", "tanh", "fast_tanh", "sigmoid", "rl_tools_gelu"))
+    _names(entry, "dtypes", "float32", templates.NUMBER_TYPES)
 
 
-def _network(entry: dict[str, Any]) -> Iterator[shapes.Shape]:
-    return _mlps(entry, _size_lists(entry, "sizes", 2))
+def _network(entry: dict[str, Any]) -> Iterator[templates.Template]:
+    _check_networks(entry, "sizes", 2)
+    return iter(())
 
 
-def _replays(entry: dict[str, Any], all_sizes: list[list[int]]) -> Iterator[shapes.Shape]:
-    for sizes, dtype in itertools.product(all_sizes, _names(entry, "dtypes", "float32", shapes.NUMBER_TYPES)):
-        yield shapes.replay(dtype, *[*sizes, 0][:3])
+def _replays(entry: dict[str, Any], all_sizes: list[list[int]]) -> Iterator[templates.Template]:
+    for sizes, dtype in itertools.product(all_sizes, _names(entry, "dtypes", "float32", templates.NUMBER_TYPES)):
+        observations, actions, *privileged = sizes
+        yield templates.replay(dtype, observations, actions, sum(privileged))
 
 
-def _replay(entry: dict[str, Any]) -> Iterator[shapes.Shape]:
+def _replay(entry: dict[str, Any]) -> Iterator[templates.Template]:
     return _replays(entry, _size_lists(entry, "sizes", 2, 3))
 
 
-def _task(entry: dict[str, Any]) -> Iterator[shapes.Shape]:
+def _normalizer(entry: dict[str, Any]) -> Iterator[templates.Template]:
+    return (templates.normalizer(dim) for (dim,) in _size_lists(entry, "sizes", 1, 1))
+
+
+def _task(entry: dict[str, Any]) -> Iterator[templates.Template]:
     discrete = entry.get("discrete", False)
     if not isinstance(discrete, bool):
         raise ValueError(f"discrete is {discrete!r}, expected true or false")
+    _check_networks(entry, "hidden", 0)
     for observations, actions in _size_lists(entry, "sizes", 2, 2):
         yield from _replays(entry, [[observations, 1 if discrete else actions]])
-        ends = [(observations, actions), (observations, 1)]
-        if not discrete:
-            ends += [(observations, 2 * actions), (observations + actions, 1)]
-        hidden = _size_lists(entry, "hidden", 0, 63)
-        yield from _mlps(entry, [[first, *middle, last] for first, last in ends for middle in hidden])
+        yield templates.normalizer(observations)
 
 
 _KINDS = {
     "network": (_network, {"sizes", "activations", "dtypes"}),
     "replay": (_replay, {"sizes", "dtypes"}),
+    "normalizer": (_normalizer, {"sizes"}),
     "task": (_task, {"sizes", "hidden", "activations", "dtypes", "discrete"}),
 }
 
 
-def read(path: Path) -> list[shapes.Shape]:
-    """The table's shapes, each once."""
-    found: list[shapes.Shape] = []
+def read(path: Path) -> list[templates.Template]:
+    """What the table asks for, each once."""
+    found: list[templates.Template] = []
     place = ""
     try:
         data = path.read_bytes()

@@ -11,7 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from rltools_py._compile.shapes import Shape
+from rltools_py._compile.templates import Template
 from rltools_py._errors import CompileError, DeviceError
 from rltools_py._native import core
 
@@ -19,20 +19,20 @@ INCLUDE = Path(core.__file__).parent / "_include"
 TIMEOUT_SECONDS = 600
 
 
-def flags(shape: Shape) -> list[str]:
-    if shape.architecture:
+def flags(template: Template) -> list[str]:
+    if template.architecture:
         return [
             "-std=c++17",
             "-O2",
             "-shared",
-            f"-arch=sm_{shape.architecture}",
+            f"-arch=sm_{template.architecture}",
             "-Xcompiler",
             "-fPIC,-fvisibility=hidden",
         ]
-    own = ["-std=c++17", "-O1" if shape.portable else "-O3", "-shared", "-fPIC", "-fvisibility=hidden"]
-    if shape.user_files:  # ours comes first, since it adds to what rl-tools' environments call
-        own += ["-include", f"components/{shape.header}", "-include", str(shape.user_files[0])]
-        own += [f"-I{folder}" for folder in shape.user_files[1:]]
+    own = ["-std=c++17", "-O1" if template.portable else "-O3", "-shared", "-fPIC", "-fvisibility=hidden"]
+    if template.user_files:  # ours comes first, since it adds to what rl-tools' environments call
+        own += ["-include", f"rl_tools/{template.header}", "-include", str(template.user_files[0])]
+        own += [f"-I{folder}" for folder in template.user_files[1:]]
     return [*own, *core.FLAGS.split()]
 
 
@@ -55,8 +55,8 @@ def nvcc() -> list[str]:
     return command
 
 
-def _libraries(shape: Shape) -> list[str]:
-    if shape.header != "model.cuh":
+def _libraries(template: Template) -> list[str]:
+    if template.header != "model.cuh":
         return []
     # The wheel has no unversioned name for the library.
     in_wheel = any((root / "lib" / "libcublas.so.13").exists() for root in _pip_toolkits())
@@ -83,24 +83,24 @@ def compiler() -> list[str]:
     )
 
 
-def build(command: list[str], shape: Shape, source: Path, library: Path, log: Path) -> None:
+def build(command: list[str], template: Template, source: Path, library: Path, log: Path) -> None:
     """Compile `source` to `library`, and list in `source.d` the headers of a user's that it read.
 
     If that fails, the compiler's output is left in `log`.
     """
     includes = ["-I", str(INCLUDE), "-isystem", str(INCLUDE / "third_party")]
-    command = [*command, *flags(shape), *includes, str(source), "-o", str(library), *_libraries(shape)]
-    if shape.user_files:
+    command = [*command, *flags(template), *includes, str(source), "-o", str(library), *_libraries(template)]
+    if template.user_files:
         command += ["-MMD", "-MT", "shape", "-MF", f"{source}.d"]
     with log.open("w", errors="replace") as output:
         print(shlex.join(command), file=output, flush=True)
         problem = _run(command, output.fileno())
     if problem or not library.exists():
         said = next((line for line in log.read_text(errors="replace").splitlines()[1:] if "error" in line), "")
-        if shape.architecture and re.search(r"(cublas|curand)\w*\.h", said):
+        if template.architecture and re.search(r"(cublas|curand)\w*\.h", said):
             raise DeviceError(f"The CUDA toolkit lacks cuBLAS or cuRAND, which the extra 'cuda' installs: {said}")
         raise CompileError(
-            f"Compiling {shape.label} failed: {command[0]} {problem or 'wrote no library'}. "
+            f"Compiling {template.label} failed: {command[0]} {problem or 'wrote no library'}. "
             f"Its output is in {log}. CXX names the compiler, which must know C++17. {said[:300]}".rstrip()
         )
     log.unlink()

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from rltools_py import _checks, _compile
-from rltools_py._advantages import OVERLAPPED, PACKED, TIME_FIRST
-from rltools_py._compile import shapes
+from rltools_py._compile import templates
 from rltools_py._cuda import driver
-from rltools_py._native import typed
+from rltools_py._native import core, native_dtype
 
 
 class Arguments:
@@ -40,14 +39,14 @@ class Arguments:
             raise ValueError(f"{self.call}: {name} holds other numbers, expected bools, or 0 and 1.")
         return tensor if dtype is None else tensor.to(self.device, dtype).contiguous()
 
-    def arrays(self, layout: int, given: list[Any]) -> tuple[int, int, list[Any]]:
-        """The rows, the steps, and the input arrays of kernels::Gae."""
+    def arrays(self, layout: core.Layout, given: list[Any]) -> tuple[int, int, list[Any]]:
+        """The rows, the steps, and the input arrays of rl::Gae."""
         rewards, values, first, second, final_values, mask = given
         rewards = self.take("rewards", rewards, dtype=self.dtype)
         shape, flag = tuple(rewards.shape), self.torch.bool
-        if len(shape) not in {TIME_FIRST: (1, 2), PACKED: (1,)}.get(layout, (2,)):
+        if len(shape) not in {core.Layout.TIME_FIRST: (1, 2), core.Layout.PACKED: (1,)}.get(layout, (2,)):
             raise ValueError(f"{self.call}: rewards has shape {shape}, which is the wrong number of axes.")
-        if layout == PACKED:
+        if layout == core.Layout.PACKED:
             offsets = self.take("cu_seqlens", first, dtype=self.torch.int64)
             if (
                 offsets.ndim != 1
@@ -61,8 +60,8 @@ class Arguments:
                 self.take("bootstrap", second, (rows,), flag),
             )
             return rows, shape[0], [rewards, values, flags, None, None, None, offsets]
-        if layout != TIME_FIRST:
-            longer, name = (shape[0], shape[1] + 1), "done" if layout == OVERLAPPED else "on_reset"
+        if layout != core.Layout.TIME_FIRST:
+            longer, name = (shape[0], shape[1] + 1), "done" if layout == core.Layout.OVERLAPPED else "on_reset"
             flags = self.take(name, first, longer, flag), self.take("truncated", second, longer, flag)
             return (
                 shape[0],
@@ -84,10 +83,10 @@ class Arguments:
 
 @functools.cache
 def _kernels(call: str, dtype: str, device: int) -> Any:
-    return _compile.load(shapes.cuda_advantages(dtype, driver.architecture(call, device)))
+    return _compile.load(templates.cuda_advantages(dtype, driver.architecture(call, device)))
 
 
-def gae(call: str, layout: int, *arguments: Any) -> tuple[Any, Any]:
+def gae(call: str, layout: core.Layout, *arguments: Any) -> tuple[Any, Any]:
     """Takes what the extension's `gae` takes."""
     *given, out, gamma, lam = arguments
     rates = _checks.real(call, "gamma", gamma, 0, 1), _checks.real(call, "lam", lam, 0, 1)
@@ -99,7 +98,8 @@ def gae(call: str, layout: int, *arguments: Any) -> tuple[Any, Any]:
             raise ValueError(f"{call}: out must hold two tensors of the results' dtype, {rewards.dtype}.")
     results = torch.empty_like(rewards), torch.empty_like(rewards)
     dtype = np.dtype(str(rewards.dtype).removeprefix("torch."))
-    addresses = [0 if array is None else array.data_ptr() for array in (*arrays, *results)]
+    addresses = core.Addresses(*(0 if array is None else array.data_ptr() for array in (*arrays, *results)))
     stream = torch.cuda.current_stream(index).cuda_stream
-    typed(dtype).launch_gae(_kernels(call, dtype.name, index), layout, rows, steps, addresses, *rates, index, stream)
+    kernels = _kernels(call, dtype.name, index)
+    core.launch_gae(kernels, native_dtype(dtype), layout, rows, steps, addresses, *rates, index, stream)
     return results if out is None else (out[0].copy_(results[0]), out[1].copy_(results[1]))

@@ -1,8 +1,1 @@
-"""Models in other formats."""
-
-from rltools_py._export.checkpoints import write_checkpoint
-from rltools_py._export.cpp import write_cpp
-from rltools_py._export.onnx_graph import write_onnx
-from rltools_py._export.snapshot import analytics
-
-__all__ = ["analytics", "write_checkpoint", "write_cpp", "write_onnx"]
+"""Models in other formats. These modules take records or ops, and know nothing of `nn`."""

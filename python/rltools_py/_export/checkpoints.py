@@ -2,21 +2,18 @@
 
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from rltools_py import _checks
-from rltools_py._compile.shapes import ACTIVATIONS
-from rltools_py._export import archives, snapshot
+from rltools_py._export import archives
 from rltools_py._export.archives import Tree
-from rltools_py._export.snapshot import Record
+from rltools_py._export.records import Record, for_rl_tools
 from rltools_py._files import replacing
+from rltools_py._native import core
 
-if TYPE_CHECKING:
-    from rltools_py.nn._sequential import Sequential
-
-_THEIR_NAMES = {name: name.removeprefix("rl_tools_").upper() for name in ACTIVATIONS}
+_THEIR_NAMES = {member.name.lower(): member.name.removeprefix("RL_TOOLS_") for member in core.Activation}
 _ARRAYS = {
     "dense": ("weights", "biases"),
     "gru": ("weights_input", "biases_input", "weights_hidden", "biases_hidden"),
@@ -33,15 +30,14 @@ def _sequential(chain: list[Record]) -> Tree:
     return {"type": "sequential", "layers": layers}
 
 
-def write_checkpoint(model: "Sequential", path: object, group: str) -> None:
-    call = "Sequential.save_rl_tools"
+def write(call: str, records: list[Record], input_dim: int, dtype: np.dtype[Any], path: object, group: str) -> None:
     target = _checks.path(call, "path", path)
     if not re.fullmatch(r"\w{0,24}", _checks.text(call, "group", group), re.ASCII):
         raise _checks.wrong_value(call, "group", group, "at most 24 letters, digits and underscores")
-    branches, head = snapshot.for_rl_tools(call, snapshot.take(call, model), model.dtype)
+    branches, head = for_rl_tools(call, records, dtype)
     tree = _sequential(head)
     if branches:
-        if [0, *(c.stop for c, _ in branches)] != [*(c.start for c, _ in branches), model.input_dim]:
+        if [0, *(c.stop for c, _ in branches)] != [*(c.start for c, _ in branches), input_dim]:
             raise ValueError(
                 f"{call}: the file keeps only the branches' widths, so they must split the input in order."
             )
@@ -80,7 +76,9 @@ def records_of(tree: Tree) -> Iterator[Record]:
     elif kind == "parallel":
         record, first = Record("parallel", {}), 0
         for chain in (list(records_of(branch)) for branch in _numbered(tree, "branch_")):
-            record.branches.append((slice(first, first := first + input_width(chain[0])), chain))
+            end = first + input_width(chain[0])
+            record.branches.append((slice(first, end), chain))
+            first = end
         yield record
         if "head" in tree:
             yield from records_of(tree["head"])

@@ -1,20 +1,15 @@
 """rl-tools' C++ checkpoint, written by rl-tools' own `save_code`."""
 
 import re
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from rltools_py import _checks, _compile
-from rltools_py._compile import shapes
-from rltools_py._export import snapshot
-from rltools_py._export.snapshot import Record
+from rltools_py._compile import templates
+from rltools_py._export.records import Record, for_rl_tools
 from rltools_py._files import replacing
-from rltools_py._native import typed
-from rltools_py._normalizer import RunningNormalizer
-
-if TYPE_CHECKING:
-    from rltools_py.nn._sequential import Sequential
+from rltools_py._native import core, native_dtype
 
 CALL = "Sequential.export_cpp"
 
@@ -40,28 +35,26 @@ def _literal(text: str) -> str:
     return '"' + "".join(chr(b) if re.fullmatch(rb"[\w .,:-]", bytes([b])) else f"\\{b:03o}" for b in data) + '"'
 
 
-def write_cpp(
-    model: "Sequential", path: object, normalizer: RunningNormalizer | None, namespace: str, steps: int
-) -> None:
+def write(layers: list[Record], input_dim: int, dtype: np.dtype[Any], path: object, namespace: str, steps: int) -> None:
     target = _checks.path(CALL, "path", path)
     if not re.fullmatch(r"[A-Za-z_]\w*(::[A-Za-z_]\w*)*", _checks.text(CALL, "namespace", namespace), re.ASCII):
         raise _checks.wrong_value(CALL, "namespace", namespace, "a C++ name, such as 'robot::actor'")
     steps = _checks.width(CALL, "sequence_length", steps)
-    branches, head = snapshot.for_rl_tools(CALL, snapshot.take(CALL, model, normalizer), model.dtype)
+    branches, head = for_rl_tools(CALL, layers, dtype)
     records = [*(record for _, chain in branches for record in chain), *head]
     numbers = np.concatenate([array.ravel() for record in records for array in record.arrays.values()])
     if not np.isfinite(numbers).all():
         raise ValueError(f"{CALL}: the model holds NaN or infinity, expected finite numbers.")
 
-    number = shapes.NUMBER_TYPES[model.dtype.name]
+    number = templates.NUMBER_TYPES[dtype.name]
     tags: dict[str, int] = {}
     parts = [f"exported::Branch<{steps}, {c.stop - c.start}, {_module(number, chain, tags)}>" for c, chain in branches]
     last = _module(number, head, tags)
-    whole = f"Parallel<{last}, {', '.join(parts)}>" if parts else f"Chain<{steps}, {model.input_dim}, {last}>"
-    label = f"the C++ export of {model._plan.shape.label}"
-    shape = shapes.Shape(f"exported::Code<{number}, exported::{whole}>", "exporter.h", label, True)
-    code = typed(model.dtype).write_code(_compile.load(shape), numbers).decode().replace("@namespace@", namespace)
-
+    whole = f"Parallel<{last}, {', '.join(parts)}>" if parts else f"Chain<{steps}, {input_dim}, {last}>"
+    label = f"the C++ export of a {dtype} network of {len(records)} layers"
+    template = templates.Template(f"exported::Code<{number}, exported::{whole}>", "exporter.h", label, True)
+    code = core.write_code(_compile.load(template), native_dtype(dtype), numbers).decode()
+    code = code.replace("@namespace@", namespace)
     lines = ["#pragma once"]
     lines += [f"// Input {i} is the columns from {c.start} up to {c.stop}." for i, (c, _) in enumerate(branches)]
     for name, tag in tags.items():

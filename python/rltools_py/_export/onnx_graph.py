@@ -1,31 +1,28 @@
-"""ONNX, from basic operators alone, so that every runtime takes it."""
+"""ONNX for a trace's ops, from basic operators alone, so that every runtime takes it."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from rltools_py import _checks
-from rltools_py._export import snapshot
-from rltools_py._export.snapshot import Record
 from rltools_py._files import replacing
-from rltools_py._normalizer import RunningNormalizer
-
-if TYPE_CHECKING:
-    from rltools_py.nn._sequential import Sequential
+from rltools_py._native import core
+from rltools_py._trace.stand_in import StandIn
+from rltools_py._trace.trace import Step
 
 CALL = "Sequential.export_onnx"
+_ELEMENTWISE = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "negative": "Neg"}
 
 
 class _Graph:
-    """Values are names; any other input of an operator becomes a constant."""
+    """A value is a name, `[batch, width]`, or an array, which becomes a constant where it is used."""
 
     def __init__(self, onnx: Any, dtype: np.dtype[Any]) -> None:
         self.onnx, self.dtype = onnx, dtype
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
-        self.states: list[str] = []
-        self.state_width = 0
 
     def op(self, kind: str, *inputs: Any, name: str | None = None, **attributes: Any) -> str:
         names = [value if isinstance(value, str) else self.constant(np.asarray(value, self.dtype)) for value in inputs]
@@ -37,62 +34,75 @@ class _Graph:
         self.constants.append(self.onnx.numpy_helper.from_array(array, f"constant_{len(self.constants)}"))
         return self.constants[-1].name
 
-    def columns(self, x: str, first: int, end: int) -> str:
-        return self.op("Slice", x, *(self.constant(np.array([n], np.int64)) for n in (first, end, 1)))
+    def outputs(self, step: Step, inputs: list[Any]) -> list[Any]:
+        if step.name in ("memory", "constant"):
+            return [step.attributes]
+        if step.name in _ELEMENTWISE:
+            return [self.op(_ELEMENTWISE[step.name], *inputs)]
+        if not hasattr(self, f"_{step.name}"):
+            raise ValueError(f"{CALL}: the model uses the op {step.name!r}, which has no form in ONNX.")
+        made = getattr(self, f"_{step.name}")(step.attributes, *inputs)
+        return made if isinstance(made, list) else [made]
 
-    def chain(self, x: str, records: list[Record]) -> str:
-        for record in records:
-            x = getattr(self, record.kind)(x, record)
+    def _cast(self, _: Any, x: Any) -> Any:
         return x
 
-    def dense(self, x: str, record: Record) -> str:
-        op, x = self.op, self.op("Gemm", x, *record.arrays.values(), transB=1)
-        if record.activation == "fast_tanh":
-            x = op("Clip", x, -3, 3)
+    def _select(self, columns: Any, x: str) -> str:
+        return self.op("Gather", x, self.constant(np.array(columns, np.int64)), axis=1)
+
+    def _join(self, _: Any, *parts: str) -> str:
+        return self.op("Concat", *parts, axis=1)
+
+    def _clip(self, _: Any, x: str, low: Any, high: Any) -> str:
+        return self.op("Min", self.op("Max", x, low), high)
+
+    def _dense(self, attributes: Any, x: str, weights: Any, biases: Any) -> str:
+        return self.activated(core.Activation(attributes[0]), self.op("Gemm", x, weights, biases, transB=1))
+
+    def activated(self, activation: core.Activation, x: str) -> str:
+        op = self.op
+        if activation == core.Activation.FAST_TANH:
+            x = self._clip((), x, -3, 3)
             square = op("Mul", x, x)
             return op("Div", op("Mul", x, op("Add", square, 27)), op("Add", op("Mul", square, 9), 27))
-        if record.activation == "rl_tools_gelu":
+        if activation == core.Activation.RL_TOOLS_GELU:
             inner = op("Mul", op("Add", x, op("Mul", op("Pow", x, 3), 0.044715)), 1 / math.sqrt(2 * math.pi))
             return op("Mul", op("Mul", x, 0.5), op("Add", op("Tanh", inner), 1))
-        return x if record.activation == "identity" else op(record.activation.title(), x)
+        return x if activation == core.Activation.IDENTITY else op(activation.name.title(), x)
 
-    def standardize(self, x: str, record: Record) -> str:
-        mean, precision, (clip,) = record.arrays.values()
-        x = self.op("Mul", self.op("Sub", x, mean), precision)
-        return self.op("Clip", x, -clip, clip) if np.isfinite(clip) else x
+    def _gru(self, attributes: Any, gates: str, state: str, reset: None, weights: Any, biases: Any) -> list[str]:
+        op, width, (is_fast,) = self.op, weights.shape[1], attributes
+        sums = gates, op("Gemm", state, weights, biases, transB=1)
+        forget, update, new = ([self._select(range(i * width, (i + 1) * width), s) for s in sums] for i in range(3))
 
-    def parallel(self, x: str, record: Record) -> str:
-        outputs = [self.chain(self.columns(x, c.start, c.stop), chain) for c, chain in record.branches]
-        return self.op("Concat", *outputs, axis=1)
+        def gate(parts: list[str]) -> str:
+            total = op("Add", *parts)
+            if not is_fast:
+                return op("Sigmoid", total)
+            return op("Add", op("Mul", self.activated(core.Activation.FAST_TANH, op("Mul", total, 0.5)), 0.5), 0.5)
 
-    def gru(self, x: str, record: Record) -> str:
-        op, arrays = self.op, list(record.arrays.values())
-        width = arrays[2].shape[1]
-        state = self.columns("state", self.state_width, self.state_width + width)
-        sums = op("Gemm", x, *arrays[:2], transB=1), op("Gemm", state, *arrays[2:], transB=1)
-        reset, update, new = ([self.columns(s, i * width, (i + 1) * width) for s in sums] for i in range(3))
-        candidate = op("Tanh", op("Add", new[0], op("Mul", op("Sigmoid", op("Add", *reset)), new[1])))
-        state = op("Add", candidate, op("Mul", op("Sigmoid", op("Add", *update)), op("Sub", state, candidate)))
-        self.states.append(state)
-        self.state_width += width
-        return state
+        tanh = core.Activation.FAST_TANH if is_fast else core.Activation.TANH
+        candidate = self.activated(tanh, op("Add", new[0], op("Mul", gate(forget), new[1])))
+        return [op("Add", candidate, op("Mul", gate(update), op("Sub", state, candidate)))] * 2
 
 
-def write_onnx(model: "Sequential", path: object, normalizer: RunningNormalizer | None) -> None:
+def write(path: object, inputs: Mapping[str, StandIn | None], outputs: Mapping[str, StandIn | None]) -> None:
+    """An end that is None is left out, and so is an input of the trace that is not among these."""
     target, onnx = _checks.path(CALL, "path", path), _checks.extra(CALL, "onnx", "onnx")
-    graph, helper = _Graph(onnx, model.dtype), onnx.helper
-    graph.op("Identity", graph.chain("input", snapshot.take(CALL, model, normalizer)), name="output")
-    inputs, outputs = {"input": model.input_dim}, {"output": model.output_dim}
-    if graph.states:
-        graph.op("Concat", *graph.states, name="next_state", axis=1)
-        inputs["state"] = outputs["next_state"] = model.state_dim
-    number = helper.np_dtype_to_tensor_dtype(model.dtype)
-    ends = (
-        [helper.make_tensor_value_info(n, number, ["batch", w]) for n, w in end.items()] for end in (inputs, outputs)
-    )
+    given, made = ({name: x for name, x in end.items() if x is not None} for end in (inputs, outputs))
+    trace = next(iter(given.values())).trace
+    graph, helper = _Graph(onnx, trace.dtype), onnx.helper
+    values: dict[int, Any] = {x.value: name for name, x in given.items()}
+    for step in trace.steps:
+        if step.name != "input":
+            values.update(zip(step.outputs, graph.outputs(step, [*map(values.get, step.inputs)]), strict=True))
+    for name, x in made.items():
+        graph.op("Identity", values[x.value], name=name)
+    number = helper.np_dtype_to_tensor_dtype(trace.dtype)
+    ends = ([helper.make_tensor_value_info(n, number, ["batch", x.width]) for n, x in e.items()] for e in (given, made))
     whole = helper.make_graph(graph.nodes, "model", *ends, graph.constants)
-    made = helper.make_model(
+    model = helper.make_model(
         whole, producer_name="rltools_py", opset_imports=[helper.make_opsetid("", 17)], ir_version=8
     )
     with replacing(target) as file:
-        file.write(made.SerializeToString())
+        file.write(model.SerializeToString())

@@ -2,16 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import torch
+import torch as torch
 
-from rltools_py._export.snapshot import Record
-
-if TYPE_CHECKING:
-    from rltools_py.nn._parameters import Parameter
-    from rltools_py.nn._plan import Node
-    from rltools_py.nn._sequential import Sequential
+from rltools_py._checks import Array
+from rltools_py._export.records import Record
 
 _GRAD: Any = torch.Tensor.grad
 
@@ -46,9 +42,9 @@ def _relink(tensor: Any) -> None:
         tensor.grad = tensor.grad
 
 
-def shared(parameter: "Parameter") -> SharedParameter:
-    tensor = SharedParameter(torch.from_numpy(parameter.value))
-    tensor._shared = torch.from_numpy(parameter.grad)
+def shared(value: Array, grad: Array) -> SharedParameter:
+    tensor = SharedParameter(torch.from_numpy(value))
+    tensor._shared = torch.from_numpy(grad)
     _GRAD.__set__(tensor, tensor._shared)
     tensor.register_post_accumulate_grad_hook(torch.utils.hooks.unserializable_hook(_relink))  # type: ignore[no-untyped-call]
     return tensor
@@ -81,6 +77,19 @@ class Standardize(torch.nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return ((x - self.mean) * self.precision).clamp(-self.clip, self.clip)
+
+
+class FastGruCell(torch.nn.GRUCell):
+    """With rl-tools' approximations of tanh and of the sigmoid."""
+
+    def forward(self, input: torch.Tensor, hx: Any = None) -> torch.Tensor:
+        tanh, linear = FastTanh(), torch.nn.functional.linear
+        x, h = (
+            linear(input, self.weight_ih, self.bias_ih).chunk(3, -1),
+            linear(hx, self.weight_hh, self.bias_hh).chunk(3, -1),
+        )
+        reset, update = ((1 + tanh((x[gate] + h[gate]) / 2)) / 2 for gate in (0, 1))
+        return torch.lerp(tanh(x[2] + reset * h[2]), hx, update)
 
 
 class Gru(torch.nn.Module):
@@ -117,43 +126,16 @@ class Parallel(torch.nn.Module):
 
 
 class Policy(torch.nn.Module):
-    def __init__(self, model: torch.nn.Module, head: str, log_std: "Parameter | None") -> None:
+    def __init__(self, model: torch.nn.Module, head: str, log_std: SharedParameter | None) -> None:
         super().__init__()
         self.model, self.head = model, head
-        self.log_std = log_std and shared(log_std)
+        self.log_std = log_std
 
     def forward(self, observations: torch.Tensor, **recurrence: Any) -> torch.Tensor:
         outputs = self.model(observations, **recurrence)
         if self.head == "squashed":
             return outputs.chunk(2, -1)[0].tanh()
         return outputs.argmax(-1) if self.head == "categorical" else outputs
-
-
-def module_of(model: "Sequential") -> torch.nn.Module:
-    def modules(chain: list["Node"]) -> Iterator[torch.nn.Module]:
-        for node in chain:
-            tensors = [shared(model._parameters[f"{node.name}.{name}"]) for name in node.parameter_shapes()]
-            # On the meta device a layer draws no weights, which would move torch's global generator.
-            if node.kind == "dense":
-                linear = torch.nn.Linear(node.inputs, node.outputs, device="meta")
-                linear.weight, linear.bias = tensors
-                yield linear
-                if node.activation != "identity":
-                    yield ACTIVATIONS[node.activation]()
-            elif node.kind == "gru":
-                cell = torch.nn.GRUCell(node.inputs, node.outputs, device="meta")
-                cell.weight_ih, cell.bias_ih, cell.weight_hh, cell.bias_hh = tensors
-                yield Gru(cell, sum(n.outputs for n in model._plan.nodes[: node.index] if n.kind == "gru"))
-            elif node.kind == "standardize":
-                layer = Standardize()
-                for name in ("mean", "precision", "clip"):
-                    layer.register_buffer(name, torch.from_numpy(model._constants[f"{node.name}.{name}"]))
-                yield layer
-            elif node.kind == "parallel":
-                yield Parallel([c for c, _ in node.branches], [Chain(*modules(branch)) for _, branch in node.branches])
-
-    plain = not any(node.kind in ("gru", "parallel") for node in model._plan.nodes)
-    return (torch.nn.Sequential if plain else Chain)(*modules(model._plan.chain))
 
 
 def _leaves(module: torch.nn.Module, name: str) -> Iterator[tuple[str, torch.nn.Module]]:

@@ -2,29 +2,46 @@
 
 import copy
 import math
+import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rltools_py import _checks, _compile, _seeds
 from rltools_py._checks import Array, ArrayLike
-from rltools_py._compile import shapes
-from rltools_py._native import core, typed, zeros
-from rltools_py._replay.index import Index, Prioritized, checked_sampler, require_priorities
-from rltools_py._saving.component import Component, Peek, Pieces, Shapes, as_component, require_shapes
+from rltools_py._compile import templates
+from rltools_py._native import core, native_dtype, zeros
+from rltools_py._replay.index import Drawn, Index, Prioritized, checked_rings, checked_sampler, require_priorities
+from rltools_py._saving.component import Component, Peek, Pieces, Shapes, as_component, require_shapes, saveable
 
 if TYPE_CHECKING:
-    from rltools_py._replay.native_base import Replay
+
+    class Replay(core.Replay, Component):  # as `as_component` makes it
+        pass
+
 else:
     Replay = core.Replay
 
+# Each column's role in an n-step sample, in the order of rl/replay_row.h.
+_ROLES = {
+    "observations": core.Role.START,
+    "actions": core.Role.START,
+    "rewards": core.Role.REWARD,
+    "next_observations": core.Role.OUTCOME,
+    "terminated": core.Role.END,
+    "truncated": core.Role.END,
+    "privileged": core.Role.START,
+    "next_privileged": core.Role.OUTCOME,
+    "states": core.Role.START,
+    "next_states": core.Role.OUTCOME,
+}
 _ROWS_AT_ONCE = 65536
 
 
 @dataclass(slots=True, eq=False)
-class Batch:
+class Batch(Drawn):
     """Sampled steps: `[batch, ...]`, or `[batch, length, ...]` for sequences. An absent field is None.
 
     `indices` are storage rows and `weights` importance weights; both are `[batch]`. The target of a step is
@@ -47,6 +64,10 @@ class Batch:
     horizon_returns: Array | None
 
 
+_FIELD_COUNT = len(fields(Batch))
+_arrays_of = operator.attrgetter(*(field.name for field in fields(Batch)))
+
+
 def _view(name: str) -> Any:
     def get(self: "ReplayBuffer") -> Array | None:
         column = self._columns[name]
@@ -55,6 +76,7 @@ def _view(name: str) -> Any:
     return property(get, doc="A view in storage order: `[capacity, ...]`, or `[num_envs, capacity // num_envs, ...]`.")
 
 
+@saveable
 @as_component
 class ReplayBuffer(Replay):
     """Keeps the newest `capacity` steps, and samples them with replacement.
@@ -96,31 +118,34 @@ class ReplayBuffer(Replay):
         )
         privileged = 0 if privileged_dim is None else _checks.width(call, "privileged_dim", privileged_dim)
         state = 0 if state_dim is None else _checks.width(call, "state_dim", state_dim)
-        rings = 1 if num_envs is None else _checks.size(call, "num_envs", num_envs)
-        length = _checks.size(call, "capacity", capacity, rings) // rings
+        num_envs, length = checked_rings(call, capacity, num_envs)
         self._sampler, self._dtype = checked_sampler(call, sampler), _checks.dtype(call, dtype)
         seed = _seeds.resolve(call, seed)
-        self._leading = (length,) if num_envs is None else (rings, length)
-        rows, numbers = rings * length, 2 * (observed + privileged + state) + acted + 3
-        _checks.fits_in_memory(call, rows * numbers * self._dtype.itemsize)
-
-        shape = _compile.load(shapes.replay(self._dtype.name, observed, acted, privileged))
-        starts = typed(self._dtype).row_layout(shape)
-        memory = zeros((rows * numbers,), self._dtype)
-        self._rows = memory[: rows * starts["end"]].reshape(rows, starts["end"])
-        self._states = memory[self._rows.size :].reshape(2, rows, state)
+        # rl-tools' row, in its order. None is a scalar.
         widths = {
-            "observations": observed, "actions": acted, "rewards": None, "next_observations": observed,
-            "terminated": None, "truncated": None, "privileged": privileged, "next_privileged": privileged,
+            "observations": observed, "privileged": privileged, "actions": acted, "rewards": None,
+            "next_observations": observed, "next_privileged": privileged, "terminated": None, "truncated": None,
         }  # fmt: skip
-        self._columns = {
-            name: self._rows[:, starts[name] if width is None else slice(starts[name], starts[name] + width)]
-            for name, width in widths.items()
-        } | {"states": self._states[0], "next_states": self._states[1]}
-        self._index = Index(rings, length, sampler is not None, seed)
-        alpha, columns = sampler.alpha if sampler else 0.0, list(self._columns.values())
-        environments = 0 if num_envs is None else rings
-        super().__init__(call, shape, vars(self._index), environments, length, alpha, self._horizon, columns)
+        rows, row_width = (num_envs or 1) * length, 2 * (observed + privileged) + acted + 3
+        _checks.fits_in_memory(call, rows * (row_width + 2 * state) * self._dtype.itemsize)
+        memory = zeros((rows * (row_width + 2 * state),), self._dtype)
+        self._rows = memory[: rows * row_width].reshape(rows, row_width)
+        self._states = memory[self._rows.size :].reshape(2, rows, state)
+        self._columns, start = {"states": self._states[0], "next_states": self._states[1]}, 0
+        for name, width in widths.items():
+            self._columns[name] = self._rows[:, start] if width is None else self._rows[:, start : start + width]
+            start += 1 if width is None else width
+        self._index = Index(num_envs, length, sampler is not None, seed)
+        self._leading = self._index.leading
+        super().__init__(
+            call,
+            native_dtype(self._dtype),
+            self._index,
+            sampler.alpha if sampler else 0.0,
+            [(f".{name}", self._columns[name], role) for name, role in _ROLES.items()],
+            self._horizon,
+            _compile.find(templates.replay(self._dtype.name, observed, acted, privileged)),
+        )
         self._sample_call = f"{call}.sample"
 
     @property
@@ -131,8 +156,7 @@ class ReplayBuffer(Replay):
     @property
     def position(self) -> Any:
         """The row that is written next; with `num_envs`, an array of each ring's."""
-        positions = self._index.positions()
-        return positions if len(self._leading) == 2 else int(positions[0])
+        return self._index.position()
 
     @property
     def full(self) -> bool:
@@ -147,17 +171,17 @@ class ReplayBuffer(Replay):
     @property
     def episode_starts(self) -> Array:
         """For each row, the storage row of its episode's oldest stored step; -1 if it is empty. A copy."""
-        with self._held("episode_starts"):
+        with self._locked("episode_starts"):
             return self._index.episode_starts().reshape(self._leading)
 
     @property
     def priorities(self) -> Array | None:
         """Each row's priority, 0 if it is empty; None without a sampler. A copy."""
-        with self._held("priorities"):
+        with self._locked("priorities"):
             priorities = self._index.priorities(self._sampler.alpha if self._sampler else 0)
         return None if priorities is None else priorities.reshape(self._leading)
 
-    def _held(self, method: str, *others: "ReplayBuffer") -> Any:
+    def _locked(self, method: str, *others: "ReplayBuffer") -> Any:
         return core.Locks(f"{self._name}.{method}", [self, *others], [])
 
     def end_episode(self, mask: ArrayLike | None = None) -> None:
@@ -170,25 +194,31 @@ class ReplayBuffer(Replay):
         `rewards` is the discounted sum over the k <= `n_step` steps up to the episode's end or the newest
         row. The next observations and the flags are those of the k-th step, and `discounts` is `gamma**k`.
         """
+        if out is None and self._sampler is None:
+            return Batch(*self._sample(self._sample_call, batch_size, ..., n_step, gamma, None, None, None))
+        return self._draw(self._sample_call, batch_size, ..., n_step, gamma, out)
+
+    def _draw(self, call: str, count: int, length: object, n_step: int, gamma: float, out: Batch | None) -> Batch:
         if out is not None and not isinstance(out, Batch):
-            raise _checks.wrong_type(self._sample_call, "out", out, "a Batch from an earlier call")
-        beta = self._sampler and self._sampler._beta
-        fields = self._sample(self._sample_call, batch_size, ..., n_step, gamma, beta, out)
-        return out or Batch(*fields)
+            raise _checks.wrong_type(call, "out", out, "a Batch from an earlier call")
+        beta = self._sampler._beta if self._sampler else None
+        results = self._sample(call, count, length, n_step, gamma, beta, out and _arrays_of(out), None)
+        batch: Any = out or Batch(*results[:_FIELD_COUNT])
+        batch._serials = results[-1] if self._sampler else None
+        return batch
 
     def sample_sequences(self, batch_size: int, length: int, *, n_step: int = 1, gamma: float = 0.99) -> Batch:
         """Draw windows of `length` steps within one episode. `n_step` acts on each step, as in `sample`.
 
         Every whole window is as likely as any other, or as its first row's priority makes it.
         """
-        beta = self._sampler and self._sampler._beta
-        return Batch(*self._sample(f"{self._name}.sample_sequences", batch_size, length, n_step, gamma, beta, None))
+        return self._draw(f"{self._name}.sample_sequences", batch_size, length, n_step, gamma, None)
 
     def update_priorities(self, indices: ArrayLike, priorities: ArrayLike) -> None:
         """Set stored rows' priorities. 0 counts as 1e-12, and with a repeated index the last one wins."""
         call = f"{self._name}.update_priorities"
         require_priorities(call, self._sampler)
-        self._update_priorities(call, indices, priorities)
+        self._update_priorities(call, indices, priorities, None)
 
     def recalculate_rewards(self, function: Callable[..., ArrayLike], *, use_states: bool = False) -> None:
         """Replace every reward by `function(observations, actions, next_observations)`.
@@ -202,7 +232,7 @@ class ReplayBuffer(Replay):
         source = "states" if _checks.flag(call, "use_states", use_states) else "observations"
         if not self._columns[source].size:
             raise ValueError(f"{call}: use_states is set, but the buffer has no state_dim.")
-        with self._held("recalculate_rewards"):
+        with self._locked("recalculate_rewards"):
             stored = np.sort(self._index.stored())
             rewards = np.empty(len(stored), self._dtype)
             for first in range(0, len(stored), _ROWS_AT_ONCE):
@@ -270,7 +300,7 @@ class ReplayBuffer(Replay):
         """Whether both are of one kind and hold the same steps, episodes and priorities in the same rows."""
         if not isinstance(other, ReplayBuffer):
             return NotImplemented
-        with self._held("__eq__", other):
+        with self._locked("__eq__", other):
             stored = self._index.stored()
             if self._kind() != other._kind() or not np.array_equal(stored, other._index.stored()):
                 return False
@@ -287,6 +317,7 @@ class ReplayBuffer(Replay):
         return f"{self._name}({settings})"
 
 
+@saveable
 class FiniteHorizonReplayBuffer(ReplayBuffer):
     """A `ReplayBuffer` whose batches have `horizon_returns`: the plain sum of `horizon` rewards from each step.
 

@@ -3,7 +3,7 @@
 import copy
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,116 +12,137 @@ from rltools_py import _checks, _seeds
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._errors import CheckpointError
 from rltools_py._native import core, zeros
-from rltools_py._replay import schema
-from rltools_py._replay.files import Folder
-from rltools_py._replay.index import Index, Prioritized, checked_sampler, require_priorities
-from rltools_py._saving.component import Component, Peek, Pieces, construct
+from rltools_py._replay import episodes, schema
+from rltools_py._replay.files import Folder, Layout
+from rltools_py._replay.index import Index, Prioritized, checked_rings, checked_sampler, require_priorities
+from rltools_py._saving.component import Component, Peek, Pieces, construct, saveable
 
 Fields = Mapping[str, Any]
 
 
+_ENDS = ("terminated", "truncated")
+
+
 class DictBatch(dict[str, Any]):
-    """Sampled fields, nested as they were written, with the storage rows' `indices` and their `weights`."""
+    """Sampled fields, nested as they were written, with the storage rows' `indices` and their `weights`.
+
+    `discounts` is `gamma**k` for the k steps that each row spans.
+    """
 
     indices: Array
     weights: Array
+    discounts: Array
+    _serials: Array | None = None
 
 
+@saveable
 class DictReplayBuffer(Component):
     """Keeps the newest `capacity` rows of named fields. The first write fixes their shapes and dtypes.
 
-    Fields named "terminated" or "truncated" end episodes. With `path`, a folder, the rows and priorities are
-    memory-mapped there, and a later buffer with that path goes on with them.
+    Fields named "terminated" or "truncated" end episodes. With `num_envs`, each environment has its own ring of
+    `capacity // num_envs` rows. With `path`, a folder, the rows and priorities are memory-mapped there, and a
+    later buffer with that path goes on with them.
     """
 
     def __init__(
         self,
         capacity: int,
         *,
+        num_envs: int | None = None,
         sampler: Prioritized | None = None,
         path: str | os.PathLike[str] | None = None,
         seed: int | None = None,
     ) -> None:
         call = "DictReplayBuffer"
-        self._capacity = _checks.size(call, "capacity", capacity)
+        self._num_envs, self._length = checked_rings(call, capacity, num_envs)
+        self._capacity = self._length * (self._num_envs or 1)
+        self._step_axes = () if self._num_envs is None else (self._num_envs,)
         self._sampler, self._seed = checked_sampler(call, sampler), _seeds.resolve(call, seed)
         self._alpha = None if sampler is None else sampler.alpha
         self._folder = None if path is None else Folder(_checks.path(call, "path", path))
         self._lock = core.Lock()
         self._first_write = core.Locks(call, [], [self._lock])
-        self._table: Any = None
+        self._table: core.Fields | None = None
         self._fields: list[schema.Field] = []
         self._columns: dict[schema.Path, Array] = {}
         if self._folder and (found := self._folder.read()):
-            self._reopen(self._folder, *found)
+            self._reopen(self._folder, found)
 
-    def _reopen(self, folder: Folder, capacity: int, alpha: float | None, fields: list[schema.Field]) -> None:
-        if capacity != self._capacity:
-            raise _checks.wrong_value(
-                "DictReplayBuffer", "capacity", self._capacity, f"{capacity}, as in {folder.path}"
-            )
-        if alpha is not None and self._alpha not in (None, alpha):
-            raise _checks.wrong_value("DictReplayBuffer", "alpha", self._alpha, f"{alpha}, as in {folder.path}")
-        self._alpha = self._alpha if alpha is None else alpha  # priorities are kept up even if not used now
-        folder.map(capacity, fields, create=False)
-        self._adopt(fields, *self._allocate(fields))
-        if alpha != self._alpha:
-            folder.describe(capacity, self._alpha, fields)
+    def _reopen(self, folder: Folder, found: Layout) -> None:
+        alpha = self._alpha if found.alpha is None else found.alpha  # priorities are kept up even if not used now
+        given = {
+            "capacity": self._capacity,
+            "num_envs": self._num_envs,
+            "alpha": alpha if self._alpha is None else self._alpha,
+        }
+        for (name, value), there in zip(given.items(), (found.capacity, found.num_envs, alpha), strict=True):
+            if value != there:
+                raise _checks.wrong_value("DictReplayBuffer", name, value, f"{there}, as in {folder.path}")
+        self._alpha = alpha
+        folder.map(found, create=False)
+        self._adopt(found.fields, *self._allocate(found.fields))
+        if found.alpha != alpha:
+            folder.describe(found._replace(alpha=alpha))
 
-    def _allocate(self, fields: list[schema.Field]) -> tuple[Index, list[Array], Any]:
+    def _allocate(self, fields: list[schema.Field]) -> tuple[Index, list[Array], core.Fields]:
         allocate = self._folder.take if self._folder else zeros
         columns = [allocate((self._capacity, *field.shape), field.dtype) for field in fields]
-        index = Index(1, self._capacity, self._alpha is not None, self._seed, allocate)
-        tree = schema.nest((field.path, place) for place, field in enumerate(fields))
-        labels = [schema.label(field.path) for field in fields]
-        flags = [place for place, field in enumerate(fields) if field.path[-1] in ("terminated", "truncated")]
-        return (
-            index,
-            columns,
-            core.Table(vars(index), self._capacity, self._alpha or 0.0, columns, tree, labels, flags),
-        )
+        index = Index(self._num_envs, self._length, self._alpha is not None, self._seed, allocate)
+        return index, columns, self._table_on(index, fields, columns, _ENDS, 0)
 
-    def _adopt(self, fields: list[schema.Field], index: Index, columns: list[Array], table: Any) -> None:
+    def _table_on(
+        self, index: Index, fields: list[schema.Field], columns: list[Array], ends: Collection[str], interleaved: int
+    ) -> core.Fields:
+        tree = schema.nest((field.path, place) for place, field in enumerate(fields))
+        listed = [
+            (schema.subscripts(f.path), column, schema.role(f, ends)) for f, column in zip(fields, columns, strict=True)
+        ]
+        return core.Fields(index, self._alpha or 0.0, listed, tree, interleaved)
+
+    def _adopt(self, fields: list[schema.Field], index: Index, columns: list[Array], table: core.Fields) -> None:
         self._fields, self._index = fields, index
         self._columns = {field.path: column for field, column in zip(fields, columns, strict=True)}
         self._table = table
 
     def _create(self, call: str, fields: list[schema.Field], *first_write: Any) -> None:
         """The fields are fixed only once the first write has succeeded."""
+        layout = Layout(self._capacity, self._num_envs, self._alpha, fields)
         if self._folder:
-            self._folder.map(self._capacity, fields, create=True)
+            self._folder.map(layout, create=True)
         else:
             _checks.fits_in_memory(call, self._capacity * sum(field.nbytes for field in fields))
         index, columns, table = self._allocate(fields)
         if first_write:
             table.write(call, *first_write)
         if self._folder:
-            self._folder.describe(self._capacity, self._alpha, fields)
+            self._folder.describe(layout)
         self._adopt(fields, index, columns, table)
 
-    def _write(self, call: str, leaves: Mapping[schema.Path, Any], count: int | None, ends: Array | None) -> None:
+    def _write(self, call: str, fields: Fields, many: bool, mask: ArrayLike | None, ends: Array | None = None) -> None:
+        if self._table is not None and self._table.write(call, fields, many, mask, ends):
+            return
+        leaves = schema.flatten(call, fields)
         tree = schema.nest(leaves.items())
         with self._first_write:
             if self._table is None:
-                self._create(call, schema.infer(call, leaves, 0 if count is None else 1), tree, count, ends)
+                self._create(call, schema.infer(call, leaves, many + len(self._step_axes)), tree, many, mask, ends)
                 return
         schema.require_same_names(call, self._fields, leaves)
-        self._table.write(call, tree, count, ends)
+        self._table.write(call, tree, many, mask, ends)
 
-    def add(self, fields: Fields) -> None:
-        """Store one row."""
-        call = "DictReplayBuffer.add"
-        if self._table is None or not self._table.write(call, fields, None, None):
-            self._write(call, schema.flatten(call, fields), None, None)
+    def add(self, fields: Fields, mask: ArrayLike | None = None) -> None:
+        """Store one step. With `num_envs`, each field starts with that axis, and `mask` says which to store."""
+        self._write("DictReplayBuffer.add", fields, False, mask)
 
-    def extend(self, fields: Fields) -> None:
-        """Store rows that lie on a leading axis, of any length."""
-        call = "DictReplayBuffer.extend"
-        leaves, (count,) = _with_leading_axes(call, fields, 1)
-        self._write(call, leaves, count, None)
+    def extend(self, fields: Fields, mask: ArrayLike | None = None) -> None:
+        """As `add`, with a leading time axis of any length."""
+        self._write("DictReplayBuffer.extend", fields, True, mask)
 
     def push(self, trajectories: Fields, lengths: ArrayLike | None = None) -> None:
-        """Store trajectories, `[B, T, ...]`, each as an episode of its own. Row b keeps `lengths[b]` steps."""
+        """Store trajectories, `[B, T, ...]`, each as an episode of its own. Row b keeps `lengths[b]` steps.
+
+        With `num_envs`, each goes to the ring that has had the fewest rows.
+        """
         call = "DictReplayBuffer.push"
         leaves, (count, steps) = _with_leading_axes(call, trajectories, 2)
         kept = np.full(count, steps) if lengths is None else np.atleast_1d(_checks.indices(call, "lengths", lengths))
@@ -134,38 +155,86 @@ class DictReplayBuffer(Component):
             path: array.reshape(real.size, *array.shape[2:]) if lengths is None else array[real]
             for path, array in leaves.items()
         }
-        self._write(call, rows, int(kept.sum()), (np.arange(1, steps + 1) == kept[:, None])[real])
+        self._write_episodes(call, rows, (np.arange(1, steps + 1) == kept[:, None])[real])
 
-    def end_episode(self) -> None:
-        """End the episode with the newest row. No field changes."""
+    def _write_episodes(self, call: str, rows: dict[schema.Path, Array], ends: Array) -> None:
+        mask = None
+        if self._num_envs is not None:
+            taken, mask = episodes.deal(
+                ends, [0] * self._num_envs if self._table is None else self._index.cursors[:, 1].tolist()
+            )
+            rows, ends = {path: array[taken] for path, array in rows.items()}, ends[taken]
+        self._write(call, schema.nest(rows.items()), True, mask, ends)
+
+    def end_episode(self, mask: ArrayLike | None = None) -> None:
+        """End the episode with the newest row; with `num_envs`, each that `mask` picks. No field changes."""
         if self._table is not None:
-            self._table.end_episode()
+            self._table.end_episode("DictReplayBuffer.end_episode", mask)
 
-    def _stored(self, call: str) -> Any:
+    def _stored(self, call: str) -> core.Fields:
         if self._table is None:
             raise ValueError(f"{call}: the buffer is empty.")
         return self._table
 
-    def _sample(self, call: str, batch_size: int, length: object) -> DictBatch:
-        beta = self._sampler and self._sampler.beta
-        columns, indices, weights = self._stored(call).sample(call, batch_size, length, beta)
-        batch = DictBatch(schema.nest(zip(self._columns, columns, strict=True)))
-        batch.indices, batch.weights = indices, weights
+    def _sample(
+        self,
+        call: str,
+        count: int,
+        length: object,
+        n_step: int,
+        gamma: float,
+        out: DictBatch | None,
+        rows: Array | None,
+    ) -> DictBatch:
+        beta = self._sampler.beta if self._sampler else None
+        table, targets = self._stored(call), None if out is None else self._arrays_of(call, out)
+        results, width = table._sample(call, count, length, n_step, gamma, beta, targets, rows), len(self._columns)
+        batch = DictBatch(schema.nest(zip(self._columns, results, strict=False))) if out is None else out
+        batch.indices, batch.discounts, batch.weights = results[width : width + 3]
+        batch._serials = results[-1] if self._sampler else None
         return batch
 
-    def sample(self, batch_size: int) -> DictBatch:
-        """Draw rows, with replacement."""
-        return self._sample("DictReplayBuffer.sample", batch_size, ...)
+    def _arrays_of(self, call: str, out: DictBatch) -> tuple[Array, ...]:
+        if not isinstance(out, DictBatch) or not hasattr(out, "discounts"):
+            raise _checks.wrong_type(call, "out", out, "a DictBatch from an earlier call")
+        leaves = schema.flatten(call, out)
+        schema.require_same_names(call, self._fields, leaves)
+        return *(leaves[path] for path in self._columns), out.indices, out.discounts, out.weights
 
-    def sample_sequences(self, batch_size: int, length: int) -> DictBatch:
-        """Draw whole windows within one episode, as `[batch_size, length, ...]`."""
-        return self._sample("DictReplayBuffer.sample_sequences", batch_size, length)
+    def sample(
+        self, batch_size: int, *, n_step: int = 1, gamma: float = 0.99, out: DictBatch | None = None
+    ) -> DictBatch:
+        """Draw rows, with replacement. `out` is an earlier batch of the same size, to be filled again.
+
+        The field "rewards" is the discounted sum over the k <= `n_step` steps up to the episode's end or the newest
+        row. The flags that end episodes, and the fields named "next_*", are those of the k-th step.
+        """
+        return self._sample("DictReplayBuffer.sample", batch_size, ..., n_step, gamma, out, None)
+
+    def sample_sequences(self, batch_size: int, length: int, *, n_step: int = 1, gamma: float = 0.99) -> DictBatch:
+        """Draw whole windows within one episode, as `[batch_size, length, ...]`. `n_step` acts on each step."""
+        return self._sample("DictReplayBuffer.sample_sequences", batch_size, length, n_step, gamma, None, None)
+
+    # These four are for Stable-Baselines3's buffer, whose one ring holds its environments' steps in turn.
+
+    def _interleave(self, count: int, ends: Collection[str]) -> None:
+        self._table = self._table_on(self._index, self._fields, list(self._columns.values()), ends, count)
+
+    def _seek(self, position: int, full: bool) -> None:
+        position = position % self._capacity if full else position
+        self._index.cursors[0] = (position, position + self._capacity) if full else (0, position)
+
+    def _take(self, rows: Array, n_step: int, gamma: float) -> DictBatch:
+        return self._sample("DictReplayBuffer.sample", len(rows), ..., n_step, gamma, None, rows)
+
+    def _count_steps(self, rows: Array, n_step: int) -> Array:
+        return self._stored("DictReplayBuffer.sample")._count_steps(rows, n_step)
 
     def update_priorities(self, indices: ArrayLike, priorities: ArrayLike) -> None:
         """As `ReplayBuffer.update_priorities`."""
         call = "DictReplayBuffer.update_priorities"
         require_priorities(call, self._sampler)
-        self._stored(call)._update_priorities(call, indices, priorities)
+        self._stored(call)._update_priorities(call, indices, priorities, None)
 
     def clear(self) -> None:
         """Forget every row. The fields stay fixed."""
@@ -178,8 +247,12 @@ class DictReplayBuffer(Component):
             self._folder.flush()
 
     def __getitem__(self, name: str | tuple[str, ...]) -> Any:
-        """A field's view, `[capacity, ...]`, in storage order; for nested fields, a dict of views."""
-        found: Any = schema.nest((path, column.view()) for path, column in self._columns.items())
+        """A field's view in storage order, `[capacity, ...]` or `[num_envs, capacity // num_envs, ...]`.
+
+        For nested fields, it is a dict of views.
+        """
+        leading = (*self._step_axes, self._length)
+        found: Any = schema.nest((path, a.reshape(*leading, *a.shape[1:])) for path, a in self._columns.items())
         for part in name if isinstance(name, tuple) else (name,):
             if not isinstance(found, dict) or part not in found:
                 raise KeyError(f"DictReplayBuffer has no field {name!r}; it has {list(self._columns)}")
@@ -202,9 +275,11 @@ class DictReplayBuffer(Component):
         return self._capacity
 
     @property
-    def position(self) -> int:
-        """The row that is written next."""
-        return 0 if self._table is None else int(self._index.positions()[0])
+    def position(self) -> Any:
+        """The row that is written next; with `num_envs`, an array of each ring's."""
+        if self._table is None:
+            return np.zeros(self._num_envs, np.int64) if self._num_envs else 0
+        return self._index.position()
 
     @property
     def full(self) -> bool:
@@ -235,14 +310,16 @@ class DictReplayBuffer(Component):
         return {"sampler": self._sampler, "seed": self._seed, **self._kind()}
 
     def _construct(self, settings: dict[str, Any]) -> None:
-        DictReplayBuffer.__init__(self, settings["capacity"], sampler=settings["sampler"], seed=settings["seed"])
+        options = {"num_envs": settings.get("num_envs"), "sampler": settings["sampler"], "seed": settings["seed"]}
+        DictReplayBuffer.__init__(self, settings["capacity"], **options)
         if self._alpha is None and settings["alpha"] is not None:
             self._alpha = Prioritized(settings["alpha"]).alpha
         if settings["fields"]:
             self._create("DictReplayBuffer", schema.from_json(settings["fields"]))
 
     def _kind(self) -> Any:
-        return {"capacity": self._capacity, "alpha": self._alpha, "fields": schema.to_json(self._fields)}
+        kind = {"capacity": self._capacity, "alpha": self._alpha, "fields": schema.to_json(self._fields)}
+        return kind | ({"num_envs": self._num_envs} if self._num_envs else {})
 
     def _members(self) -> dict[str, Component]:
         return {"sampler": self._sampler} if self._sampler else {}

@@ -5,7 +5,7 @@ import math
 import mmap
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,16 @@ from rltools_py._errors import CheckpointError
 from rltools_py._files import replacing
 from rltools_py._replay import schema
 
-FORMAT, VERSION = "rltools_py.DictReplayBuffer", 1
+FORMAT = "rltools_py.DictReplayBuffer"
+
+
+class Layout(NamedTuple):
+    """What a folder holds. With `num_envs` it is version 2, which has a cursor for each; without, version 1."""
+
+    capacity: int
+    num_envs: int | None
+    alpha: float | None
+    fields: list[schema.Field]
 
 
 def _aligned(size: int) -> int:
@@ -34,26 +43,30 @@ class Folder:
         self._map: mmap.mmap | None = None
         self._taken = 0
 
-    def read(self) -> tuple[int, float | None, list[schema.Field]] | None:
-        """The capacity, alpha and fields of the buffer that is there, if one is."""
+    def read(self) -> Layout | None:
+        """The buffer that is there, if one is."""
         if not self._description.exists():
             return None
         try:
             found = json.loads(self._description.read_bytes())
-            if found["format"] != FORMAT or found["version"] != VERSION:
-                raise ValueError(f"it is version {found['version']} of {found['format']}, expected {VERSION}")
+            if found["format"] != FORMAT or found["version"] not in (1, 2):
+                raise ValueError(f"it is version {found['version']} of {found['format']}, expected 1 or 2")
             alpha = None if found["alpha"] is None else _checks.real("it", "alpha", found["alpha"], 0)
-            return _checks.size("it", "capacity", found["capacity"]), alpha, schema.from_json(found["fields"])
+            num_envs = _checks.size("it", "num_envs", found["num_envs"]) if found["version"] == 2 else None
+            capacity = _checks.size("it", "capacity", found["capacity"])
+            return Layout(capacity, num_envs, alpha, schema.from_json(found["fields"]))
         except (ValueError, TypeError, KeyError, RecursionError) as error:
             raise CheckpointError(f"DictReplayBuffer: {self._description} cannot be used: {error}") from None
 
-    def describe(self, capacity: int, alpha: float | None, fields: list[schema.Field]) -> None:
-        description = {"capacity": capacity, "alpha": alpha, "fields": schema.to_json(fields)}
+    def describe(self, layout: Layout) -> None:
+        version = {"version": 1} if layout.num_envs is None else {"version": 2, "num_envs": layout.num_envs}
+        description = {"capacity": layout.capacity, "alpha": layout.alpha, "fields": schema.to_json(layout.fields)}
         with replacing(self._description) as file:
-            file.write(json.dumps({"format": FORMAT, "version": VERSION, **description}, indent=1).encode())
+            file.write(json.dumps({"format": FORMAT, **version, **description}, indent=1).encode())
 
-    def map(self, capacity: int, fields: list[schema.Field], *, create: bool) -> None:
-        parts = [16, 4, 8 * math.ceil(capacity / 64), *(capacity * field.nbytes for field in fields)]
+    def map(self, layout: Layout, *, create: bool) -> None:
+        capacity, rings = layout.capacity, layout.num_envs or 1
+        parts = [16 * rings, 4, 8 * math.ceil(capacity / 64), *(capacity * field.nbytes for field in layout.fields)]
         size = sum(map(_aligned, [*parts, 32 * math.ceil(capacity / 8)]))
         if create:
             self._create(size)

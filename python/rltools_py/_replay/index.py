@@ -9,9 +9,10 @@ import numpy as np
 from rltools_py import _checks, _seeds
 from rltools_py._checks import Array
 from rltools_py._native import zeros
-from rltools_py._saving.component import Component, Peek, Pieces
+from rltools_py._saving.component import Component, Peek, Pieces, saveable
 
 
+@saveable
 class Prioritized(Component):
     """For `sampler=`: draws row i with a probability P(i) proportional to `priority**alpha`.
 
@@ -58,6 +59,13 @@ class Prioritized(Component):
         return f"Prioritized(alpha={self._alpha}, beta={self._beta})"
 
 
+class Drawn:
+    """A batch. One that was drawn by priority knows which writes its rows were from."""
+
+    __slots__ = ("_serials",)
+    _serials: Array | None
+
+
 def checked_sampler(call: str, sampler: object) -> Prioritized | None:
     if not isinstance(sampler, Prioritized | None):
         raise _checks.wrong_type(call, "sampler", sampler, "rlt.Prioritized() or None")
@@ -69,22 +77,37 @@ def require_priorities(call: str, sampler: Prioritized | None) -> None:
         raise ValueError(f"{call}: the buffer samples uniformly. Make it with sampler=rlt.Prioritized().")
 
 
+def checked_rings(call: str, capacity: object, num_envs: object) -> tuple[int | None, int]:
+    """The number of environments, and the length of each one's ring."""
+    count = None if num_envs is None else _checks.size(call, "num_envs", num_envs)
+    return count, _checks.size(call, "capacity", capacity, count or 1) // (count or 1)
+
+
 Allocator = Callable[[tuple[int, ...], Any], Array]
 
 
 class Index:
-    """The memory behind bindings/drivers/rings.h, for `rings` rings of `length` rows."""
+    """The memory behind bindings/rl/rings.h: a ring of `length` rows for each environment."""
 
-    def __init__(self, rings: int, length: int, prioritized: bool, seed: int, allocate: Allocator = zeros) -> None:
-        self.rings, self.length = rings, length
+    def __init__(
+        self, num_envs: int | None, length: int, prioritized: bool, seed: int, allocate: Allocator = zeros
+    ) -> None:
+        rings = num_envs or 1
+        self.rings, self.length, self.is_vector = rings, length, num_envs is not None
         self.cursors = allocate((rings, 2), np.uint64)  # the oldest row's number, and the next one's
         self.heaviest = allocate((1,), np.float32)
         self.ends = allocate((math.ceil(rings * length / 64),), np.uint64)
         self.weights = allocate((8 * math.ceil(rings * length / 8),), np.float32) if prioritized else None
         self.random = np.array([_seeds.derive(seed, f"replay {word}") for word in range(4)], np.uint64)
 
-    def positions(self) -> Array:
-        return (self.cursors[:, 1] % np.uint64(self.length)).astype(np.int64)
+    @property
+    def leading(self) -> tuple[int, ...]:
+        """The leading axes of a column's view."""
+        return (self.rings, self.length) if self.is_vector else (self.length,)
+
+    def position(self) -> Any:
+        positions = (self.cursors[:, 1] % np.uint64(self.length)).astype(np.int64)
+        return positions if self.is_vector else int(positions[0])
 
     def memory(self, columns: dict[str, Array], incoming: Peek | None) -> dict[str, Pieces]:
         """A buffer's state: of each column, only the rows that have been written."""

@@ -1,16 +1,16 @@
 """The names, shapes and dtypes of a DictReplayBuffer's fields."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rltools_py import _checks
+from rltools_py._native import core
 
 Path = tuple[str, ...]
 MAX_DEPTH, MAX_AXES = 32, 12
-DTYPES = sorted({np.dtype(code).name for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]})
 
 
 class Field(NamedTuple):
@@ -23,8 +23,21 @@ class Field(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
 
+def subscripts(path: Path) -> str:
+    return "".join(f"[{name!r}]" for name in path)
+
+
 def label(path: Path) -> str:
-    return "fields" + "".join(f"[{name!r}]" for name in path)
+    return f"fields{subscripts(path)}"
+
+
+def role(field: Field, ends: Collection[str]) -> core.Role:
+    """What the field is to an n-step sample. Those named in `ends` end episodes."""
+    if field.path[-1] in ends:
+        return core.Role.END
+    if field.path == ("rewards",) and field.dtype.kind != "c":
+        return core.Role.REWARD
+    return core.Role.OUTCOME if any(name.startswith("next_") for name in field.path) else core.Role.START
 
 
 def flatten(call: str, fields: object, path: Path = ()) -> dict[Path, Any]:
@@ -79,7 +92,7 @@ def from_json(entries: Any) -> list[Field]:
     for entry in entries:
         path = tuple(_checks.text(call, "a name", name) for name in entry["path"])
         shape = tuple(_checks.size(call, "a size", size, 0) for size in entry["shape"])
-        fields.append(Field(path, shape, np.dtype(_checks.choice(call, "a dtype", entry["dtype"], DTYPES))))
+        fields.append(Field(path, shape, np.dtype(_checks.choice(call, "a dtype", entry["dtype"], _checks.DTYPES))))
     paths = [field.path for field in fields]
     if (
         not all(paths)

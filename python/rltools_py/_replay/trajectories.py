@@ -7,10 +7,11 @@ import numpy as np
 from rltools_py import _checks
 from rltools_py._advantages import gae
 from rltools_py._checks import Array, ArrayLike
-from rltools_py._native import core, typed, zeros
-from rltools_py._saving.component import Component, Peek, Pieces
+from rltools_py._native import core, native_dtype, zeros
+from rltools_py._saving.component import Component, Peek, Pieces, saveable
 
 
+@saveable
 class TrajectoryBuffer(Component):
     """Takes up to `capacity` steps, and gives them back as trajectories, with returns and advantages.
 
@@ -52,7 +53,7 @@ class TrajectoryBuffer(Component):
         self._size = 0
         self._given = (False, False)  # whether the steps have values, and log-probabilities
         self._lock = core.Lock()
-        self._hold = core.Locks(call, [self._lock], [])
+        self._locked = core.Locks(call, [self._lock], [])
 
     @property
     def capacity(self) -> int:
@@ -79,18 +80,18 @@ class TrajectoryBuffer(Component):
         log_prob: ArrayLike | None = None,
     ) -> None:
         """Store one step. A terminated one ends its trajectory. Give `value` and `log_prob` always or never."""
-        call, shaped = "TrajectoryBuffer.add", typed(self._dtype).shaped
+        call, dtype = "TrajectoryBuffer.add", native_dtype(self._dtype)
         arguments = {
             "observation": observation, "action": action, "reward": reward, "next_observation": next_observation,
             "value": 0.0 if value is None else value, "log_prob": 0.0 if log_prob is None else log_prob,
         }  # fmt: skip
         row = {
-            f"{name}s": shaped(call, name, given, self._columns[f"{name}s"].shape[1:])
+            f"{name}s": core.shaped(call, name, given, dtype, self._columns[f"{name}s"].shape[1:])
             for name, given in arguments.items()
         }
         row |= {"terminated": _checks.flag(call, "terminated", terminated), "cut": 0}
         given = (value is not None, log_prob is not None)
-        with self._hold:
+        with self._locked:
             if self.full:
                 raise ValueError(f"{call}: the buffer is full, with {self._capacity} steps. Call get first.")
             for name, now, before in zip(("value", "log_prob"), given, self._given, strict=True):
@@ -103,7 +104,7 @@ class TrajectoryBuffer(Component):
     def finish_path(self, last_value: float = 0.0) -> None:
         """End a trajectory that was cut short; it bootstraps from `last_value`. If none is open, do nothing."""
         last_value = _checks.real("TrajectoryBuffer.finish_path", "last_value", last_value)
-        with self._hold:
+        with self._locked:
             last = self._size - 1
             if self._size and not self._columns["terminated"][last] and not self._columns["cut"][last]:
                 self._columns["cut"][last], self._columns["last_values"][last] = 1, last_value
@@ -116,7 +117,7 @@ class TrajectoryBuffer(Component):
         """
         call = "TrajectoryBuffer.get"
         flat = _checks.flag(call, "flat", flat)
-        with self._hold:
+        with self._locked:
             if not self.full and not self._allow_partial:
                 raise ValueError(
                     f"{call}: the buffer has {self._size} of {self._capacity} steps, and is not full. "

@@ -7,39 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from rltools_py import _checks, envs, nn, optim
+from rltools_py import _checks
 from rltools_py._checks import Array
 from rltools_py._errors import CheckpointError
 from rltools_py._files import open_regular, replacing
-from rltools_py._generator import Generator
-from rltools_py._normalizer import RunningNormalizer
-from rltools_py._replay import schema
-from rltools_py._replay.buffer import FiniteHorizonReplayBuffer, ReplayBuffer
-from rltools_py._replay.dict_buffer import DictReplayBuffer
-from rltools_py._replay.index import Prioritized
-from rltools_py._replay.trajectories import TrajectoryBuffer
-from rltools_py._rollout import Rollout
-from rltools_py._runner import OnPolicyRunner
 from rltools_py._saving import container
-from rltools_py._saving.component import construct, held
+from rltools_py._saving.component import KINDS, construct, locked
 from rltools_py._saving.container import Refused
-
-# All that a file can name. These names are part of the format.
-_KINDS: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (
-        *(ReplayBuffer, FiniteHorizonReplayBuffer, DictReplayBuffer, TrajectoryBuffer, Prioritized),
-        *(nn.Sequential, nn.MLP, nn.Variable, nn.Temperature),
-        *(nn.GaussianPolicy, nn.CategoricalPolicy, nn.SquashedGaussianPolicy),
-        *(optim.Adam, optim.SGD, optim.Lamb, RunningNormalizer, OnPolicyRunner, Rollout, Generator),
-        *(envs.Pendulum, envs.Acrobot, envs.Reacher, envs.Flag, envs.Memory, envs.Quadrotor, envs.Bottleneck),
-    )
-}
-_NAMES = {kind: name for name, kind in _KINDS.items()}
 
 
 def _kind_of(value: object) -> str | None:
-    return next((_NAMES[base] for base in type(value).__mro__ if base in _NAMES), None)
+    return next((base.__name__ for base in type(value).__mro__ if KINDS.get(base.__name__) is base), None)
 
 
 class _Encoder:
@@ -98,7 +76,7 @@ def save(path: str | os.PathLike[str], /, **objects: Any) -> None:
             encoder.encode(name, value)
     except RecursionError:
         raise ValueError("save: an object contains itself, or nests too deeply.") from None
-    with held("save", encoder.components):
+    with locked("save", encoder.components):
         encoder = _Encoder()  # again, now that nothing can change
         contents = {"objects": {name: encoder.encode(name, value) for name, value in objects.items()}}
         memories = (component._memory(None) for component in encoder.components)
@@ -130,7 +108,8 @@ class _Decoder:
             generator.bit_generator.state = inner
             return generator
         if tag == "supplied":
-            if (env := self._env.get(inner) if isinstance(self._env, Mapping) else self._env) is None:
+            env = self._env.get(inner) if isinstance(self._env, Mapping) else self._env
+            if env is None:
                 raise Refused(
                     f"{inner!r} runs on an environment that a file cannot hold. Pass one, as load(path, env=...)"
                 )
@@ -140,7 +119,7 @@ class _Decoder:
     def _array(self, key: str, dtype: str, shape: list[int]) -> Array:
         if math.prod(shape) > math.prod(self._reader.entries[key][1]):
             raise ValueError(f"{key} is smaller than its shape")
-        self._arrays[key] = np.empty(shape, _checks.choice("an array", "its dtype", dtype, schema.DTYPES))
+        self._arrays[key] = np.empty(shape, _checks.choice("an array", "its dtype", dtype, _checks.DTYPES))
         return self._arrays[key]
 
     def _component(self, prefix: str, kind: Any, encoded: dict[str, Any]) -> Any:
@@ -158,7 +137,7 @@ class _Decoder:
 
     def objects(self) -> dict[str, Any]:
         for index, entry in enumerate(self._reader.contents["components"]):
-            self._components.append(self._component(f"{index}/", _KINDS[entry["kind"]], entry["settings"]))
+            self._components.append(self._component(f"{index}/", KINDS[entry["kind"]], entry["settings"]))
         objects = {name: self.decode(value) for name, value in self._reader.contents["objects"].items()}
         for key, array in self._arrays.items():
             self._reader.read_into(key, array)

@@ -1,5 +1,6 @@
 """What every component can do with its state."""
 
+import functools
 import json
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -17,6 +18,14 @@ Pieces = Array | list[Array]
 Peek = Callable[[str], Array]
 Shapes = Mapping[str, tuple[int, ...]]
 Kind = TypeVar("Kind", bound=type)
+
+# All that a file can name. These names are part of the format.
+KINDS: dict[str, Any] = {}
+
+
+def saveable(kind: Kind) -> Kind:
+    KINDS[kind.__name__] = kind
+    return kind
 
 
 def pieces_of(value: Pieces) -> list[Array]:
@@ -46,7 +55,7 @@ class Component:
 
     @staticmethod
     def _check_sizes(settings: dict[str, Any], shapes: Shapes) -> None:
-        """Hold a file's settings against its arrays, before anything is allocated or compiled."""
+        """Hold a file's settings against its arrays, before anything is allocated."""
 
     def _kind(self) -> Any:
         """What must be the same, beside the arrays' shapes, for a state to fit."""
@@ -82,7 +91,7 @@ class Component:
 
     def __reduce__(self) -> tuple[Any, ...]:
         own = {name: value for name, value in vars(self).items() if not name.startswith("_")}
-        with held("pickle", [self]):
+        with locked("pickle", [self]):
             arrays = _copies(self)
             return (
                 construct,
@@ -109,7 +118,7 @@ def construct(kind: Any, settings: dict[str, Any]) -> Any:
     return component
 
 
-def held(call: str, components: Any) -> Any:
+def locked(call: str, components: Any) -> Any:
     return core.Locks(call, [], [lock for component in components for lock in component._state_locks()])
 
 
@@ -128,7 +137,7 @@ def kind_text(component: Any) -> str:
 
 def state_dict(component: Any) -> dict[str, Any]:
     family = _family(component)
-    with held(f"{type(component).__name__}.state_dict", family.values()):
+    with locked(f"{type(component).__name__}.state_dict", family.values()):
         arrays = {prefix + name: a for prefix, member in family.items() for name, a in _copies(member).items()}
         return {"kind": kind_text(component)} | arrays
 
@@ -144,13 +153,18 @@ def load_state_dict(component: Any, state: Mapping[str, Any]) -> None:
     _take(call, _family(component), {name: value for name, value in state.items() if name != "kind"}, linked=False)
 
 
+def _prefixed(arrays: dict[str, Array], prefix: str, name: str) -> Array:
+    return arrays[prefix + name]
+
+
 def _take(call: str, family: dict[str, Any], state: Mapping[str, Any], linked: bool) -> None:
-    with held(call, family.values()):
+    with locked(call, family.values()):
         try:
             arrays = {name: _checks.array("the state", repr(name), value, "biufc") for name, value in state.items()}
             places = {}
             for prefix, member in family.items():
-                places[prefix] = member._memory(peek := lambda name, prefix=prefix: arrays[prefix + name])
+                peek = functools.partial(_prefixed, arrays, prefix)
+                places[prefix] = member._memory(peek)
                 member._validate(peek)
             wanted = {prefix + name: value for prefix, memory in places.items() for name, value in memory.items()}
             if odd := wanted.keys() ^ arrays.keys():
@@ -166,6 +180,7 @@ def _take(call: str, family: dict[str, Any], state: Mapping[str, Any], linked: b
         for name, value in wanted.items():
             first = 0
             for piece in pieces_of(value):
-                piece[...] = arrays[name][first : (first := first + len(piece))] if piece.ndim else arrays[name]
+                piece[...] = arrays[name][first : first + len(piece)] if piece.ndim else arrays[name]
+                first += len(piece) if piece.ndim else 0
         for prefix, member in family.items():
             member._loaded(places[prefix], linked)

@@ -47,7 +47,8 @@ def write(file: BinaryIO, contents: Any, tensors: Mapping[str, Pieces]) -> None:
     end = 0
     for name, value in {**tensors, CHECKSUMS: np.zeros(2, np.uint32)}.items():
         (tag, shape), size = _entry(value), sum(piece.nbytes for piece in pieces_of(value))
-        header[name] = {"dtype": tag, "shape": shape, "data_offsets": [end, end := end + size]}
+        header[name] = {"dtype": tag, "shape": shape, "data_offsets": [end, end + size]}
+        end += size
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
     if len(text) > MAX_HEADER:
@@ -80,7 +81,8 @@ class Reader:
             metadata = header.pop("__metadata__", None) or {}
             if metadata.get("format") != FORMAT:
                 raise Refused("it is not an rltools_py checkpoint")
-            if (version := int(metadata["version"])) > VERSION:
+            version = int(metadata["version"])
+            if version > VERSION:
                 raise Refused(f"it has format version {version}, and is newer than this release, which reads {VERSION}")
             end = self._lay_out(header)
             if self._start + end != size:
@@ -104,7 +106,8 @@ class Reader:
             if len(shape) > 32 or not all(type(axis) is int and 0 <= axis < 2**48 for axis in shape):
                 raise ValueError(f"{name} has the shape {shape}")
             self.entries[name] = entry["dtype"], shape, end
-            if entry["data_offsets"] != [end, end := end + math.prod(shape) * _DTYPES[entry["dtype"]].itemsize]:
+            start, end = end, end + math.prod(shape) * _DTYPES[entry["dtype"]].itemsize
+            if entry["data_offsets"] != [start, end]:
                 raise ValueError(f"{name} does not lie where its size says")
         if self.entries.pop(CHECKSUMS) != ("U32", (2,), end - 8):
             raise ValueError("the checksums are not at the end")

@@ -1,5 +1,6 @@
 """A replay buffer for Stable-Baselines3: `SAC(..., replay_buffer_class=ReplayBuffer)`."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,20 +16,56 @@ from stable_baselines3.common import buffers, type_aliases  # noqa: E402
 
 __all__ = ["ReplayBuffer"]
 
+_CALL = "sb3.ReplayBuffer"
+
+
+class _DefaultGamma(float):
+    """Tells a gamma that was left out from one that was given."""
+
+
+_DEFAULT_GAMMA = _DefaultGamma(0.99)
+
+
+def _assign(name: str, view: Array, new: Any) -> None:
+    given = _checks.array(_CALL, name, new)
+    if given.shape != view.shape:
+        raise ValueError(f"{_CALL}: {name} has shape {given.shape}, expected the buffer's own {view.shape}.")
+    view[...] = given
+
+
+class _Views(dict[str, Array]):
+    """A Dict observation's entries. Assigning one copies into it."""
+
+    def __setitem__(self, key: str, new: Any) -> None:
+        _assign(repr(key), self[key], new)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
 
 def _view(name: str) -> Any:
     def get(self: "ReplayBuffer") -> Any:
-        return self._as_given(_each(self._storage[name], lambda a: a.reshape(-1, self.n_envs, *a.shape[1:])))
+        views = self._as_given(_each(self._storage[name], lambda a: a.reshape(-1, self.n_envs, *a.shape[1:])))
+        return _Views(views) if isinstance(views, dict) else views
 
-    return property(get, doc=f"A view of the {name}, `[buffer_size, n_envs, ...]`.")
+    def set(self: "ReplayBuffer", new: Any) -> None:
+        views = get(self)
+        if not isinstance(views, dict):
+            return _assign(name, views, new)
+        if not isinstance(new, Mapping) or new.keys() != views.keys():
+            raise _checks.wrong_value(_CALL, name, new, f"a dict with the keys {list(views)}")
+        for key, array in new.items():
+            views[key] = array
+
+    return property(get, set, doc=f"A view of the {name}, `[buffer_size, n_envs, ...]`. Assigning copies into it.")
 
 
 def _each(field: Any, function: Any) -> Any:
-    return {key: function(array) for key, array in field.items()} if isinstance(field, Mapping) else function(field)
+    return {key: function(array) for key, array in field.items()} if isinstance(field, dict) else function(field)
 
 
-def _shaped(value: Any, *shape: int, dtype: Any = None) -> Array:
-    return np.asarray(value, dtype).reshape(shape)
+def _shaped(value: Any, shape: tuple[int, ...]) -> Array:
+    return value if type(value) is np.ndarray and value.shape == shape else np.asarray(value).reshape(shape)
 
 
 class ReplayBuffer(buffers.ReplayBuffer):
@@ -52,16 +89,22 @@ class ReplayBuffer(buffers.ReplayBuffer):
         handle_timeout_termination: bool = True,
         *,
         n_steps: int = 1,
-        gamma: float = 0.99,
+        gamma: float = _DEFAULT_GAMMA,
         seed: int | None = None,
     ) -> None:
-        call = "sb3.ReplayBuffer"
-        n_envs = _checks.size(call, "n_envs", n_envs)
-        steps = max(_checks.size(call, "buffer_size", buffer_size) // n_envs, 1)
+        n_envs = _checks.size(_CALL, "n_envs", n_envs)
+        steps = max(_checks.size(_CALL, "buffer_size", buffer_size) // n_envs, 1)
+        self._storage = DictReplayBuffer(steps * n_envs, seed=np.random.randint(2**31) if seed is None else seed)
+        self.buffer_size, self.n_envs = steps, n_envs  # SB3 sets `pos`, which needs them, before it sets these
         buffers.BaseBuffer.__init__(self, steps, observation_space, action_space, device, n_envs)
         self.optimize_memory_usage, self.handle_timeout_termination = optimize_memory_usage, handle_timeout_termination
-        self.n_steps, self.gamma = _checks.size(call, "n_steps", n_steps), _checks.real(call, "gamma", gamma, 0, 1)
-        self._storage = DictReplayBuffer(steps * n_envs, seed=np.random.randint(2**31) if seed is None else seed)
+        self.n_steps, self.gamma = _checks.size(_CALL, "n_steps", n_steps), _checks.real(_CALL, "gamma", gamma, 0, 1)
+        if self.n_steps > 1 and gamma is _DEFAULT_GAMMA:
+            warnings.warn(
+                f"{_CALL}: n_steps is {n_steps} and gamma is left at 0.99. SB3 does not pass the algorithm's gamma "
+                "to its buffer, so give it in replay_buffer_kwargs too.",
+                stacklevel=2,
+            )
         # A Dict's entries are stored by their place, since some names mean something to the storage.
         self._shapes: Any = self.obs_shape
         self._keys = list(self._shapes) if isinstance(self._shapes, dict) else None
@@ -74,69 +117,95 @@ class ReplayBuffer(buffers.ReplayBuffer):
         scalars = dict.fromkeys(("rewards", "dones", "timeouts"), np.float32(0))
         self._storage.add({"observations": blank, "next_observations": blank, "actions": action, **scalars})
         self._storage.clear()
+        self._storage._interleave(n_envs, ("dones", "timeouts"))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({name: value for name, value in state.items() if name not in ("pos", "full")})
+        self._storage._interleave(self.n_envs, ("dones", "timeouts"))
+
+    @property
+    def pos(self) -> int:
+        """The step that is written next. It can be set."""
+        return self._storage.position // self.n_envs
+
+    @pos.setter
+    def pos(self, pos: int) -> None:
+        self._seek(_checks.size(_CALL, "pos", pos, 0, self.buffer_size), self.full)
+
+    @property
+    def full(self) -> bool:
+        """Whether every step is in use. It can be set."""
+        return self._storage.full
+
+    @full.setter
+    def full(self, full: bool) -> None:
+        self._seek(self.pos, _checks.flag(_CALL, "full", full))
+
+    def _seek(self, pos: int, full: bool) -> None:
+        if self._storage.keys():  # SB3's constructor sets both before there is any storage
+            self._storage._seek(pos * self.n_envs, full)
 
     def _as_given(self, field: Any) -> Any:
-        if self._keys is None or not isinstance(field, Mapping):
+        if self._keys is None or not isinstance(field, dict):
             return field
         return {key: field[str(place)] for place, key in enumerate(self._keys)}
 
     def _as_stored(self, observations: Any) -> Any:
         if self._keys is None:
-            return _shaped(observations, self.n_envs, *self._shapes)
-        return {str(i): _shaped(observations[k], self.n_envs, *self._shapes[k]) for i, k in enumerate(self._keys)}
+            return _shaped(observations, (self.n_envs, *self._shapes))
+        return {str(i): _shaped(observations[k], (self.n_envs, *self._shapes[k])) for i, k in enumerate(self._keys)}
 
     def add(self, obs: Any, next_obs: Any, action: Array, reward: Array, done: Array, infos: list[Any]) -> None:
         """Store one step of each environment."""
-        timeouts = [self.handle_timeout_termination and info.get("TimeLimit.truncated", False) for info in infos]
-        count = self.n_envs
-        fields = {
-            "observations": self._as_stored(obs),
-            "next_observations": self._as_stored(next_obs),
-            "actions": _shaped(action, count, self.action_dim),
-            "rewards": _shaped(reward, count, dtype=np.float32),
-            "dones": _shaped(done, count, dtype=np.float32),
-            "timeouts": _shaped(timeouts, count, dtype=np.float32),
-        }
-        self._storage._table.write("sb3.ReplayBuffer.add", fields, count, None)
-        self.pos = (self.pos + 1) % self.buffer_size
-        self.full |= self.pos == 0
+        each = (self.n_envs,)
+        timeouts = np.zeros(each, np.float32)
+        if self.handle_timeout_termination:
+            for index, info in enumerate(infos):
+                if info.get("TimeLimit.truncated"):
+                    timeouts[index] = 1
+        self._storage.extend(
+            {
+                "observations": self._as_stored(obs),
+                "next_observations": self._as_stored(next_obs),
+                "actions": _shaped(action, (self.n_envs, self.action_dim)),
+                "rewards": _shaped(reward, each),
+                "dones": _shaped(done, each),
+                "timeouts": timeouts,
+            }
+        )
 
     def reset(self) -> None:
         """Forget every step."""
         self._storage.clear()
-        super().reset()
-
-    def _follow(self, batch: Any, env: Any) -> tuple[Array, Array]:
-        """Move the batch's ends up to `n_steps` on; returns the summed rewards and the discounts."""
-        storage, rows = self._storage, batch.indices
-        newest = (self.pos - 1) % self.buffer_size
-        rewards = self._normalize_reward(batch["rewards"], env)
-        discounts = np.full(len(rows), self.gamma, np.float32)
-        for _ in range(self.n_steps - 1):
-            going = (storage["dones"][rows] + storage["timeouts"][rows] == 0) & (rows // self.n_envs != newest)
-            if not going.any():
-                break
-            rows = np.where(going, (rows + self.n_envs) % storage.capacity, rows)
-            rewards = rewards + np.where(going, discounts * self._normalize_reward(storage["rewards"][rows], env), 0)
-            discounts[going] *= self.gamma
-        for name in ("next_observations", "dones", "timeouts"):
-            batch[name] = _each(storage[name], lambda column: column[rows])
-        return rewards, discounts
 
     def sample(self, batch_size: int, env: Any = None) -> Any:
         """Draw steps as torch tensors, normalized by `env` if it is a `VecNormalize`."""
-        batch = self._storage.sample(batch_size)
-        if self.n_steps > 1:
-            rewards, discounts = self._follow(batch, env)
-        else:
-            rewards, discounts = self._normalize_reward(batch["rewards"], env), None
+        return self._samples(self._storage.sample(batch_size, n_step=self.n_steps, gamma=self.gamma), env)
+
+    def _get_samples(self, batch_inds: Array, env: Any = None) -> Any:
+        """These steps, each of an environment that NumPy's global generator picks, as SB3 does it."""
+        steps = np.arange(self.buffer_size)[_checks.indices(_CALL, "batch_inds", batch_inds)]
+        rows = steps * self.n_envs + np.random.randint(0, self.n_envs, len(steps))
+        return self._samples(self._storage._take(rows, self.n_steps, self.gamma), env)
+
+    def _normalized_rewards(self, batch: Any, env: Any) -> Array:
+        if env is None or self.n_steps == 1:
+            return self._normalize_reward(batch["rewards"], env)
+        # VecNormalize clips each reward, so they are gathered one by one. The table says how many count.
+        steps = self._storage._count_steps(batch.indices, self.n_steps)
+        later = np.arange(self.n_steps)
+        rewards = self._storage["rewards"][(batch.indices[:, None] + later * self.n_envs) % self._storage.capacity]
+        terms = self._normalize_reward(rewards, env) * self.gamma**later
+        return terms.sum(1, where=later < steps[:, None]).astype(np.float32)
+
+    def _samples(self, batch: Any, env: Any) -> Any:
         fields = (
             self._normalize_obs(self._as_given(batch["observations"]), env),
             batch["actions"],
             self._normalize_obs(self._as_given(batch["next_observations"]), env),
             (batch["dones"] * (1 - batch["timeouts"]))[:, None],
-            rewards[:, None],
-            *([] if discounts is None else [discounts[:, None]]),
+            self._normalized_rewards(batch, env)[:, None],
+            *([batch.discounts[:, None]] if self.n_steps > 1 else []),
         )
         kind = type_aliases.ReplayBufferSamples if self._keys is None else type_aliases.DictReplayBufferSamples
         return kind(*(_each(field, lambda array: self.to_torch(array, copy=False)) for field in fields))

@@ -8,7 +8,7 @@ import numpy as np
 
 from rltools_py import _checks
 from rltools_py._checks import Array, ArrayLike
-from rltools_py._native import typed
+from rltools_py._native import core, native_dtype
 from rltools_py.nn._parameters import Parameter
 from rltools_py.nn._sequential import Sequential
 
@@ -28,13 +28,14 @@ class Backend:
 
     def __init__(self, model: Any, dtype: np.dtype[Any]) -> None:
         self.model, self.dtype = model, dtype
-        self.locks: list[Any] = []
+        self.native_dtype = native_dtype(dtype)
+        self.locks: list[core.Lock] = []
 
     def rows(self, call: str, observations: ArrayLike) -> Array:
         """The observations, checked, as `[..., input_dim]` in the model's dtype."""
         if self.input_dim is None:
             return np.atleast_1d(_checks.array(call, "observations", observations)).astype(self.dtype)
-        return typed(self.dtype).rows(call, "observations", observations, self.input_dim)
+        return core.rows(call, "observations", observations, self.native_dtype, self.input_dim)
 
     def evaluate(self, call: str, rows: Array, state: Any = None, reset: Any = None) -> Array:
         """`[..., input_dim]` to `[..., output_dim]`."""
@@ -62,8 +63,7 @@ class Backend:
     def zero_grad(self) -> None:
         pass
 
-    def for_runner(self, call: str) -> Any:
-        """What the extension's collection loop evaluates."""
+    def as_function(self, call: str) -> Callable[[Array], Array]:
         return lambda rows: self.evaluate(call, rows)
 
     def _result(self, call: str, rows: Array, output: ArrayLike) -> Array:
@@ -124,7 +124,7 @@ class NativeBackend(Backend):
         super().__init__(model, model.dtype)
         self.input_dim, self.output_dim, self.seed = model.input_dim, model.output_dim, model._seed
         self._native, self.state_dim = model._native, model.state_dim
-        self.locks = [self._native]
+        self.locks = [model._store]
         self._forwards = 0
 
     def to_torch(self, call: str) -> Any:
@@ -134,7 +134,7 @@ class NativeBackend(Backend):
         return self._native.evaluate(call, rows, None, state, reset)
 
     def step(self, call: str, rows: Array, state: Any, reset: Any) -> tuple[Array, Array]:
-        return self._native.step(call, rows, state, reset)
+        return self.model._stepper.step(call, rows, state, reset)
 
     def forward(self, call: str, rows: Array, state: Any, reset: Any, check: Callable[[int], object]) -> Array:
         check(self.output_dim)
@@ -152,9 +152,6 @@ class NativeBackend(Backend):
 
     def zero_grad(self) -> None:
         self.model.zero_grad()
-
-    def for_runner(self, call: str) -> Any:
-        return self._native
 
 
 def backend_for(call: str, name: str, model: Any, dtype: Any = None) -> Backend:

@@ -6,13 +6,50 @@ import numpy as np
 
 from rltools_py import _checks
 from rltools_py._checks import Array, ArrayLike
-from rltools_py._native import core, typed
-from rltools_py._saving.component import Peek, Pieces
+from rltools_py._native import core
+from rltools_py._saving.component import Peek, Pieces, saveable
+from rltools_py._trace.functions import gradients
+from rltools_py._trace.routines import Signature
+from rltools_py._trace.stand_in import StandIn, live
+from rltools_py.nn import _formulas
 from rltools_py.nn._parameters import Parameter, memory_of
 from rltools_py.nn._policy import Policy
 from rltools_py.nn._selectors import Selection
 
 
+def _sample(takes: Signature, width: int) -> list[StandIn]:
+    means, log_std = takes.vectors("means", width), takes.shared("log_std", width)
+    actions = _formulas.gaussian_draw(means, log_std, takes.noise(width))
+    return [actions, _formulas.gaussian_log_probs(means, log_std, actions)]
+
+
+def _weigh(takes: Signature, width: int) -> tuple[list[StandIn], list[StandIn]]:
+    """The arguments, and the log-probabilities and the entropies."""
+    means, log_std, actions = (
+        takes.vectors("means", width),
+        takes.shared("log_std", width),
+        takes.vectors("actions", width),
+    )
+    results = [_formulas.gaussian_log_probs(means, log_std, actions), _formulas.gaussian_entropies(means, log_std)]
+    return [means, log_std, actions], results
+
+
+def _log_probs(takes: Signature, width: int) -> list[StandIn]:
+    return _weigh(takes, width)[1][:1]
+
+
+def _forward(takes: Signature, width: int) -> list[StandIn]:
+    """With copies of `log_std` and the actions, for the backward pass."""
+    arguments, results = _weigh(takes, width)
+    return [*results, *arguments[1:]]
+
+
+def _backward(takes: Signature, width: int) -> list[StandIn]:
+    arguments, results = _weigh(takes, width)
+    return gradients(results, [takes.scalars("d_log_probs"), takes.scalars("d_entropies")], arguments[:2])
+
+
+@saveable
 class GaussianPolicy(Policy):
     """Actions are `model(observations) + exp(log_std) * noise`, with a learned `log_std`.
 
@@ -32,7 +69,6 @@ class GaussianPolicy(Policy):
         seed: int | None = None,
     ) -> None:
         super().__init__(model, dtype, seed)
-        self._functions = typed(self.dtype)
         self._group = "default" if log_std_group is None else _checks.text(self._name, "log_std_group", log_std_group)
         self._start = _checks.array(self._name, "log_std", log_std).astype(np.float64)
         if not np.isfinite(self._start).all() or (np.abs(self._start) > _checks.LARGEST).any():
@@ -48,11 +84,11 @@ class GaussianPolicy(Policy):
         if self._log_std is None:
             if self._start.size not in (1, action_dim):
                 raise ValueError(f"{call}: log_std has shape {self._start.shape}, expected ({action_dim},).")
-            store = self._functions.Store(_checks.width(call, "the width of an action", action_dim))
+            store = core.Store(self._backend.native_dtype, _checks.width(call, "the width of an action", action_dim))
             self._values, self._gradients = store.values, store.gradients
             self._values[:] = self._start
             self._locks.append(store)
-            self._hold = core.Locks(self._name, [], self._locks)
+            self._locked = core.Locks(self._name, [], self._locks)
             self._log_std = Parameter(store, 0, (action_dim,), "output", "log_std", (self._group,))
         elif action_dim != len(self._values):
             raise ValueError(f"{call}: the policy's actions are {len(self._values)} wide, expected {action_dim}.")
@@ -63,7 +99,16 @@ class GaussianPolicy(Policy):
 
     def _draw(self, call: str, outputs: Array) -> tuple[Array, Array]:
         means = self._mode(call, outputs)
-        return self._functions.gaussian_sample(self._generator, self._values, means)
+        return self._routine(_sample, means.shape[-1]).run(call, (means, self._values, self._generator))
+
+    def _emit_actions(self, outputs: StandIn, noise: StandIn | None) -> StandIn:
+        return outputs if noise is None else _formulas.gaussian_draw(outputs, live(outputs.trace, self._values), noise)
+
+    def _copy_own_parameters(self) -> list[Array]:
+        return [self._values.copy()]
+
+    def _log_probs(self, call: str, outputs: Array, *more: Array) -> Array:
+        return self._routine(_log_probs, outputs.shape[-1]).run(call, (outputs, *more))[0]
 
     def forward(
         self,
@@ -82,14 +127,15 @@ class GaussianPolicy(Policy):
 
         def check(width: int) -> None:
             nonlocal actions
-            actions = self._functions.shaped(call, "actions", actions, (*rows.shape[:-1], width))
+            actions = core.shaped(call, "actions", actions, self._backend.native_dtype, (*rows.shape[:-1], width))
             self._fit(call, width)
 
-        with self._hold:
+        with self._locked:
             means = self._backend.forward(call, rows, state, reset, check)
-            log_std = self._values.copy()
-            log_probs, entropies, scores = self._functions.gaussian_forward(log_std, means, actions)
-            self._kept = log_std, scores
+            log_probs, entropies, *copies = self._routine(_forward, means.shape[-1]).run(
+                call, (means, self._values, actions)
+            )
+            self._kept = means, *copies
         return log_probs, entropies
 
     def backward(
@@ -97,12 +143,13 @@ class GaussianPolicy(Policy):
     ) -> None:
         """Add to the gradients, given the loss's gradients for the last `forward`'s results."""
         call = "GaussianPolicy.backward"
-        with self._hold:
-            log_std, scores = self._last_forward(call)
-            d_means, d_log_std = self._functions.gaussian_backward(log_std, scores, d_log_probs, d_entropies)
+        with self._locked:
+            means, log_std, actions = self._last_forward(call)
+            given = d_log_probs, self._or_zeros(d_entropies, means)
+            d_means, d_log_std = self._routine(_backward, len(log_std)).run(call, (means, log_std, actions, *given))
             skipped = self._skipped(call, skip)  # log_std counts as a last layer
-            self._backend.backward(call, d_means, skipped and skipped[:-1])
-            if not (skipped and skipped[-1]):
+            self._backend.backward(call, d_means, None if skipped is None else skipped[:-1])
+            if skipped is None or not skipped[-1]:
                 self._gradients += d_log_std
 
     def parameters(self) -> dict[str, Parameter]:
@@ -116,7 +163,7 @@ class GaussianPolicy(Policy):
 
     def zero_grad(self) -> None:
         """Set every gradient to 0."""
-        with self._hold:
+        with self._locked:
             super().zero_grad()
             if self._log_std is not None:
                 self._gradients.fill(0)

@@ -9,11 +9,12 @@ from rltools_py import _checks
 from rltools_py._checks import Array
 from rltools_py._errors import CheckpointError
 from rltools_py._export import archives, checkpoints
-from rltools_py._export.snapshot import Record
+from rltools_py._export.records import Record
 from rltools_py._files import open_regular
 from rltools_py.nn._gaussian import GaussianPolicy
-from rltools_py.nn._layers import GRU, Branch, Dense, Layer, Parallel, Standardize
-from rltools_py.nn._plan import Node, Plan
+from rltools_py.nn._layers import GRU, Branch, Dense, Parallel, Standardize
+from rltools_py.nn._layers.base import Layer, Node
+from rltools_py.nn._plan import Plan
 from rltools_py.nn._sequential import Sequential
 from rltools_py.nn._squashed import SquashedGaussianPolicy
 
@@ -33,7 +34,8 @@ def _layer(record: Record) -> Layer:
 def _arrays(call: str, nodes: list[Node], records: list[Record]) -> Iterator[tuple[str, Array]]:
     for node, record in zip(nodes, records, strict=True):
         for name, array in record.arrays.items():
-            if array.shape != (shape := node.parameter_shapes().get(name, (node.inputs,))):
+            shape = (node.parameter_shapes | node.constant_shapes)[name]
+            if array.shape != shape:
                 raise ValueError(f"{call}: {node.name}.{name} has shape {array.shape}, expected {shape}.")
             yield f"{node.name}.{name}", array
         for (_, inner), (_, chain) in zip(node.branches, record.branches, strict=True):
@@ -41,14 +43,14 @@ def _arrays(call: str, nodes: list[Node], records: list[Record]) -> Iterator[tup
 
 
 def _checked(call: str, records: list[Record]) -> tuple[int, list[Layer], dict[str, Array]]:
-    """Every size is held against the numbers that are there, before anything is allocated or compiled."""
+    """Every size is held against the numbers that are there, before anything is allocated."""
     if not records:
         raise ValueError(f"{call}: there is no layer to convert.")
     inputs, layers = (
         _checks.width(call, "the input's width", checkpoints.input_width(records[0])),
         [*map(_layer, records)],
     )
-    return inputs, layers, dict(_arrays(call, Plan(call, "float32", inputs, layers).chain, records))
+    return inputs, layers, dict(_arrays(call, Plan(call, inputs, layers).chain, records))
 
 
 def _build(inputs: int, layers: list[Layer], arrays: dict[str, Array]) -> Sequential:

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from rltools_py._checks import Array
-from rltools_py._native import typed
+from rltools_py._native import core, native_dtype
 from rltools_py._saving.component import Component, Pieces
 
 
@@ -19,7 +19,7 @@ class Parameter:
 
     def __init__(
         self,
-        store: Any,
+        store: core.Store,
         offset: int,
         shape: tuple[int, ...],
         role: str,
@@ -37,7 +37,7 @@ class Parameter:
         return flat[self._offset : self._offset + self._size].reshape(self._shape)
 
     def _assign(self, name: str, view: Array, new: Any) -> None:
-        view[...] = typed(view.dtype).shaped("Parameter", name, new, self._shape)
+        view[...] = core.shaped("Parameter", name, new, native_dtype(view.dtype), self._shape)
 
     @property
     def value(self) -> Array:
@@ -47,6 +47,7 @@ class Parameter:
     @value.setter
     def value(self, new: Any) -> None:
         self._assign("value", self.value, new)
+        self._store.mark_changed()
 
     @property
     def grad(self) -> Array:

@@ -2,6 +2,7 @@
 
 import abc
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,9 @@ from rltools_py._checks import Array, ArrayLike
 from rltools_py._generator import Generator
 from rltools_py._native import core
 from rltools_py._saving.component import Component, Peek, Pieces
+from rltools_py._trace.routines import Signature
+from rltools_py._trace.stand_in import StandIn
+from rltools_py.nn import _exporting
 from rltools_py.nn._backends import backend_for
 from rltools_py.nn._parameters import Parameter, Trainable
 from rltools_py.nn._selectors import Masks, Selection
@@ -31,9 +35,19 @@ class Policy(Trainable):
         seed = _seeds.resolve(call, self._backend.seed if seed is None else seed)
         self._stream = Generator(_seeds.derive(seed, "policy"))
         self._generator = self._stream._native
-        self._locks = [self._generator, *self._backend.locks]
-        self._hold = core.Locks(call, [], self._locks)
+        self._locks: list[core.Lock] = [self._generator, *self._backend.locks]
+        self._locked = core.Locks(call, [], self._locks)
         self._kept: Any = None  # by `forward`, for `backward`
+        self._routines: dict[tuple[Any, int], core.Routine] = {}
+
+    def _routine(self, write: Callable[[Signature, int], list[StandIn]], width: int) -> core.Routine:
+        """The routine that `write` traces, for a model's outputs of that width."""
+        if (write, width) not in self._routines:
+            takes = Signature(self.dtype)
+            self._routines[write, width] = takes.returning(
+                *write(takes, _checks.width(self._name, "the model's output", width))
+            )
+        return self._routines[write, width]
 
     @property
     def model(self) -> Any:
@@ -52,8 +66,7 @@ class Policy(Trainable):
     def sample(self, observations: ArrayLike) -> tuple[Array, Array]:
         """Draw `(actions, log_probs)`."""
         call = f"{self._name}.sample"
-        with self._hold:
-            return self._draw(call, self._backend.evaluate(call, self._backend.rows(call, observations)))
+        return self._draw(call, self._backend.evaluate(call, self._backend.rows(call, observations)))
 
     def step(
         self,
@@ -66,16 +79,16 @@ class Policy(Trainable):
         """One time step of a recurrent policy; returns `(actions, next state)`. `sample` adds the noise."""
         call = f"{self._name}.step"
         noisy = _checks.flag(call, "sample", sample)
-        with self._hold:
-            outputs, state = self._backend.step(call, self._backend.rows(call, observations), state, reset)
-            return self._draw(call, outputs)[0] if noisy else self._mode(call, outputs), state
+        outputs, state = self._backend.step(call, self._backend.rows(call, observations), state, reset)
+        return self._draw(call, outputs)[0] if noisy else self._mode(call, outputs), state
 
     def to_torch(self) -> Any:
         """A `torch.nn.Module` that gives the noiseless actions. It shares `.model`, and `.log_std` if there is one."""
         from rltools_py._export import pytorch
 
         model = self._backend.to_torch(f"{self._name}.to_torch")
-        return pytorch.Policy(model, self._head, self.parameters().get("log_std"))
+        log_std = self.parameters().get("log_std")
+        return pytorch.Policy(model, self._head, _exporting.shared(log_std) if log_std else None)
 
     @abc.abstractmethod
     def _mode(self, call: str, outputs: Array) -> Array:
@@ -84,6 +97,22 @@ class Policy(Trainable):
     @abc.abstractmethod
     def _draw(self, call: str, outputs: Array) -> tuple[Array, Array]:
         """Actions and their log-probabilities for the model's outputs."""
+
+    @abc.abstractmethod
+    def _emit_actions(self, outputs: StandIn, noise: StandIn | None) -> StandIn:
+        """The same in a trace: drawn with standard normal `noise`, or without it the noiseless ones."""
+
+    def _copy_own_parameters(self) -> list[Array]:
+        """Those beside the model's."""
+        return []
+
+    def _log_probs(self, call: str, outputs: Array, *more: Array) -> Array:
+        """For the model's outputs, its own parameters, and actions."""
+        raise NotImplementedError
+
+    def _output_dim(self, action_dim: int) -> int:
+        """The width of the model's outputs."""
+        return action_dim
 
     @abc.abstractmethod
     def _fit(self, call: str, action_dim: int) -> None:
@@ -95,7 +124,7 @@ class Policy(Trainable):
 
     def zero_grad(self) -> None:
         """Set every gradient to 0."""
-        with self._hold:
+        with self._locked:
             self._backend.zero_grad()
 
     @functools.cached_property
@@ -104,6 +133,9 @@ class Policy(Trainable):
 
     def _skipped(self, call: str, skip: Selection | None) -> bytes | None:
         return None if skip is None else self._skips.flags(call, "skip", skip)
+
+    def _or_zeros(self, gradient: ArrayLike | None, outputs: Array) -> ArrayLike:
+        return np.zeros(outputs.shape[:-1], self.dtype) if gradient is None else gradient
 
     def _last_forward(self, call: str) -> Any:
         if self._kept is None:

@@ -8,33 +8,28 @@ from typing import Any, Literal, overload
 import numpy as np
 from numpy.random import default_rng
 
-from rltools_py import _checks, _compile, _export, _seeds
+from rltools_py import _checks, _seeds
 from rltools_py._checks import Array, ArrayLike
-from rltools_py._native import core, typed
+from rltools_py._export import checkpoints, cpp
+from rltools_py._export.records import Record
+from rltools_py._native import core, native_dtype
 from rltools_py._normalizer import RunningNormalizer
-from rltools_py._saving.component import Peek, Pieces, Shapes, require_shapes
-from rltools_py.nn._layers import (
-    MAX_LAYERS,
-    Dense,
-    Layer,
-    Orthogonal,
-    Standardize,
-    checked_layers,
-    from_plain,
-    to_plain,
-)
+from rltools_py._saving.component import Peek, Pieces, Shapes, require_shapes, saveable
+from rltools_py.nn import _exporting
+from rltools_py.nn._layers import Dense, Orthogonal, Standardize
+from rltools_py.nn._layers.base import MAX_LAYERS, Layer, checked_layers, from_plain, to_plain
 from rltools_py.nn._parameters import Parameter, Trainable, memory_of
-from rltools_py.nn._plan import Node, Plan
+from rltools_py.nn._plan import Plan
 from rltools_py.nn._selectors import Masks, Selection
 
 PathLike = str | os.PathLike[str]
 
 
+@saveable
 class Sequential(Trainable):
     """Layers in a row, on inputs of width `input_dim`.
 
-    A new combination of layers and dtype is compiled once; the number of rows is free. A model with a GRU is
-    recurrent: it takes sequences, `[steps, batch, input_dim]`, or one `step` at a time.
+    A model with a GRU is recurrent: it takes sequences, `[steps, batch, input_dim]`, or one `step` at a time.
     """
 
     def __init__(self, input_dim: int, *layers: Layer, dtype: Any = "float32", seed: int | None = None) -> None:
@@ -43,43 +38,37 @@ class Sequential(Trainable):
         self._dtype = _checks.dtype(call, dtype)
         self._seed = _seeds.resolve(call, seed)
         self._layers = checked_layers(call, layers)
-        self._plan = plan = Plan(call, self._dtype.name, self._input_dim, layers)
-        count = sum(math.prod(shape) for node in plan.nodes for shape in node.parameter_shapes().values())
+        self._plan = plan = Plan(call, self._input_dim, layers)
+        count = sum(math.prod(shape) for node in plan.nodes for shape in node.parameter_shapes.values())
+        constants = sum(math.prod(shape) for node in plan.nodes for shape in node.constant_shapes.values())
         _checks.fits_in_memory(call, 4 * count * self._dtype.itemsize)
-        self._native = typed(self._dtype).Network(_compile.load(plan.shape), plan.description())
-        self._hold = core.Locks(call, [], [self._native])
+        self._store = core.Store(native_dtype(self._dtype), count, constants)
+        self._locked = core.Locks(call, [], [self._store])
         self._lay_out()
+        random = default_rng(_seeds.derive(self._seed, "weights"))
+        for node in plan.nodes:
+            node.layer._initialize(call, node, random)
+        self._native = self._stepper = plan.program(self._store, self._dtype, core.ANY_SEQUENCES)
+        if plan.state_dim:
+            self._stepper = plan.program(self._store, self._dtype, core.ANY_ROWS)
         self._skips = Masks(self._parameters, by_layer=True)
         self._structure = [(n.kind, n.inputs, n.outputs, [columns for columns, _ in n.branches]) for n in plan.nodes]
-        self._initialize(call)
 
     def _lay_out(self) -> None:
         self._parameters: dict[str, Parameter] = {}
         offset = 0
         for node in self._plan.nodes:
-            for name, shape in node.parameter_shapes().items():
-                parameter = Parameter(self._native, offset, shape, node.role, name.partition("_")[0], node.groups)
+            for name, shape in node.parameter_shapes.items():
+                parameter = Parameter(self._store, offset, shape, node.role, name.partition("_")[0], node.groups)
                 self._parameters[f"{node.name}.{name}"] = parameter
+                node.arrays[name] = parameter.value
                 offset += parameter._size
         self._constants: dict[str, Array] = {}
         for node in self._plan.nodes:
-            sizes = {"mean": node.inputs, "precision": node.inputs, "clip": 1} if node.kind == "standardize" else {}
-            for name, size in sizes.items():
-                self._constants[f"{node.name}.{name}"] = self._native.values[offset : offset + size]
-                offset += size
-
-    def _initialize(self, call: str) -> None:
-        random = default_rng(_seeds.derive(self._seed, "weights"))
-        for node in self._plan.nodes:
-            arrays = [self._parameters[f"{node.name}.{name}"].value for name in node.parameter_shapes()]
-            if isinstance(node.layer, Standardize):
-                self._set_statistics(call, node, node.layer.normalizer or RunningNormalizer(node.inputs, epsilon=0))
-            elif isinstance(node.layer, Dense) and node.layer.init:
-                arrays[0][...] = node.layer.init._draw(node.outputs, node.inputs, random)
-            else:
-                bound = 1 / math.sqrt(node.outputs if node.kind == "gru" else node.inputs)
-                for array in arrays:
-                    array[...] = random.uniform(-bound, bound, array.shape)
+            for name, shape in node.constant_shapes.items():
+                view = self._store.values[offset : offset + math.prod(shape)].reshape(shape)
+                self._constants[f"{node.name}.{name}"] = node.arrays[name] = view
+                offset += view.size
 
     @property
     def input_dim(self) -> int:
@@ -94,7 +83,7 @@ class Sequential(Trainable):
     @property
     def state_dim(self) -> int:
         """The width of a row of state: all GRUs' side by side. 0 if the model is not recurrent."""
-        return sum(node.outputs for node in self._plan.nodes if node.kind == "gru")
+        return self._plan.state_dim
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -115,7 +104,7 @@ class Sequential(Trainable):
         self, x: ArrayLike, state: ArrayLike | None = None, *, reset: ArrayLike | None = None
     ) -> tuple[Array, Array]:
         """One time step for each row of `x`; returns `(output, next state)`."""
-        return self._native.step("Sequential.step", x, state, reset)
+        return self._stepper.step("Sequential.step", x, state, reset)
 
     def forward(self, x: ArrayLike, *, state: ArrayLike | None = None, reset: ArrayLike | None = None) -> Array:
         """As a call, but keeps what `backward` needs, a copy of `x` included."""
@@ -145,7 +134,7 @@ class Sequential(Trainable):
 
     def zero_grad(self) -> None:
         """Set every gradient to 0."""
-        self._native.zero_grad("Sequential.zero_grad")
+        self._store.zero_grad("Sequential.zero_grad")
 
     def copy_from(self, other: "Sequential", tau: float = 1.0) -> None:
         """Set each value to `tau * other + (1 - tau) * self`. The layers' sizes must match; groups need not."""
@@ -154,7 +143,7 @@ class Sequential(Trainable):
             raise _checks.wrong_type(call, "other", other, "an nn.Sequential")
         if other._structure != self._structure or other._dtype != self._dtype:
             raise ValueError(f"{call}: other is {other!r}, expected the sizes and dtype of {self!r}.")
-        self._native.copy_from(call, other._native, tau)
+        self._store.copy_from(call, other._store, tau)
 
     def parameters(self) -> dict[str, Parameter]:
         """`{"0.weights": ..., "0.biases": ..., "1.weights": ...}`."""
@@ -167,23 +156,23 @@ class Sequential(Trainable):
     def set_statistics(self, normalizer: RunningNormalizer, layer: str | None = None) -> None:
         """Make a `Standardize` layer do what the normalizer does now. `layer`, such as "0", picks one of several."""
         call = "Sequential.set_statistics"
-        nodes = {node.name: node for node in self._plan.nodes if node.kind == "standardize"}
+        nodes = {node.name: node for node in self._plan.nodes if isinstance(node.layer, Standardize)}
         if not nodes:
             raise ValueError(f"{call}: the model has no Standardize layer.")
         name = next(iter(nodes)) if layer is None and len(nodes) == 1 else _checks.choice(call, "layer", layer, nodes)
-        self._set_statistics(call, nodes[name], normalizer)
+        constants = RunningNormalizer._constants(call, normalizer, nodes[name].inputs)
+        with self._locked:
+            self._store.mark_changed()
+            for key, values in constants.items():
+                nodes[name].arrays[key][...] = values
 
-    def _set_statistics(self, call: str, node: Node, normalizer: RunningNormalizer) -> None:
-        constants = RunningNormalizer._constants(call, normalizer, node.inputs)
-        with self._hold:
-            for name, values in constants.items():
-                self._constants[f"{node.name}.{name}"][...] = values
+    def _records(self, call: str, normalizer: RunningNormalizer | None = None) -> list[Record]:
+        with self._locked:
+            return _exporting.records(call, self._plan, self._dtype, normalizer)
 
     def to_torch(self) -> Any:
         """A `torch.nn.Module` on the same values and gradients. No `zero_grad` of torch's cuts the link."""
-        from rltools_py._export import pytorch
-
-        return pytorch.module_of(self)
+        return _exporting.torch_module(self._plan, self._parameters)
 
     def export_cpp(
         self,
@@ -194,19 +183,22 @@ class Sequential(Trainable):
         sequence_length: int = 1,
     ) -> None:
         """Write rl-tools' C++ checkpoint, with the groups, and with `normalizer` in front. It needs a compiler."""
-        _export.write_cpp(self, path, normalizer, namespace, sequence_length)
+        cpp.write(self._records(cpp.CALL, normalizer), self._input_dim, self._dtype, path, namespace, sequence_length)
 
     def export_onnx(self, path: PathLike, *, normalizer: RunningNormalizer | None = None) -> None:
         """Write ONNX: "input" to "output" with a free batch axis, and "state" to "next_state" if recurrent."""
-        _export.write_onnx(self, path, normalizer)
+        with self._locked:
+            _exporting.write_onnx(self._plan, self._dtype, path, normalizer)
 
     def save_rl_tools(self, path: PathLike, *, group: str = "actor") -> None:
         """Write rl-tools' checkpoint, as HDF5 if `path` ends in .h5 or .hdf5 and else as tar."""
-        _export.write_checkpoint(self, path, group)
+        call = "Sequential.save_rl_tools"
+        checkpoints.write(call, self._records(call), self._input_dim, self._dtype, path, group)
 
     def to_json(self) -> str:
         """The parameters and gradients, laid out as by rl-tools' `nn_analytics`. NaN and infinity are null."""
-        return _export.analytics(self)
+        with self._locked:
+            return _exporting.analytics(self._plan, self._parameters)
 
     def _settings(self) -> dict[str, Any]:
         layers = [*map(to_plain, self._layers)]
@@ -219,8 +211,8 @@ class Sequential(Trainable):
     @staticmethod
     def _check_sizes(settings: dict[str, Any], shapes: Shapes) -> None:
         inputs = _checks.width("a model", "input_dim", settings["input_dim"])
-        for node in Plan("a model", "float32", inputs, [*map(from_plain, settings["layers"])]).nodes:
-            own = {"mean": (node.inputs,)} if node.kind == "standardize" else node.parameter_shapes()
+        for node in Plan("a model", inputs, [*map(from_plain, settings["layers"])]).nodes:
+            own = node.parameter_shapes | node.constant_shapes
             require_shapes(shapes, {f"{node.name}.{name}": shape for name, shape in own.items()})
 
     def _kind(self) -> Any:
@@ -232,20 +224,24 @@ class Sequential(Trainable):
     def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
         return memory_of(self._parameters) | self._constants
 
+    def _loading(self) -> None:
+        self._store.mark_changed()
+
     @property
     def flat_gradients(self) -> Array:
         """One flat view of all the gradients, as for reducing them between processes."""
-        return self._native.gradients
+        return self._store.gradients
 
     def _state_locks(self) -> list[Any]:
-        return [self._native]
+        return [self._store]
 
     def __repr__(self) -> str:
         head = f"{type(self).__name__}({self._input_dim} -> {self.output_dim}, {self._dtype.name}"
         lines = ("  " * (1 + node.name.count(".") // 2) + str(node) for node in self._plan.nodes)
-        return "\n".join([f"{head}, {len(self._native.gradients):,} parameters)", *lines])
+        return "\n".join([f"{head}, {len(self._store.gradients):,} parameters)", *lines])
 
 
+@saveable
 class MLP(Sequential):
     """Dense layers of the `hidden` widths, with `activation`, and then one of `output_dim`.
 

@@ -2,12 +2,35 @@
 
 from typing import Any
 
+import numpy as np
+
 from rltools_py._checks import Array, ArrayLike
-from rltools_py._native import typed
+from rltools_py._saving.component import saveable
+from rltools_py._trace.functions import gradients
+from rltools_py._trace.routines import Signature
+from rltools_py._trace.stand_in import StandIn
+from rltools_py.nn import _formulas
 from rltools_py.nn._policy import Policy
 from rltools_py.nn._selectors import Selection
 
 
+def _mode(takes: Signature, width: int) -> list[StandIn]:
+    return [np.tanh(_formulas.squashed_parts(takes.vectors("the model's output", width))[0])]
+
+
+def _sample(takes: Signature, width: int) -> list[StandIn]:
+    """With the noise, for the backward pass."""
+    outputs, noise = takes.vectors("the model's output", width), takes.noise(width // 2)
+    return [*_formulas.squashed_draw(*_formulas.squashed_parts(outputs), noise), noise]
+
+
+def _backward(takes: Signature, width: int) -> list[StandIn]:
+    outputs, noise = takes.vectors("the model's output", width), takes.vectors("noise", width // 2)
+    results = _formulas.squashed_draw(*_formulas.squashed_parts(outputs), noise)
+    return gradients(results, [takes.vectors("d_actions", width // 2), takes.scalars("d_log_probs")], [outputs])
+
+
+@saveable
 class SquashedGaussianPolicy(Policy):
     """Actions are `tanh(mean + exp(log_std) * noise)`. The model gives the means, then the log deviations.
 
@@ -19,7 +42,6 @@ class SquashedGaussianPolicy(Policy):
 
     def __init__(self, model: Any, *, dtype: Any = None, seed: int | None = None) -> None:
         super().__init__(model, dtype, seed)
-        self._functions = typed(self.dtype)
         if self._backend.output_dim:
             self._action_dim(self._name, self._backend.output_dim)
 
@@ -37,28 +59,39 @@ class SquashedGaussianPolicy(Policy):
                 f"{call}: the policy's model has {self._backend.output_dim} outputs, expected {2 * action_dim}."
             )
 
+    def _output_dim(self, action_dim: int) -> int:
+        return 2 * action_dim
+
     def _mode(self, call: str, outputs: Array) -> Array:
-        return self._functions.squashed_mode(outputs, self._action_dim(call, outputs.shape[-1]))
+        self._action_dim(call, outputs.shape[-1])
+        return self._routine(_mode, outputs.shape[-1]).run(call, (outputs,))[0]
 
     def _draw(self, call: str, outputs: Array) -> tuple[Array, Array]:
-        return self._functions.squashed_sample(self._generator, outputs, self._action_dim(call, outputs.shape[-1]))[:2]
+        self._action_dim(call, outputs.shape[-1])
+        return self._routine(_sample, outputs.shape[-1]).run(call, (outputs, self._generator))[:2]
+
+    def _emit_actions(self, outputs: StandIn, noise: StandIn | None) -> StandIn:
+        means, log_std = _formulas.squashed_parts(outputs)
+        return np.tanh(means if noise is None else _formulas.gaussian_draw(means, log_std, noise))
 
     def forward(
         self, observations: ArrayLike, *, state: ArrayLike | None = None, reset: ArrayLike | None = None
     ) -> tuple[Array, Array]:
         """As `sample`, but keeps what `backward` needs. `state` and `reset` are for a recurrent model."""
         call = "SquashedGaussianPolicy.forward"
-        with self._hold:
+        with self._locked:
             rows = self._backend.rows(call, observations)
             outputs = self._backend.forward(call, rows, state, reset, lambda width: self._action_dim(call, width))
-            dim = outputs.shape[-1] // 2
-            actions, log_probs, noise = self._functions.squashed_sample(self._generator, outputs, dim)
-            self._kept = outputs, dim, noise
+            actions, log_probs, noise = self._routine(_sample, outputs.shape[-1]).run(call, (outputs, self._generator))
+            self._kept = outputs, noise
         return actions, log_probs
 
     def backward(self, d_actions: ArrayLike, d_log_probs: ArrayLike, *, skip: Selection | None = None) -> None:
         """Add to the gradients, given the loss's gradients for the last `forward`'s results."""
         call = "SquashedGaussianPolicy.backward"
-        with self._hold:
-            d_outputs = self._functions.squashed_backward(*self._last_forward(call), d_actions, d_log_probs)
+        with self._locked:
+            outputs, noise = self._last_forward(call)
+            (d_outputs,) = self._routine(_backward, outputs.shape[-1]).run(
+                call, (outputs, noise, d_actions, d_log_probs)
+            )
             self._backend.backward(call, d_outputs, self._skipped(call, skip))

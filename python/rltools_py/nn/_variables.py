@@ -1,5 +1,6 @@
 """Parameters that belong to no model."""
 
+import functools
 import math
 from typing import Any
 
@@ -7,11 +8,14 @@ import numpy as np
 
 from rltools_py import _checks
 from rltools_py._checks import Array, ArrayLike
-from rltools_py._native import core, typed
-from rltools_py._saving.component import Peek, Pieces, Shapes, require_shapes
+from rltools_py._native import core, native_dtype
+from rltools_py._saving.component import Peek, Pieces, Shapes, require_shapes, saveable
+from rltools_py._trace.routines import Signature
+from rltools_py._trace.trace import FLOAT64
 from rltools_py.nn._parameters import Parameter, Trainable, memory_of
 
 
+@saveable
 class Variable(Trainable):
     """A free-standing array that an optimizer can train. Add to its `grad` yourself. It never decays."""
 
@@ -21,7 +25,7 @@ class Variable(Trainable):
         if not start.size or not (np.abs(start, dtype=float) <= _checks.LARGEST).all():
             raise _checks.wrong_value(call, "value", value, "one finite number or more")
         groups = (_checks.text(call, "group", group),)
-        self._native = typed(number).Store(start.size)
+        self._native = core.Store(native_dtype(number), start.size)
         self._parameter = Parameter(self._native, 0, start.shape, "normal", "variable", groups)
         self._parameter.value = start
 
@@ -68,6 +72,13 @@ class Variable(Trainable):
         return [self._native]
 
 
+@functools.cache
+def _mean() -> core.Routine:
+    takes = Signature(FLOAT64)
+    return takes.returning(takes.scalars("log_probs").mean(), needs_rows=True)
+
+
+@saveable
 class Temperature(Variable):
     """SAC's entropy weight, learned so that the policy's entropy nears `target_entropy`.
 
@@ -83,7 +94,7 @@ class Temperature(Variable):
             raise _checks.wrong_value("Temperature", "initial", initial, "a number above 0")
         super().__init__(math.log(start), group=group, dtype=dtype)
         self._values, self._gradients = self._native.values, self._native.gradients
-        self._hold = core.Locks("Temperature.backward", [self._native], [])
+        self._locked = core.Locks("Temperature.backward", [self._native], [])
 
     def __call__(self) -> float:
         """The temperature."""
@@ -91,8 +102,8 @@ class Temperature(Variable):
 
     def backward(self, log_probs: ArrayLike) -> None:
         """Add the gradient of `-log(temperature) * mean(log_probs + target_entropy)`."""
-        mean = core.mean("Temperature.backward", "log_probs", log_probs)
-        with self._hold:
+        (mean,) = _mean().run("Temperature.backward", (log_probs,))
+        with self._locked:
             self._gradients[0] -= mean + self._target
 
     def _settings(self) -> dict[str, Any]:

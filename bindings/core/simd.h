@@ -1,0 +1,218 @@
+// The compiler's vector types, as wide as the instruction set allows.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#if defined(__AVX2__)
+#include <immintrin.h>
+#endif
+
+namespace rltools_py::simd {
+
+#if defined(__AVX512F__)
+inline constexpr size_t BYTES = 64;
+#elif defined(__AVX__)
+inline constexpr size_t BYTES = 32;
+#else
+inline constexpr size_t BYTES = 16;
+#endif
+
+#if defined(__AVX512F__) || defined(__aarch64__)
+inline constexpr size_t REGISTERS = 32;
+#else
+inline constexpr size_t REGISTERS = 16;
+#endif
+
+template <class T>
+struct VectorOf {
+    typedef T type __attribute__((vector_size(BYTES)));
+};
+template <class T>
+using Vector = typename VectorOf<T>::type;
+template <class T>
+inline constexpr size_t LANES = BYTES / sizeof(T);
+
+// A vector's element type, and the unsigned integer of the same size.
+template <class V>
+using Element = std::decay_t<decltype(std::declval<V>()[0])>;
+template <class T>
+using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+
+template <class To, class From>
+inline To bit_cast(From from) {
+    To to;
+    std::memcpy(&to, &from, sizeof(To));
+    return to;
+}
+
+template <class T>
+inline Vector<T> broadcast(T value) {
+    return value - Vector<T>{};
+}
+
+template <class T>
+inline Vector<T> load(const T* from) {
+    Vector<T> vector;
+    std::memcpy(&vector, from, BYTES);
+    return vector;
+}
+
+template <class T>
+inline void store(T* to, Vector<T> vector) {
+    std::memcpy(to, &vector, BYTES);
+}
+
+// The first `count` lanes; the others are zero. A copy of a run-time length would be a call, and
+// would stall the load after it.
+template <class T>
+inline Vector<T> load(const T* from, size_t count) {
+    if (count == LANES<T>) return load(from);
+    [[maybe_unused]] const size_t words = count * sizeof(T) / 4;
+#if defined(__AVX512F__)
+    return bit_cast<Vector<T>>(_mm512_maskz_loadu_epi32(__mmask16((1u << words) - 1), from));
+#elif defined(__AVX2__)
+    const __m256i mask = _mm256_cmpgt_epi32(_mm256_set1_epi32(int(words)),
+                                            _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+    return bit_cast<Vector<T>>(_mm256_maskload_epi32(reinterpret_cast<const int*>(from), mask));
+#else
+    Vector<T> vector{};
+    for (size_t i = 0; i < LANES<T>; i++) {
+        if (i < count) vector[i] = from[i];
+    }
+    return vector;
+#endif
+}
+
+template <class T>
+inline void store(T* to, Vector<T> vector, size_t count) {
+    if (count == LANES<T>) return store(to, vector);
+#if defined(__AVX512F__)
+    const size_t words = count * sizeof(T) / 4;
+    _mm512_mask_storeu_epi32(to, __mmask16((1u << words) - 1), bit_cast<__m512i>(vector));
+#else
+    // AVX2's masked store is slow on AMD's cores.
+    const char* bytes = reinterpret_cast<const char*>(&vector);
+#pragma GCC unroll 4
+    for (size_t piece = LANES<T> / 2; piece > 0; piece /= 2) {
+        if (!(count & piece)) continue;
+        std::memcpy(to, bytes, piece * sizeof(T));
+        to += piece;
+        bytes += piece * sizeof(T);
+    }
+#endif
+}
+
+// Lane i is from[i * stride]. Lanes from `count` on repeat the last.
+template <class T>
+inline Vector<T> load_strided(const T* from, size_t stride, size_t count) {
+    Vector<T> vector{};
+#pragma GCC unroll 16
+    for (size_t i = 0; i < LANES<T>; i++) {
+        vector[i] = *from;
+        from += i + 1 < count ? stride : 0;
+    }
+    return vector;
+}
+
+// out[i] = function(inputs[i]...), a vector at a time.
+template <class T, class Function, class... Inputs>
+inline void map(size_t count, T* out, Function function, const Inputs*... inputs) {
+    size_t i = 0;
+    for (; i + LANES<T> <= count; i += LANES<T>) store(out + i, function(load(inputs + i)...));
+    if (i < count) store(out + i, function(load(inputs + i, count - i)...), count - i);
+}
+
+namespace detail {
+template <size_t STEP, bool HIGH, class V, size_t... I>
+inline V butterfly(V a, V b, std::index_sequence<I...>) {
+    constexpr size_t N = sizeof...(I);
+    constexpr size_t SHIFT = HIGH ? STEP : 0;
+#if defined(__clang__)
+    return __builtin_shufflevector(a, b, ((I & STEP ? N + I - STEP : I) + SHIFT)...);
+#else
+    using Indices = Vector<Bits<Element<V>>>;
+    return __builtin_shuffle(a, b, Indices{((I & STEP ? N + I - STEP : I) + SHIFT)...});
+#endif
+}
+
+template <size_t STEP, class V, size_t... I>
+inline V shift(V a, V b, std::index_sequence<I...>) {
+#if defined(__clang__)
+    return __builtin_shufflevector(a, b, (I + STEP)...);
+#else
+    return __builtin_shuffle(a, b, Vector<Bits<Element<V>>>{(I + STEP)...});
+#endif
+}
+}  // namespace detail
+
+// The lanes of a from STEP on, and then the first of b.
+template <size_t STEP, class V>
+inline V shift(V a, V b) {
+    return detail::shift<STEP>(a, b, std::make_index_sequence<LANES<Element<V>>>{});
+}
+
+// The even (or, if HIGH, the odd) runs of STEP lanes of a and b, interleaved.
+template <size_t STEP, bool HIGH, class V>
+inline V butterfly(V a, V b) {
+    return detail::butterfly<STEP, HIGH>(a, b, std::make_index_sequence<LANES<Element<V>>>{});
+}
+
+// Transposes the square that LANES vectors form.
+template <class T, size_t STEP = LANES<T> / 2>
+[[gnu::always_inline]] inline void transpose(Vector<T>* rows) {
+#pragma GCC unroll 16
+    for (size_t i = 0; i < LANES<T>; i++) {
+        if (i & STEP) continue;
+        const Vector<T> a = rows[i], b = rows[i + STEP];
+        rows[i] = butterfly<STEP, false>(a, b);
+        rows[i + STEP] = butterfly<STEP, true>(a, b);
+    }
+    if constexpr (STEP > 1) transpose<T, STEP / 2>(rows);
+}
+
+// Lane i of the result is the sum of rows[i]. Overwrites the LANES rows.
+template <class T, size_t STEP = LANES<T> / 2>
+[[gnu::always_inline]] inline Vector<T> sum_each(Vector<T>* rows) {
+#pragma GCC unroll 16
+    for (size_t i = 0; i < STEP; i++) {
+        const Vector<T> a = rows[i], b = rows[i + STEP];
+        rows[i] = butterfly<STEP, false>(a, b) + butterfly<STEP, true>(a, b);
+    }
+    if constexpr (STEP > 1) return sum_each<T, STEP / 2>(rows);
+    return rows[0];
+}
+
+// NaN stays NaN. x86 has one instruction for just this.
+template <class V>
+inline V relu_of(V x) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    if constexpr (sizeof(Element<V>) == 4) return _mm256_max_ps(V{}, x);
+#endif
+    return x < 0 ? V{} : x;
+}
+
+// The sum of a vector's lanes.
+template <class T, size_t STEP = LANES<T> / 2>
+inline T sum_lanes(Vector<T> vector) {
+    vector += butterfly<STEP, true>(vector, vector);
+    if constexpr (STEP > 1) return sum_lanes<T, STEP / 2>(vector);
+    return vector[0];
+}
+
+// Long arrays are halved, so that rounding errors do not grow with them.
+template <class T>
+inline T sum(const T* numbers, size_t count) {
+    if (count > 64 * LANES<T>) {
+        const size_t half = count / 2 / LANES<T> * LANES<T>;
+        return sum(numbers, half) + sum(numbers + half, count - half);
+    }
+    Vector<T> total = load(numbers, count % LANES<T>);
+    for (size_t i = count % LANES<T>; i < count; i += LANES<T>) total += load(numbers + i);
+    return sum_lanes<T>(total);
+}
+
+}  // namespace rltools_py::simd

@@ -1,0 +1,148 @@
+// Elementary functions on vectors, good to a few units in the last place.
+#pragma once
+
+#include <cmath>
+
+#include "core/simd.h"
+
+namespace rltools_py::simd {
+
+template <class T>
+inline constexpr T PI = T(3.14159265358979323846);
+
+namespace detail {
+template <class T>
+inline constexpr bool SINGLE = sizeof(T) == 4;
+template <class T>
+inline constexpr int MANTISSA = SINGLE<T> ? 23 : 52;
+template <class T>
+inline constexpr Bits<T> BIAS = SINGLE<T> ? 127 : 1023;
+// Adding this rounds to an integer, and leaves that integer in the low bits.
+template <class T>
+inline constexpr T ROUNDER = T(Bits<T>(3) << (MANTISSA<T> - 1));
+
+// Constants in two parts. The first has so few bits that its small multiples are exact.
+inline constexpr double LN2_HIGH = 0.693145751953125, LN2_LOW = 1.42860682030941723212e-6;
+inline constexpr double HALF_PI_HIGH = 1.57080078125, HALF_PI_LOW = -4.45445510338076867831e-6;
+
+constexpr double factorial(int n) {
+    return n < 2 ? 1 : n * factorial(n - 1);
+}
+
+// 1/N! + x/(N + STEP)! + x^2/(N + 2 STEP)! + ..., up to 1/LAST!.
+template <int N, int STEP, int LAST, class V>
+inline V taylor(V x) {
+    constexpr auto coefficient = Element<V>(1 / factorial(N));
+    if constexpr (N >= LAST) {
+        return broadcast(coefficient);
+    } else {
+        return coefficient + x * taylor<N + STEP, STEP, LAST>(x);
+    }
+}
+
+// 1/N + x/(N + 2) + x^2/(N + 4) + ..., up to 1/LAST.
+template <int N, int LAST, class V>
+inline V odd_reciprocals(V x) {
+    constexpr auto coefficient = Element<V>(1.0 / N);
+    if constexpr (N >= LAST) {
+        return broadcast(coefficient);
+    } else {
+        return coefficient + x * odd_reciprocals<N + 2, LAST>(x);
+    }
+}
+}  // namespace detail
+
+// NaN stays NaN.
+template <class V>
+inline V clamp(V x, Element<V> low, Element<V> high) {
+    x = x < low ? broadcast(low) : x;
+    return x > high ? broadcast(high) : x;
+}
+
+template <class V>
+inline V abs(V x) {
+    using B = Bits<Element<V>>;
+    return bit_cast<V>(bit_cast<Vector<B>>(x) & B(~B(0) >> 1));
+}
+
+// As in NumPy, a NaN on either side wins.
+template <class V>
+inline V min(V x, V y) {
+    return x == x ? (x < y ? x : y) : x;
+}
+
+template <class V>
+inline V max(V x, V y) {
+    return x == x ? (x > y ? x : y) : x;
+}
+
+// To the nearest integer, for |x| under 2^22.
+template <class V>
+inline V round(V x) {
+    return (x + detail::ROUNDER<Element<V>>)-detail::ROUNDER<Element<V>>;
+}
+
+template <class V>
+inline V sqrt(V x) {
+    for (size_t i = 0; i < LANES<Element<V>>; i++) x[i] = std::sqrt(x[i]);
+    return x;
+}
+
+// exp(x) - offset. It saturates at the ends of the normal range, so it is never infinite.
+template <class V>
+inline V exp_minus(V x, Element<V> offset) {
+    using namespace detail;
+    using T = Element<V>;
+    x = SINGLE<T> ? clamp(x, T(-87), T(88)) : clamp(x, T(-708), T(709));
+    const V rounded = x * T(1.44269504088896340736) + ROUNDER<T>;
+    const V n = rounded - ROUNDER<T>;
+    const V r = x - n * T(LN2_HIGH) - n * T(LN2_LOW);
+    const V scale = bit_cast<V>((bit_cast<Vector<Bits<T>>>(rounded) + BIAS<T>) << MANTISSA<T>);
+    return scale * (r * taylor<1, 1, (SINGLE<T> ? 7 : 13)>(r)) + (scale - offset);
+}
+
+template <class V>
+inline V exp(V x) {
+    return exp_minus(x, 0);
+}
+
+template <class V>
+inline V tanh(V x) {
+    const V e = exp_minus(clamp(x + x, -40, 40), 1);
+    return e / (e + 2);
+}
+
+// For normal, positive x.
+template <class V>
+inline V log(V x) {
+    using namespace detail;
+    using T = Element<V>;
+    using B = Vector<Bits<T>>;
+    // x = 2^n m, with m between sqrt(1/2) and sqrt(2); log m = 2 atanh((m - 1) / (m + 1)).
+    const Bits<T> one = bit_cast<Bits<T>>(T(1));
+    const B exponent = (bit_cast<B>(x) + (one - bit_cast<Bits<T>>(T(0.70710678)))) >> MANTISSA<T>;
+    const V m = bit_cast<V>(bit_cast<B>(x) - (exponent << MANTISSA<T>)+one);
+    const V n = bit_cast<V>(exponent + bit_cast<Bits<T>>(ROUNDER<T>)) - (ROUNDER<T> + BIAS<T>);
+    const V s = (m - 1) / (m + 1);
+    const V log_m = 2 * s * odd_reciprocals<1, (SINGLE<T> ? 9 : 21)>(s * s);
+    return n * T(LN2_HIGH) + (n * T(LN2_LOW) + log_m);
+}
+
+// For angles of a few hundred radians at most.
+template <class V>
+inline void sincos(V x, V& sine, V& cosine) {
+    using namespace detail;
+    using T = Element<V>;
+    const V rounded = x * (2 / PI<T>)+ROUNDER<T>;
+    const V n = rounded - ROUNDER<T>;
+    const V r = x - n * T(HALF_PI_HIGH) - n * T(HALF_PI_LOW);
+    const V s = r * taylor<1, 2, (SINGLE<T> ? 9 : 17)>(-r * r);
+    const V c = taylor<0, 2, (SINGLE<T> ? 8 : 16)>(-r * r);
+    const auto quadrant = bit_cast<Vector<Bits<T>>>(rounded);
+    sine = (quadrant & 1) != 0 ? c : s;
+    cosine = (quadrant & 1) != 0 ? s : c;
+    sine = (quadrant & 2) != 0 ? -sine : sine;
+    cosine = ((quadrant + 1) & 2) != 0 ? -cosine : cosine;
+}
+
+}  // namespace rltools_py::simd

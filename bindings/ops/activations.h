@@ -1,0 +1,100 @@
+// The activations and their derivatives, on vectors.
+#pragma once
+
+#include "core/activation.h"
+#include "core/vector_math.h"
+
+namespace rltools_py::ops {
+
+// Each has value(x), and chain(d, kept): d times the derivative. `kept` is x where
+// keeps_pre_activations says so, and else value(x).
+struct Relu {
+    template <class V>
+    static V value(V x) {
+        return simd::relu_of(x);
+    }
+    template <class V>
+    static V chain(V d, V y) {
+        return y <= 0 ? V{} : d;
+    }
+};
+
+struct Tanh {
+    template <class V>
+    static V value(V x) {
+        return simd::tanh(x);
+    }
+    template <class V>
+    static V chain(V d, V y) {
+        return d * (1 - y * y);
+    }
+};
+
+struct Sigmoid {
+    template <class V>
+    static V value(V x) {
+        return 1 / (1 + simd::exp(-x));
+    }
+    template <class V>
+    static V chain(V d, V y) {
+        return d * y * (1 - y);
+    }
+};
+
+struct FastTanh {
+    template <class V>
+    static V value(V x) {
+        x = simd::clamp(x, -3, 3);
+        return x * (27 + x * x) / (27 + 9 * x * x);
+    }
+    // rl-tools uses tanh's derivative here, 1 - y^2. This one is the function's own.
+    template <class V>
+    static V chain(V d, V x) {
+        x = simd::clamp(x, -3, 3);
+        const V root = (9 - x * x) / (9 + 3 * x * x);
+        return d * root * root;
+    }
+};
+
+// rl-tools halves the argument of the usual GELU's tanh.
+struct RlToolsGelu {
+    static constexpr double SCALE = 0.39894228040143267794, CUBIC = 0.044715;
+
+    template <class V>
+    static V gate(V x) {
+        using T = simd::Element<V>;
+        return simd::tanh(T(SCALE) * (x + T(CUBIC) * x * x * x));
+    }
+    template <class V>
+    static V value(V x) {
+        return x / 2 * (1 + gate(x));
+    }
+    template <class V>
+    static V chain(V d, V x) {
+        using T = simd::Element<V>;
+        x = simd::clamp(x, -20, 20);  // the gate is flat out there, and x^2 must not overflow
+        const V t = gate(x);
+        return d * (1 + t + x * (1 - t * t) * T(SCALE) * (1 + T(3 * CUBIC) * x * x)) / 2;
+    }
+};
+
+// Calls `function` with the activation's struct, unless it is the identity.
+template <class Function>
+void with_activation(Activation activation, Function function) {
+    switch (activation) {
+        case Activation::IDENTITY:
+            return;
+        case Activation::RELU:
+            return function(Relu{});
+        case Activation::TANH:
+            return function(Tanh{});
+        case Activation::FAST_TANH:
+            return function(FastTanh{});
+        case Activation::SIGMOID:
+            return function(Sigmoid{});
+        case Activation::RL_TOOLS_GELU:
+            return function(RlToolsGelu{});
+    }
+}
+
+}  // namespace rltools_py::ops

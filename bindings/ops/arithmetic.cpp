@@ -1,0 +1,209 @@
+// Arithmetic, comparisons and choices, as in NumPy. Ties and kinks have torch's gradients.
+#include "core/vector_math.h"
+#include "ops/elementwise.h"
+
+namespace rltools_py::ops {
+
+Type broadcast_inputs(Request& request) {
+    Type result = request.type(0);
+    request.require(is_float(result.dtype), "floats");
+    for (size_t i = 1; i < request.inputs.size(); i++) {
+        if (result.rows == 1) result.rows = request.type(i).rows;
+        if (result.width == 1) result.width = request.type(i).width;
+    }
+    for (size_t i = 0; i < request.inputs.size(); i++) {
+        const Type type = request.type(i);
+        request.require(type.width == 1 || type.width == result.width, "widths that are alike");
+        if (!type.is_scalar())
+            request.inputs[i] = request.builder.broadcast(request.inputs[i], result);
+    }
+    return result;
+}
+
+namespace {
+
+struct StopGradient : Function<1> {
+    template <class V>
+    static V value(V x) {
+        return x;
+    }
+};
+
+struct Negative : Function<1> {
+    template <class V>
+    static V value(V x) {
+        return -x;
+    }
+    static void gradient(Backward& b) { b.give(0, -b.d()); }
+};
+
+struct Absolute : Function<1> {
+    template <class V>
+    static V value(V x) {
+        return simd::abs(x);
+    }
+    static void gradient(Backward& b) { b.give(0, b.d() * b.input(0).apply("sign")); }
+};
+
+struct Sign : Function<1> {
+    template <class V>
+    static V value(V x) {
+        return x == x ? truth<V>(x > 0) - truth<V>(x < 0) : x;
+    }
+    static void gradient(Backward& b) { b.give(0, b.d().number(0)); }
+};
+
+struct Square : Function<1> {
+    template <class V>
+    static V value(V x) {
+        return x * x;
+    }
+    static void gradient(Backward& b) { b.give(0, b.d() * 2 * b.input(0)); }
+};
+
+struct Add : Function<2> {
+    template <class V>
+    static V value(V x, V y) {
+        return x + y;
+    }
+    static void gradient(Backward& b) {
+        b.give(0, b.d());
+        b.give(1, b.d());
+    }
+};
+
+struct Subtract : Function<2> {
+    template <class V>
+    static V value(V x, V y) {
+        return x - y;
+    }
+    static void gradient(Backward& b) {
+        b.give(0, b.d());
+        b.give(1, -b.d());
+    }
+};
+
+struct Multiply : Function<2> {
+    template <class V>
+    static V value(V x, V y) {
+        return x * y;
+    }
+    static void gradient(Backward& b) {
+        b.give(0, b.d() * b.input(1));
+        b.give(1, b.d() * b.input(0));
+    }
+};
+
+struct Divide : Function<2, 2> {
+    template <class V>
+    static V value(V x, V y) {
+        return x / y;
+    }
+    static void gradient(Backward& b) {
+        const Term scaled = b.d() / b.input(1);
+        b.give(0, scaled);
+        b.give(1, -scaled * b.output());
+    }
+};
+
+// The input that lost gets nothing, and a tie is split.
+void share_between(Backward& b, const Term& first_lost, const Term& second_lost) {
+    const Term d = (b.input(0) == b.input(1)).where(b.d() * 0.5, b.d());
+    b.give(0, first_lost.where(0.0, d));
+    b.give(1, second_lost.where(0.0, d));
+}
+
+struct Minimum : Function<2> {
+    template <class V>
+    static V value(V x, V y) {
+        return simd::min(x, y);
+    }
+    static void gradient(Backward& b) {
+        share_between(b, b.input(1) < b.input(0), b.input(0) < b.input(1));
+    }
+};
+
+struct Maximum : Function<2> {
+    template <class V>
+    static V value(V x, V y) {
+        return simd::max(x, y);
+    }
+    static void gradient(Backward& b) {
+        share_between(b, b.input(0) < b.input(1), b.input(1) < b.input(0));
+    }
+};
+
+struct Clip : Function<3> {
+    template <class V>
+    static V value(V x, V low, V high) {
+        return simd::min(simd::max(x, low), high);
+    }
+    static void gradient(Backward& b) {
+        const Term x = b.input(0), low = b.input(1), high = b.input(2);
+        b.give(0, (x == b.output()).where(b.d(), 0.0));
+        b.give(1, ((x < low) * (low < high)).where(b.d(), 0.0));
+        b.give(2, (high < x.apply("maximum", {low})).where(b.d(), 0.0));
+    }
+};
+
+struct Where : Function<3> {
+    template <class V>
+    static V value(V condition, V yes, V no) {
+        return condition != 0 ? yes : no;
+    }
+    static void gradient(Backward& b) {
+        b.give(1, b.input(0).where(b.d(), 0.0));
+        b.give(2, b.input(0).where(0.0, b.d()));
+    }
+};
+
+struct Less : Function<2> {
+    template <class V>
+    static V value(V x, V y) {
+        return truth<V>(x < y);
+    }
+};
+
+struct LessEqual : Function<2> {
+    template <class V>
+    static V value(V x, V y) {
+        return truth<V>(x <= y);
+    }
+};
+
+struct Equal : Function<2> {
+    template <class V>
+    static V value(V x, V y) {
+        return truth<V>(x == y);
+    }
+};
+
+struct NotEqual : Function<2> {
+    template <class V>
+    static V value(V x, V y) {
+        return truth<V>(x != y);
+    }
+};
+
+const Registration ALL[] = {
+    {"stop_gradient", elementwise<StopGradient>},
+    {"negative", elementwise<Negative>},
+    {"absolute", elementwise<Absolute>},
+    {"sign", elementwise<Sign>},
+    {"square", elementwise<Square>},
+    {"add", elementwise<Add>},
+    {"subtract", elementwise<Subtract>},
+    {"multiply", elementwise<Multiply>},
+    {"divide", elementwise<Divide>},
+    {"minimum", elementwise<Minimum>},
+    {"maximum", elementwise<Maximum>},
+    {"clip", elementwise<Clip>},
+    {"where", elementwise<Where>},
+    {"less", elementwise<Less>},
+    {"less_equal", elementwise<LessEqual>},
+    {"equal", elementwise<Equal>},
+    {"not_equal", elementwise<NotEqual>},
+};
+
+}  // namespace
+}  // namespace rltools_py::ops

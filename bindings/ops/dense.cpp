@@ -1,0 +1,179 @@
+// dense(x, weights, biases; activation) is activation(x @ weights.T + biases). The other ops here
+// are its parts. Deltas may be wider than the layer, which only pads their rows.
+#include "ops/backward.h"
+#include "ops/dense_kernel.h"
+
+namespace rltools_py::ops {
+namespace {
+
+// pack(weights; inputs, rows) readies them for that many rows, if that pays.
+template <class T>
+struct Pack final : Op {
+    DenseKernel<T> kernel;
+    size_t for_rows;
+
+    explicit Pack(const Request& request)
+        : kernel{request.size(0), request.type(0).width / request.size(0)},
+          for_rows(request.size(1)) {
+        outputs = {request.type(0).with_width(kernel.packed_size())};
+        work = 4.0 * outputs[0].width;
+    }
+
+    void run(const Call& call) const override {
+        if (kernel.wants_packing(call.counts, for_rows)) kernel.pack(call.at<T>(0), call.at<T>(1));
+    }
+};
+
+template <class T>
+struct Dense final : Op {
+    enum { X, WEIGHTS, BIASES, PACKED, Y, SUMS };
+    DenseKernel<T> kernel;
+    Activation activation;
+
+    explicit Dense(const Request& request)
+        : kernel{request.type(X).width, request.type(BIASES).width},
+          activation(Activation(request.size(0))) {
+        const Type x = request.type(X);
+        request.expect(WEIGHTS, {x.dtype, 1, kernel.inputs * kernel.outputs});
+        request.expect(BIASES, {x.dtype, 1, kernel.outputs});
+        outputs.assign(keeps_pre_activations(activation) ? 2 : 1, x.with_width(kernel.outputs));
+        rows = x.rows;
+        work = (kernel.inputs + MOVE) * kernel.outputs;
+        is_differentiable = true;
+    }
+
+    void run(const Call& call) const override {
+        const T* packed = kernel.wants_packing(call.counts, rows) ? call.at<T>(PACKED) : nullptr;
+        kernel.forward(call.rows, call.at<T>(X), call.at<T>(WEIGHTS), packed, call.at<T>(BIASES),
+                       activation, call.at<T>(outputs.size() == 2 ? SUMS : Y), call.at<T>(Y));
+    }
+
+    void gradient(Backward& b) const override {
+        const Term deltas = deltas_of(b);
+        const Attributes sizes{int64_t(kernel.inputs), int64_t(kernel.outputs)};
+        b.give(BIASES, deltas.apply("dense_biases", {}, sizes));
+        b.give(WEIGHTS, deltas.apply("dense_weights", {b.input(X)}, sizes));
+        b.give(X, deltas.apply("dense_inputs", {b.input(WEIGHTS)}, sizes));
+    }
+
+    // A ReLU's derivative costs nothing in the product of the layer after it.
+    Term deltas_of(const Backward& b) const {
+        if (activation == Activation::IDENTITY) return b.d();
+        const Node* next = b.builder.producer(b.d().value);
+        if (activation == Activation::RELU && kernel.outputs % simd::LANES<T> == 0 && next &&
+            next->name == "dense_inputs") {
+            const Term later{&b.builder, next->inputs[0]}, weights{&b.builder, next->inputs[1]};
+            const Attributes sizes{int64_t(kernel.outputs),
+                                   int64_t(weights.type().width / kernel.outputs)};
+            return later.apply("dense_inputs", {weights, b.output()}, sizes);
+        }
+        return b.d().apply("dense_deltas", {b.output(outputs.size() - 1)}, {int64_t(activation)});
+    }
+};
+
+// dense_deltas(d, kept; activation)
+template <class T>
+struct Deltas final : Op {
+    DenseKernel<T> kernel;
+    Activation activation;
+
+    explicit Deltas(const Request& request)
+        : kernel{0, request.type(0).width}, activation(Activation(request.size(0))) {
+        request.expect(1, request.type(0));
+        outputs = {request.type(0).with_width(kernel.delta_stride(kernel.outputs))};
+        rows = outputs[0].rows;
+        work = MOVE * kernel.outputs;
+    }
+
+    void run(const Call& call) const override {
+        kernel.through_activation(call.rows, activation, call.at<T>(0), call.at<T>(1),
+                                  call.at<T>(2), outputs[0].width);
+    }
+};
+
+// An op on (deltas, ...; inputs, outputs).
+template <class T>
+struct OnDeltas : Op {
+    DenseKernel<T> kernel;
+    Type deltas;
+
+    explicit OnDeltas(const Request& request)
+        : kernel{request.size(0), request.size(1)}, deltas(request.type(0)) {
+        request.require(deltas.width >= kernel.outputs, "a delta for each output");
+        rows = deltas.rows;
+        work = double(kernel.inputs) * kernel.outputs;
+    }
+
+    size_t scratch_bytes(size_t count, const Counts&) const override {
+        return kernel.scratch_bytes(count);
+    }
+};
+
+// dense_biases(deltas)
+template <class T>
+struct BiasGradient final : OnDeltas<T> {
+    explicit BiasGradient(const Request& request) : OnDeltas<T>(request) {
+        this->outputs = {{this->deltas.dtype, 1, this->kernel.outputs}};
+        this->work = 2.0 * this->kernel.outputs;
+        this->reach = Reach::SUM;
+    }
+
+    void run(const Call& call) const override {
+        this->kernel.add_bias_gradient(call.rows, call.at<T>(0), this->deltas.width, call.at<T>(1));
+    }
+};
+
+// dense_weights(deltas, x)
+template <class T>
+struct WeightGradient final : OnDeltas<T> {
+    explicit WeightGradient(const Request& request) : OnDeltas<T>(request) {
+        request.expect(1, this->deltas.with_width(this->kernel.inputs));
+        this->outputs = {{this->deltas.dtype, 1, this->kernel.inputs * this->kernel.outputs}};
+        this->reach = Reach::SUM;
+    }
+
+    void run(const Call& call) const override {
+        this->kernel.add_weight_gradient(call.rows, call.at<T>(0), this->deltas.width,
+                                         call.at<T>(1), call.at<T>(2),
+                                         static_cast<T*>(call.scratch));
+    }
+};
+
+// dense_inputs(deltas, weights). With a ReLU's outputs as a third input, it gives that one's
+// deltas.
+template <class T>
+struct InputGradient final : OnDeltas<T> {
+    bool gated;
+
+    explicit InputGradient(const Request& request)
+        : OnDeltas<T>(request), gated(request.inputs.size() == 3) {
+        const size_t width = this->kernel.inputs;
+        request.expect(1, {this->deltas.dtype, 1, width * this->kernel.outputs});
+        if (gated) request.expect(2, this->deltas.with_width(width));
+        this->outputs = {this->deltas.with_width(gated ? this->kernel.delta_stride(width) : width)};
+    }
+
+    void run(const Call& call) const override {
+        this->kernel.input_gradient(call.rows, call.at<T>(0), this->deltas.width, call.at<T>(1),
+                                    gated ? call.at<T>(2) : nullptr, call.at<T>(gated ? 3 : 2),
+                                    this->outputs[0].width, static_cast<T*>(call.scratch));
+    }
+};
+
+Values dense(const Request& given) {
+    Request request = given;
+    const Type x = request.type(0);
+    const Attributes sizes{int64_t(x.width), int64_t(x.rows)};
+    request.inputs.push_back(request.builder.apply("pack", {request.inputs.at(1)}, sizes)[0]);
+    return {emit<Dense>(request)[0]};
+}
+
+const Registration ALL[] = {{"dense", dense},
+                            {"pack", emit<Pack>},
+                            {"dense_deltas", emit<Deltas>},
+                            {"dense_biases", emit<BiasGradient>},
+                            {"dense_weights", emit<WeightGradient>},
+                            {"dense_inputs", emit<InputGradient>}};
+
+}  // namespace
+}  // namespace rltools_py::ops

@@ -1,0 +1,43 @@
+// The products of a dense layer, which the recurrent layers use too.
+#pragma once
+
+#include "core/activation.h"
+#include "core/product.h"
+#include "ops/op.h"
+
+namespace rltools_py::ops {
+
+// Weights are [outputs, inputs]. Deltas are the gradient before the activation, [rows, outputs],
+// in rows that lie `stride` apart.
+template <class T>
+struct DenseKernel {
+    size_t inputs, outputs;
+
+    // Whether packed weights are worth their cost, for that many rows in all.
+    bool wants_packing(const Counts& counts, size_t rows) const;
+    size_t packed_size() const { return inputs * whole_vectors<T>(outputs); }
+    void pack(const T* weights, T* packed) const;
+
+    // `packed` is null unless it is wanted. `sums`, before the activation, may be `y`.
+    void forward(size_t rows, const T* x, const T* weights, const T* packed, const T* biases,
+                 Activation activation, T* sums, T* y) const;
+
+    // The weight gradient walks down the deltas' columns, and a stride that is a multiple of 512
+    // bytes would map them onto few cache sets.
+    static size_t delta_stride(size_t width) {
+        return width * sizeof(T) % 512 ? width : width + 64 / sizeof(T);
+    }
+    // `kept` is as in activations.h.
+    void through_activation(size_t rows, Activation activation, const T* d, const T* kept,
+                            T* deltas, size_t stride) const;
+
+    size_t scratch_bytes(size_t rows) const;
+    void add_bias_gradient(size_t rows, const T* deltas, size_t stride, T* d_biases) const;
+    void add_weight_gradient(size_t rows, const T* deltas, size_t stride, const T* x, T* d_weights,
+                             T* scratch) const;
+    // With a `gate`, [rows, inputs], the result is 0 where that is not positive.
+    void input_gradient(size_t rows, const T* deltas, size_t stride, const T* weights,
+                        const T* gate, T* d_x, size_t d_x_stride, T* scratch) const;
+};
+
+}  // namespace rltools_py::ops

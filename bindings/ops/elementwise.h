@@ -1,0 +1,88 @@
+// The frame of every op that works number by number. Its inputs are broadcast to one size.
+#pragma once
+
+#include <algorithm>
+#include <utility>
+
+#include "core/simd.h"
+#include "ops/backward.h"
+
+namespace rltools_py::ops {
+
+// A function is a struct with `value`, on vectors, and perhaps a `gradient` rule. These say how
+// many inputs it has, and its work for a number.
+template <size_t COUNT, int COST = 1>
+struct Function {
+    static constexpr size_t INPUTS = COUNT;
+    static constexpr double WORK = COST * MOVE / 2;
+    static constexpr void (*gradient)(Backward&) = nullptr;
+};
+
+// A condition is 1 or 0.
+template <class V, class Mask>
+V truth(Mask mask) {
+    return mask ? simd::broadcast(simd::Element<V>(1)) : V{};
+}
+
+template <class T, class F>
+class Elementwise final : public Op {
+public:
+    Elementwise(const Request& request, const Type& result) : width_(result.width) {
+        for (size_t i = 0; i < F::INPUTS; i++) {
+            scalar_[i] = request.type(i).is_scalar();
+            request.expect(i, scalar_[i] ? Type{result.dtype, 1, 1} : result);
+        }
+        outputs = {result};
+        rows = result.rows;
+        work = F::WORK * width_;
+        is_differentiable = broadcasts_gradient = HAS_RULE;
+    }
+
+    void run(const Call& call) const override { loop(call, std::make_index_sequence<F::INPUTS>{}); }
+
+    void gradient(Backward& backward) const override {
+        if constexpr (HAS_RULE) F::gradient(backward);
+    }
+
+private:
+    static constexpr bool HAS_RULE = std::is_function_v<decltype(F::gradient)>;
+
+    // A scalar is read from a vector of its copies, by a pointer that does not advance.
+    template <size_t... I>
+    void loop(const Call& call, std::index_sequence<I...>) const {
+        using namespace simd;
+        if (outputs[0].is_scalar()) {
+            *call.at<T>(F::INPUTS) = F::value(broadcast(*call.at<T>(I))...)[0];
+            return;
+        }
+        const Vector<T> copies[] = {scalar_[I] ? broadcast(*call.at<T>(I)) : Vector<T>{}...};
+        const T* from[] = {scalar_[I] ? reinterpret_cast<const T*>(copies + I) : call.at<T>(I)...};
+        const size_t steps[] = {scalar_[I] ? 0 : LANES<T>...};
+        T* to = call.at<T>(F::INPUTS);
+        size_t left = call.rows * width_;
+        for (; left >= LANES<T>; left -= LANES<T>, to += LANES<T>) {
+            store(to, F::value(load(from[I])...));
+            ((from[I] += steps[I]), ...);
+        }
+        if (left) store(to, F::value(load(from[I], left)...), left);
+    }
+
+    size_t width_;
+    bool scalar_[F::INPUTS];
+};
+
+// Broadcasts all inputs but the scalars to one size, which it returns.
+Type broadcast_inputs(Request& request);
+
+template <class F>
+Values elementwise(const Request& given) {
+    given.require(given.inputs.size() == F::INPUTS, "another number of inputs");
+    Request request = given;
+    const Type result = broadcast_inputs(request);
+    return with_float(result.dtype, [&](auto zero) {
+        const auto op = std::make_shared<Elementwise<decltype(zero), F>>(request, result);
+        return request.builder.add(request.name, op, request.inputs);
+    });
+}
+
+}  // namespace rltools_py::ops

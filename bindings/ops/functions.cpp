@@ -1,0 +1,109 @@
+// Elementary functions, over their whole range.
+#include <limits>
+
+#include "core/vector_math.h"
+#include "ops/activations.h"
+#include "ops/elementwise.h"
+
+namespace rltools_py::ops {
+namespace {
+
+using simd::broadcast;
+using simd::Element;
+
+template <class V>
+using Limits = std::numeric_limits<Element<V>>;
+
+struct Exp : Function<1, 4> {
+    // Where simd::exp saturates, the square of the half's is infinite, tiny or 0, as it should be.
+    template <class V>
+    static V value(V x) {
+        const auto far = simd::abs(x) > 80;
+        const V near = simd::exp(far ? x / 2 : x);
+        return far ? near * near : near;
+    }
+    static void gradient(Backward& b) { b.give(0, b.d() * b.output()); }
+};
+
+struct Expm1 : Function<1, 4> {
+    template <class V>
+    static V value(V x) {
+        const V near = simd::exp_minus(x > 80 ? x / 2 : x, 1);
+        return x > 80 ? near * near : near;
+    }
+    static void gradient(Backward& b) { b.give(0, b.d() * (b.output() + 1)); }
+};
+
+struct Log : Function<1, 4> {
+    template <class V>
+    static V value(V x) {
+        using T = Element<V>;
+        constexpr T LIFT = 0x1p60, LOG_LIFT = T(41.58883083359671856503);  // for denormal numbers
+        const auto denormal = x < Limits<V>::min();
+        V y = simd::log(denormal ? x * LIFT : x) - (denormal ? broadcast(LOG_LIFT) : V{});
+        y = x == 0 ? broadcast(-Limits<V>::infinity()) : y;
+        y = x <= Limits<V>::max() ? y : x;
+        return x < 0 ? broadcast(Limits<V>::quiet_NaN()) : y;
+    }
+    static void gradient(Backward& b) { b.give(0, b.d() / b.input(0)); }
+};
+
+struct Log1p : Function<1, 5> {
+    // The quotient undoes the rounding of 1 + x.
+    template <class V>
+    static V value(V x) {
+        const V sum = 1 + x, y = Log::value(sum);
+        return sum == 1 ? x : sum == x ? y : y * (x / (sum - 1));
+    }
+    static void gradient(Backward& b) { b.give(0, b.d() / (b.input(0) + 1)); }
+};
+
+struct Sqrt : Function<1, 2> {
+    template <class V>
+    static V value(V x) {
+        return simd::sqrt(x);
+    }
+    static void gradient(Backward& b) { b.give(0, b.d() * 0.5 / b.output()); }
+};
+
+struct TanhFunction : Function<1, 4> {
+    template <class V>
+    static V value(V x) {
+        return Tanh::value(x);
+    }
+    static void gradient(Backward& b) {
+        b.give(0, b.d() * (b.d().number(1) - b.output().apply("square")));
+    }
+};
+
+struct SigmoidFunction : Function<1, 4> {
+    template <class V>
+    static V value(V x) {
+        return 1 / (1 + Exp::value(-x));
+    }
+    static void gradient(Backward& b) {
+        b.give(0, b.d() * b.output() * (b.d().number(1) - b.output()));
+    }
+};
+
+struct Softplus : Function<1, 8> {
+    template <class V>
+    static V value(V x) {
+        return simd::max(x, V{}) + Log1p::value(Exp::value(-simd::abs(x)));
+    }
+    static void gradient(Backward& b) { b.give(0, b.d() * b.input(0).apply("sigmoid")); }
+};
+
+const Registration ALL[] = {
+    {"exp", elementwise<Exp>},
+    {"expm1", elementwise<Expm1>},
+    {"log", elementwise<Log>},
+    {"log1p", elementwise<Log1p>},
+    {"sqrt", elementwise<Sqrt>},
+    {"tanh", elementwise<TanhFunction>},
+    {"sigmoid", elementwise<SigmoidFunction>},
+    {"softplus", elementwise<Softplus>},
+};
+
+}  // namespace
+}  // namespace rltools_py::ops

@@ -1,0 +1,66 @@
+// join(x, y, ...) puts the columns of its inputs side by side.
+#include <algorithm>
+#include <numeric>
+
+#include "ops/backward.h"
+
+namespace rltools_py::ops {
+namespace {
+
+template <class T>
+class Join final : public Op {
+public:
+    explicit Join(const Request& request) {
+        for (size_t i = 0; i < request.inputs.size(); i++) {
+            widths_.push_back(request.type(i).width);
+            request.expect(i, request.type(0).with_width(widths_.back()));
+        }
+        outputs = {request.type(0).with_width(std::reduce(widths_.begin(), widths_.end()))};
+        rows = outputs[0].rows;
+        work = MOVE * outputs[0].width;
+        is_differentiable = true;
+    }
+
+    void run(const Call& call) const override {
+        constexpr size_t NARROW = 8;  // under this, a loop beats a call of memcpy for each row
+        const size_t rows = call.rows, whole = outputs[0].width;
+        T* to = call.at<T>(widths_.size());
+        for (size_t input = 0; input < widths_.size(); input++) {
+            const size_t width = widths_[input];
+            const T* from = call.at<T>(input);
+            if (width < NARROW) {
+                for (size_t i = 0; i < width; i++) {
+                    for (size_t row = 0; row < rows; row++)
+                        to[row * whole + i] = from[row * width + i];
+                }
+            } else {
+                for (size_t row = 0; row < rows; row++) {
+                    std::copy_n(from + row * width, width, to + row * whole);
+                }
+            }
+            to += width;
+        }
+    }
+
+    void gradient(Backward& b) const override {
+        int64_t first = 0;
+        for (size_t input = 0; input < widths_.size(); input++) {
+            Attributes columns(widths_[input]);
+            std::iota(columns.begin(), columns.end(), first);
+            first += int64_t(columns.size());
+            if (b.wanted[input]) b.give(input, b.d().apply("select", {}, columns));
+        }
+    }
+
+private:
+    std::vector<size_t> widths_;
+};
+
+Values join(const Request& request) {
+    return request.inputs.size() == 1 ? request.inputs : emit<Join>(request);
+}
+
+const Registration JOIN{"join", join};
+
+}  // namespace
+}  // namespace rltools_py::ops

@@ -1,0 +1,50 @@
+#include "ops/op.h"
+
+#include <map>
+
+#include "ops/backward.h"
+
+namespace rltools_py::ops {
+namespace {
+
+std::map<std::string, Emit>& registry() {
+    static std::map<std::string, Emit> all;
+    return all;
+}
+
+}  // namespace
+
+Registration::Registration(const char* name, Emit emit) {
+    registry()[name] = emit;
+}
+
+Emit find(const std::string& name) {
+    const auto found = registry().find(name);
+    if (found == registry().end()) throw std::invalid_argument("There is no op " + name + ".");
+    return found->second;
+}
+
+void Request::expect(size_t input, const Type& expected) const {
+    const Type given = type(input);
+    require(given.dtype == expected.dtype && given.rows == expected.rows &&
+                given.width == expected.width,
+            "inputs that fit each other");
+}
+
+Value Builder::broadcast(Value value, const Type& to) {
+    if (type(value).width != to.width) value = apply("select", {value}, Attributes(to.width, 0))[0];
+    if (type(value).rows != to.rows) value = apply("repeat_rows", {value}, {int64_t(to.rows)})[0];
+    return value;
+}
+
+Term Term::apply(const char* name, const std::vector<Operand>& others,
+                 const Attributes& attributes) const {
+    Values inputs{value};
+    for (const Operand& other : others) {
+        inputs.push_back(other.value == NONE ? builder->constant(type().dtype, other.number)
+                                             : other.value);
+    }
+    return {builder, builder->apply(name, inputs, attributes)[0]};
+}
+
+}  // namespace rltools_py::ops

@@ -1,0 +1,151 @@
+// What an operation is: a shape rule (its constructor), a kernel and a gradient rule.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "core/dtype.h"
+#include "core/progress.h"
+
+namespace rltools_py::ops {
+
+// Stand for numbers of rows that each call gives. No array is this long.
+inline constexpr size_t ANY_ROWS = size_t(1) << 48, ANY_SEQUENCES = ANY_ROWS + 1;
+
+struct Counts {
+    size_t rows = 1, sequences = 1;
+    // Whether many calls will follow on one preparation, which makes packing weights pay.
+    bool repeated = false;
+
+    size_t of(size_t count) const {
+        return count == ANY_ROWS ? rows : count == ANY_SEQUENCES ? sequences : count;
+    }
+};
+
+// Every value is a matrix. One of a single row is shared by all rows of the others.
+struct Type {
+    Dtype dtype;
+    size_t rows, width;
+
+    bool is_shared() const { return rows == 1; }
+    bool is_scalar() const { return rows == 1 && width == 1; }
+    size_t row_bytes() const { return width * item_bytes(dtype); }
+    Type with_width(size_t other) const { return {dtype, rows, other}; }
+    Type with_rows(size_t other) const { return {dtype, other, width}; }
+};
+
+using Value = int32_t;
+inline constexpr Value NONE = -1;
+using Values = std::vector<Value>;
+using Types = std::vector<Type>;
+using Attributes = std::vector<int64_t>;
+
+// One run of a kernel.
+struct Call {
+    size_t rows;
+    char* const* operands;  // the inputs and then the outputs, each from the first of these rows
+    void* scratch;
+    const Counts& counts;
+    Progress& progress;
+
+    template <class T>
+    T* at(size_t operand) const {
+        return reinterpret_cast<T*>(operands[operand]);
+    }
+};
+
+enum class Reach {
+    ROW,  // each row of its outputs follows from that row of its inputs, so it runs on any tile
+    SUM,  // it runs on any tile, and adds to one shared output
+    ALL,  // it needs all its operands at once
+};
+
+enum class Effect {
+    NONE,     // it runs only if a result needs it
+    ORDERED,  // it always runs, in the order written among the others with effects
+    WRITES,   // it also changes memory that ops read, so no op moves past it
+};
+
+struct Backward;
+
+class Op {
+public:
+    virtual ~Op() = default;
+    virtual void run(const Call& call) const = 0;
+    virtual size_t scratch_bytes(size_t /* rows */, const Counts&) const { return 0; }
+    virtual void gradient(Backward&) const { throw std::logic_error("an op has no gradient"); }
+
+    Types outputs;
+    size_t rows = 1;  // that it runs over
+    double work = 0;  // for each of them
+    Reach reach = Reach::ROW;
+    Effect effect = Effect::NONE;
+    bool is_differentiable = false;
+    // Whether its gradient rule takes a d_output that is yet to be broadcast to the output's size.
+    bool broadcasts_gradient = false;
+};
+
+struct Node {
+    std::string name;
+    std::shared_ptr<const Op> op;
+    Values inputs, outputs;
+};
+
+// Where ops are emitted to.
+class Builder {
+public:
+    virtual Type type(Value value) const = 0;
+    // Null for a value that no op made.
+    virtual const Node* producer(Value value) const = 0;
+    virtual Values add(const std::string& name, std::shared_ptr<const Op> op,
+                       const Values& inputs) = 0;
+    virtual Value constant(Dtype dtype, double number) = 0;
+    // Emits a registered op. The same op on the same inputs is emitted once.
+    virtual Values apply(const std::string& name, const Values& inputs,
+                         const Attributes& attributes = {}) = 0;
+
+    // Repeats a value of width 1, or of one row, until it has the size of `to`.
+    Value broadcast(Value value, const Type& to);
+
+protected:
+    ~Builder() = default;
+};
+
+// A request for an op, as its registered function gets it.
+struct Request {
+    Builder& builder;
+    std::string name;
+    Values inputs;
+    Attributes attributes;
+
+    Type type(size_t input) const { return builder.type(inputs.at(input)); }
+    size_t size(size_t attribute) const { return size_t(attributes.at(attribute)); }
+    void require(bool condition, const char* what) const {
+        if (!condition) throw std::invalid_argument("The op " + name + " needs " + what + ".");
+    }
+    // That the input has this type.
+    void expect(size_t input, const Type& expected) const;
+};
+
+using Emit = Values (*)(const Request&);
+
+// An op's file defines one of these for each name.
+struct Registration {
+    Registration(const char* name, Emit emit);
+};
+Emit find(const std::string& name);
+
+// Emits Kind<T>(request), where T is the number type of the first input.
+template <template <class> class Kind>
+Values emit(const Request& request) {
+    request.require(is_float(request.type(0).dtype), "floats");
+    return with_float(request.type(0).dtype, [&](auto zero) {
+        const auto op = std::make_shared<Kind<decltype(zero)>>(request);
+        return request.builder.add(request.name, op, request.inputs);
+    });
+}
+
+}  // namespace rltools_py::ops

@@ -1,0 +1,139 @@
+// select(x; columns) is x[:, columns]: every slice, transposition and broadcast within a row.
+// scatter(d; width, columns) is its gradient, which adds d[:, j] to column columns[j] of zeros.
+#include <algorithm>
+
+#include "core/simd.h"
+#include "ops/backward.h"
+
+namespace rltools_py::ops {
+namespace {
+
+using namespace simd;
+
+// Adjoining columns of the selection, which come from adjoining columns or all from one.
+struct Run {
+    size_t source, selected, length;
+    bool repeats;
+};
+
+std::vector<Run> runs_of(const Request& request, const Attributes& columns, size_t width) {
+    std::vector<Run> runs;
+    for (size_t j = 0; j < columns.size(); j++) {
+        const size_t column = size_t(columns[j]);
+        request.require(column < width, "columns that exist");
+        if (!runs.empty()) {
+            Run& run = runs.back();
+            if (run.length == 1) run.repeats = column == run.source;
+            if (column == run.source + (run.repeats ? 0 : run.length)) {
+                run.length++;
+                continue;
+            }
+        }
+        runs.push_back({column, j, 1, false});
+    }
+    return runs;
+}
+
+// Calls function(offset) on vectors that cover a run, of which the last may overlap.
+template <class T, class Function>
+void cover(size_t length, Function function) {
+    for (size_t i = 0; i + LANES<T> < length; i += LANES<T>) function(i);
+    function(length - LANES<T>);
+}
+
+template <class T>
+class Select final : public Op {
+public:
+    explicit Select(const Request& request)
+        : columns_(request.attributes),
+          from_(request.type(0).width),
+          to_(columns_.size()),
+          runs_(runs_of(request, columns_, from_)) {
+        outputs = {request.type(0).with_width(to_)};
+        rows = outputs[0].rows;
+        work = MOVE * to_;
+        is_differentiable = true;
+    }
+
+    void run(const Call& call) const override {
+        const size_t rows = call.rows, from = from_, to = to_;
+        for (const Run run : runs_) {
+            const T* x = call.at<T>(0) + run.source;
+            T* y = call.at<T>(1) + run.selected;
+            if (run.length < LANES<T>) {
+                for (size_t i = 0; i < run.length; i++, x += !run.repeats) {
+                    for (size_t row = 0; row < rows; row++) y[row * to + i] = x[row * from];
+                }
+                continue;
+            }
+            for (size_t row = 0; row < rows; row++, x += from, y += to) {
+                const Vector<T> same = broadcast(*x);
+                cover<T>(run.length,
+                         [&](size_t i) { store(y + i, run.repeats ? same : load(x + i)); });
+            }
+        }
+    }
+
+    void gradient(Backward& b) const override {
+        Attributes attributes{int64_t(from_)};
+        attributes.insert(attributes.end(), columns_.begin(), columns_.end());
+        b.give(0, b.d().apply("scatter", {}, attributes));
+    }
+
+private:
+    Attributes columns_;
+    size_t from_, to_;
+    std::vector<Run> runs_;
+};
+
+template <class T>
+class Scatter final : public Op {
+public:
+    explicit Scatter(const Request& request)
+        : from_(request.type(0).width),
+          to_(request.size(0)),
+          runs_(runs_of(request, {request.attributes.begin() + 1, request.attributes.end()}, to_)) {
+        request.require(request.attributes.size() == from_ + 1, "a column for each");
+        outputs = {request.type(0).with_width(to_)};
+        rows = outputs[0].rows;
+        work = MOVE * (from_ + to_);
+    }
+
+    void run(const Call& call) const override {
+        const size_t rows = call.rows, from = from_, to = to_;
+        std::fill_n(call.at<T>(1), rows * to, T(0));
+        for (const Run run : runs_) {
+            const T* d = call.at<T>(0) + run.selected;
+            T* y = call.at<T>(1) + run.source;
+            if (run.length < LANES<T>) {
+                for (size_t i = 0; i < run.length; i++, y += !run.repeats) {
+                    for (size_t row = 0; row < rows; row++) y[row * to] += d[row * from + i];
+                }
+                continue;
+            }
+            for (size_t row = 0; row < rows; row++, d += from, y += to) {
+                if (run.repeats) {
+                    *y += sum(d, run.length);
+                } else {
+                    map(run.length, y, [](auto a, auto b) { return a + b; }, y, d);
+                }
+            }
+        }
+    }
+
+private:
+    size_t from_, to_;
+    std::vector<Run> runs_;
+};
+
+Values select(const Request& request) {
+    const Attributes& columns = request.attributes;
+    bool same = columns.size() == request.type(0).width;
+    for (size_t j = 0; same && j < columns.size(); j++) same = size_t(columns[j]) == j;
+    return same ? request.inputs : emit<Select>(request);
+}
+
+const Registration ALL[] = {{"select", select}, {"scatter", emit<Scatter>}};
+
+}  // namespace
+}  // namespace rltools_py::ops

@@ -1,0 +1,183 @@
+#include "program/executor.h"
+
+#include <algorithm>
+
+#include "core/pool.h"
+
+namespace rltools_py::program {
+namespace {
+
+// Each shard costs a pass over the sums, so wide networks get fewer. Their products are split.
+constexpr size_t MOST_SHARDS = 16, MOST_SHARD_BYTES = 4 << 20;
+// A tile of this much work has products that are worth splitting between threads.
+constexpr double HEAVY_TILE = 1e7;
+
+size_t rounded_to_16(size_t rows) {
+    return (rows + 15) / 16 * 16;
+}
+
+}  // namespace
+
+Executor::Executor(std::shared_ptr<const Plan> plan)
+    : plan_(std::move(plan)), cuts_(plan_->stages.size()), workers_(1) {
+    workers_[0].addresses = plan_->addresses;
+    lay_out(plan_->graph, plan_->shared, {}, shared_,
+            [&](size_t index, char* address) { set(plan_->shared[index], address); });
+    for (const Stage& stage : plan_->stages)
+        totals_.resize(std::max(totals_.size(), stage.sums.size()));
+}
+
+void Executor::fit(const ops::Counts& counts) {
+    const bool same =
+        fitted_ && counts.rows == counts_.rows && counts.sequences == counts_.sequences;
+    counts_ = counts;
+    if (same) return;
+    fitted_ = false;
+    lay_out(plan_->graph, plan_->whole, counts, whole_,
+            [&](size_t index, char* address) { set(plan_->whole[index], address); });
+    size_t shard_bytes = 0;
+    tile_bytes_ = scratch_bytes_ = 0;
+    for (size_t index = 0; index < cuts_.size(); index++) {
+        const Stage& stage = plan_->stages[index];
+        Cut& cut = cuts_[index];
+        cut.rows = counts.of(stage.rows);
+        cut.tile_rows = std::clamp<size_t>(cut.rows, 1, TILE_ROWS);
+        cut.tiles = (cut.rows + cut.tile_rows - 1) / cut.tile_rows;
+        const size_t most = stage.sums.empty()
+                                ? pool::MAX_THREADS
+                                : std::min(MOST_SHARDS, MOST_SHARD_BYTES / stage.sum_bytes);
+        cut.shards = std::max<size_t>(std::min(cut.tiles, most), 1);
+        shard_bytes = std::max(shard_bytes, (cut.shards - 1) * stage.sum_bytes);
+        tile_bytes_ = std::max(tile_bytes_, rounded_to_16(cut.tile_rows) * stage.local_bytes);
+        for (const Instruction& instruction : stage.instructions) {
+            const size_t rows =
+                stage.is_stretch() ? cut.tile_rows : counts.of(instruction.op->rows);
+            scratch_bytes_ = std::max(scratch_bytes_, instruction.op->scratch_bytes(rows, counts));
+        }
+    }
+    shards_.reserve(shard_bytes);
+    equip(1);
+    fitted_ = true;
+}
+
+void Executor::equip(size_t worker_count) {
+    if (workers_.size() < worker_count) workers_.resize(worker_count);
+    for (size_t index = 0; index < worker_count; index++) {
+        Worker& worker = workers_[index];
+        worker.addresses.resize(plan_->addresses.size());
+        // A cache line more, so that no two threads write to one.
+        worker.operands.resize(plan_->most_operands + 8);
+        worker.tile.reserve(tile_bytes_);
+        worker.scratch.reserve(scratch_bytes_);
+    }
+}
+
+void Executor::prepare(const ops::Counts& counts, Progress& progress) {
+    fit(counts);
+    run_stage(0, progress);
+}
+
+void Executor::run_prepared(const ops::Counts& counts, Progress& progress) {
+    fit(counts);
+    for (size_t index = 1; index < cuts_.size(); index++) run_stage(index, progress);
+}
+
+void Executor::run_stage(size_t index, Progress& progress) {
+    const Stage& stage = plan_->stages[index];
+    Worker& worker = workers_[0];
+    for (Value sum : stage.zeroed)
+        std::memset(worker.addresses[sum], 0, plan_->graph.type(sum).row_bytes());
+    if (stage.is_stretch()) return run_stretch(stage, cuts_[index], progress);
+    for (const Instruction& instruction : stage.instructions) {
+        char** operand = worker.operands.data();
+        for (const Operand& each : instruction.operands) *operand++ = worker.addresses[each.value];
+        instruction.op->run({counts_.of(instruction.op->rows), worker.operands.data(),
+                             worker.scratch.data(), counts_, progress});
+    }
+}
+
+void Executor::run_tile(Worker& worker, const Stage& stage, const Cut& cut, size_t tile) {
+    char** addresses = worker.addresses.data();
+    const size_t first = tile * cut.tile_rows, room = rounded_to_16(cut.tile_rows);
+    for (const Placed& local : stage.locals)
+        addresses[local.value] = worker.tile.data() + room * local.offset;
+    if (cut.shards > 1 && !stage.sums.empty()) {
+        // The first shard is the sums themselves.
+        const size_t shard = tile % cut.shards;
+        char* own = shard ? shards_.data() + (shard - 1) * stage.sum_bytes : nullptr;
+        if (own && tile == shard) std::memset(own, 0, stage.sum_bytes);
+        for (size_t i = 0; i < stage.sums.size(); i++) {
+            addresses[stage.sums[i].value] = own ? own + stage.sums[i].offset : totals_[i];
+        }
+    }
+    Unstoppable unstoppable;
+    const ops::Call call{std::min(cut.tile_rows, cut.rows - first), worker.operands.data(),
+                         worker.scratch.data(), counts_, unstoppable};
+    for (const Instruction& instruction : stage.instructions) {
+        char** operand = worker.operands.data();
+        for (const Operand& each : instruction.operands)
+            *operand++ = addresses[each.value] + first * each.stride;
+        instruction.op->run(call);
+    }
+}
+
+void Executor::run_stretch(const Stage& stage, const Cut& cut, Progress& progress) {
+    if (cut.tiles == 0) return;
+    if (cut.tiles == 1) return run_tile(workers_[0], stage, cut, 0);
+
+    const double tile_work = stage.work * double(cut.tile_rows);
+    size_t parts = pool::parts_for(cut.shards, tile_work * double(cut.tiles));
+    if (parts < pool::free_threads() && tile_work > HEAVY_TILE) parts = 1;
+    equip(parts);
+    for (size_t i = 0; i < stage.sums.size(); i++)
+        totals_[i] = workers_[0].addresses[stage.sums[i].value];
+    for (size_t part = 1; part < parts; part++) workers_[part].addresses = workers_[0].addresses;
+
+    // The threads meet between rounds, so that the caller can stop them.
+    const size_t each = size_t(Progress::CHECK_EVERY / (tile_work + 1)) + 1;
+    const size_t round =
+        parts == 1 ? each : (each * parts * 16 + cut.shards - 1) / cut.shards * cut.shards;
+    for (size_t done = 0; done < cut.tiles; done += round) {
+        if (done) progress.advance(tile_work * double(round));
+        const size_t end = std::min(done + round, cut.tiles);
+        const auto job = [&](size_t part, size_t first_shard, size_t end_shard) {
+            try {
+                for (size_t tile = done; tile < end; tile++) {
+                    const size_t shard = tile % cut.shards;
+                    if (shard >= first_shard && shard < end_shard)
+                        run_tile(workers_[part], stage, cut, tile);
+                }
+            } catch (...) {
+                workers_[part].error = std::current_exception();
+            }
+        };
+        pool::spread(parts, cut.shards, job);
+        for (size_t i = 0; i < stage.sums.size(); i++) set(stage.sums[i].value, totals_[i]);
+        std::exception_ptr error;
+        for (size_t part = parts; part-- > 0;) {
+            if (workers_[part].error) error = std::exchange(workers_[part].error, nullptr);
+        }
+        if (error) std::rethrow_exception(error);
+    }
+    if (!stage.sums.empty()) add_up_shards(stage, cut);
+}
+
+void Executor::add_up_shards(const Stage& stage, const Cut& cut) {
+    constexpr size_t SLICES = 64;  // of each sum, which is what threads share here
+    const double work = double(cut.shards - 1) * double(stage.sum_bytes);
+    pool::spread(pool::parts_for(SLICES, work), SLICES, [&](size_t, size_t from, size_t to) {
+        for (size_t i = 0; i < stage.sums.size(); i++) {
+            const Type type = plan_->graph.type(stage.sums[i].value);
+            const size_t first = type.width * from / SLICES,
+                         count = type.width * to / SLICES - first;
+            const size_t at = first * item_bytes(type.dtype);
+            for (size_t shard = 1; shard < cut.shards; shard++) {
+                const char* part =
+                    shards_.data() + (shard - 1) * stage.sum_bytes + stage.sums[i].offset;
+                add_to(type.dtype, totals_[i] + at, part + at, count);
+            }
+        }
+    });
+}
+
+}  // namespace rltools_py::program

@@ -1,0 +1,83 @@
+// Runs a plan on the CPU, and owns the memory that this takes. It allocates only when the sizes
+// or the number of threads change. One thread at a time may use it.
+#pragma once
+
+#include <exception>
+
+#include "program/plan.h"
+
+namespace rltools_py::program {
+
+class Executor {
+public:
+    explicit Executor(std::shared_ptr<const Plan> plan);
+
+    Executor(Executor&&) noexcept = default;
+    Executor& operator=(Executor&&) noexcept = default;
+
+    const Plan& plan() const { return *plan_; }
+
+    // No output may overlap an input.
+    void set_input(size_t index, const void* address) { set(plan_->inputs[index], address); }
+    void set_output(size_t index, void* address) { set(plan_->outputs[index], address); }
+
+    void run(const ops::Counts& counts, Progress& progress) {
+        prepare(counts, progress);
+        run_prepared(counts, progress);
+    }
+    // The two halves of `run`. While the weights stay, the first need not be repeated.
+    void prepare(const ops::Counts& counts, Progress& progress);
+    void run_prepared(const ops::Counts& counts, Progress& progress);
+
+private:
+    // What one thread works with.
+    struct alignas(64) Worker {
+        std::vector<char*> addresses, operands;  // of every value, and of one op's
+        Buffer<char> tile, scratch;
+        std::exception_ptr error;
+    };
+    // A stretch at the present sizes. Tile t adds to the sums of shard t % shards, and the shards
+    // are added up in order, so it does not matter which thread had which.
+    struct Cut {
+        size_t rows, tile_rows, tiles, shards;
+    };
+
+    void set(Value value, const void* address) {
+        workers_[0].addresses[value] = static_cast<char*>(const_cast<void*>(address));
+    }
+    void fit(const ops::Counts& counts);
+    void equip(size_t worker_count);
+    void run_stage(size_t index, Progress& progress);
+    void run_stretch(const Stage& stage, const Cut& cut, Progress& progress);
+    void run_tile(Worker& worker, const Stage& stage, const Cut& cut, size_t tile);
+    void add_up_shards(const Stage& stage, const Cut& cut);
+
+    std::shared_ptr<const Plan> plan_;
+    ops::Counts counts_;
+    bool fitted_ = false;
+    std::vector<Cut> cuts_;
+    std::vector<Worker> workers_;
+    std::vector<char*> totals_;  // where the present stretch's sums belong
+    Buffer<char> shared_, whole_, shards_;
+    size_t tile_bytes_ = 0, scratch_bytes_ = 0;
+};
+
+// Lays values of those types end to end in `memory`; calls place(index, address) for each.
+template <class Place>
+void lay_out(const Graph& graph, const Values& values, const ops::Counts& counts,
+             Buffer<char>& memory, Place place) {
+    const auto bytes = [&](Value value) {
+        const Type type = graph.type(value);
+        return aligned(checked_product(counts.of(type.rows), type.row_bytes()));
+    };
+    size_t size = 0;
+    for (Value value : values) size += bytes(value);
+    memory.reserve(size);
+    char* next = memory.data();
+    for (size_t index = 0; index < values.size(); index++) {
+        place(index, next);
+        next += bytes(values[index]);
+    }
+}
+
+}  // namespace rltools_py::program

@@ -1,0 +1,91 @@
+#include "program/gradient.h"
+
+#include <algorithm>
+
+#include "ops/backward.h"
+
+namespace rltools_py::program {
+namespace {
+
+// A gradient is kept unbroadcast for as long as it can be: that of a mean is then one number.
+class Pass {
+public:
+    Pass(Graph& graph, const Values& targets)
+        : graph_(graph), learns_(graph.value_count()), gradients_(graph.value_count(), NONE) {
+        for (Value target : targets) learns_.at(target) = true;
+        for (const Node& node : graph.nodes()) {
+            const auto learns = [&](Value input) { return bool(learns_[input]); };
+            if (!node.op->is_differentiable ||
+                std::none_of(node.inputs.begin(), node.inputs.end(), learns))
+                continue;
+            for (Value output : node.outputs) learns_[output] = true;
+        }
+    }
+
+    void add(Value value, Value gradient) {
+        if (!learns_.at(value)) return;
+        Value& sum = gradients_[value];
+        sum = sum == NONE ? gradient : graph_.apply("add", {sum, gradient})[0];
+    }
+
+    Value whole(Value value) {
+        const Value gradient = gradients_[value];
+        return gradient == NONE ? NONE : graph_.broadcast(gradient, graph_.type(value));
+    }
+
+    bool reaches(const Node& node) const {
+        const auto reached = [&](Value output) { return gradients_[output] != NONE; };
+        return node.op->is_differentiable &&
+               std::any_of(node.outputs.begin(), node.outputs.end(), reached);
+    }
+
+    // It takes a copy, since emitting moves the nodes.
+    void step(const Node node) {
+        const bool lazy = node.op->broadcasts_gradient;
+        ops::Backward backward{graph_, node, {}, {}, Values(node.inputs.size(), NONE)};
+        for (Value output : node.outputs)
+            backward.d_outputs.push_back(lazy ? gradients_[output] : whole(output));
+        for (Value input : node.inputs) backward.wanted.push_back(learns_[input]);
+        node.op->gradient(backward);
+        for (size_t i = 0; i < node.inputs.size(); i++) {
+            const Value gradient = backward.d_inputs[i];
+            if (gradient == NONE) continue;
+            const bool spread = lazy && graph_.type(node.inputs[i]).is_scalar();
+            add(node.inputs[i], spread ? total(gradient, node.op->outputs[0]) : gradient);
+        }
+    }
+
+private:
+    // For a scalar that went into every number of an output.
+    Value total(Value gradient, const Type& output) {
+        const Value all = graph_.broadcast(gradient, output);
+        return graph_.apply("sum_rows", graph_.apply("sum", {all}, {int64_t(output.width), 1}))[0];
+    }
+
+    Graph& graph_;
+    std::vector<bool> learns_;
+    Values gradients_;
+};
+
+}  // namespace
+
+Values gradient(Graph& graph, const Values& results, const Values& seeds, const Values& targets,
+                const Values& outdated) {
+    Pass pass(graph, targets);
+    const size_t count = graph.nodes().size();
+    for (size_t i = 0; i < results.size(); i++) pass.add(results[i], seeds.at(i));
+    for (size_t index = count; index-- > 0;) {
+        const Node& node = graph.nodes()[index];
+        if (!pass.reaches(node)) continue;
+        if (std::find_first_of(node.inputs.begin(), node.inputs.end(), outdated.begin(),
+                               outdated.end()) != node.inputs.end()) {
+            throw std::domain_error("the gradient goes through weights that have since changed");
+        }
+        pass.step(node);
+    }
+    Values gradients;
+    for (Value target : targets) gradients.push_back(pass.whole(target));
+    return gradients;
+}
+
+}  // namespace rltools_py::program

@@ -1,0 +1,82 @@
+#include "program/graph.h"
+
+#include "core/arrays.h"
+
+namespace rltools_py::program {
+
+Value Graph::input(const Type& type) {
+    return memory(type, nullptr);
+}
+
+Value Graph::memory(const Type& type, void* address) {
+    if (!type.rows || !type.width) throw std::invalid_argument("A program has no empty arrays.");
+    values_.push_back({type, -1, static_cast<char*>(address)});
+    return Value(values_.size() - 1);
+}
+
+Value Graph::constant(const Type& type, const void* numbers) {
+    const auto copy = std::make_shared<Buffer<char>>(checked_product(type.rows, type.row_bytes()));
+    std::memcpy(copy->data(), numbers, copy->size());
+    constants_.push_back(copy);
+    return memory(type, copy->data());
+}
+
+Value Graph::constant(Dtype dtype, double number) {
+    uint64_t bits;
+    std::memcpy(&bits, &number, sizeof(bits));
+    const auto [place, is_new] = numbers_.try_emplace({dtype, bits}, NONE);
+    if (is_new) {
+        with_float(dtype, [&, &value = place->second](auto zero) {
+            const auto rounded = decltype(zero)(number);
+            value = constant({dtype, 1, 1}, &rounded);
+        });
+    }
+    return place->second;
+}
+
+Values Graph::add(const std::string& name, std::shared_ptr<const ops::Op> op,
+                  const Values& inputs) {
+    Values outputs;
+    for (const Type& type : op->outputs) {
+        outputs.push_back(input(type));
+        values_.back().node = ptrdiff_t(nodes_.size());
+    }
+    nodes_.push_back({name, std::move(op), inputs, outputs});
+    return outputs;
+}
+
+Values Graph::apply(const std::string& name, const Values& inputs,
+                    const ops::Attributes& attributes) {
+    auto key = std::tuple(name, inputs, attributes);
+    if (const auto found = emitted_.find(key); found != emitted_.end()) return found->second;
+    return emitted_[std::move(key)] = ops::find(name)({*this, name, inputs, attributes});
+}
+
+void Graph::accumulate(Value value, void* address) {
+    add("accumulate", std::make_shared<Accumulate>(type(value), address), {value});
+}
+
+const Node* Graph::producer(Value value) const {
+    const ptrdiff_t node = values_.at(value).node;
+    return node < 0 ? nullptr : &nodes_[node];
+}
+
+Accumulate::Accumulate(const Type& type, void* address)
+    : type(type), address(static_cast<char*>(address)) {
+    if (!type.is_shared()) throw std::invalid_argument("Only a shared value can be accumulated.");
+    work = MOVE * type.width;
+    effect = ops::Effect::ORDERED;
+}
+
+void Accumulate::run(const ops::Call& call) const {
+    add_to(type.dtype, address, call.operands[0], type.width);
+}
+
+void add_to(Dtype dtype, char* target, const char* source, size_t count) {
+    with_float(dtype, [&](auto zero) {
+        using T = decltype(zero);
+        Arrays<T>::add(reinterpret_cast<T*>(target), reinterpret_cast<const T*>(source), count);
+    });
+}
+
+}  // namespace rltools_py::program

@@ -1,0 +1,67 @@
+// The list of ops, in the order in which they were written.
+#pragma once
+
+#include <map>
+#include <tuple>
+
+#include "core/memory.h"
+#include "ops/op.h"
+
+namespace rltools_py::program {
+
+using ops::Node;
+using ops::NONE;
+using ops::Type;
+using ops::Value;
+using ops::Values;
+
+class Graph final : public ops::Builder {
+public:
+    // A value that each call supplies.
+    Value input(const Type& type);
+    // A value that is read from this address whenever an op needs it. The caller keeps it alive.
+    Value memory(const Type& type, void* address);
+    Value constant(const Type& type, const void* numbers);
+    Value constant(Dtype dtype, double number) override;
+
+    Values add(const std::string& name, std::shared_ptr<const ops::Op> op,
+               const Values& inputs) override;
+    Values apply(const std::string& name, const Values& inputs,
+                 const ops::Attributes& attributes = {}) override;
+    // The effect of adding a shared value to the numbers at this address.
+    void accumulate(Value value, void* address);
+
+    Type type(Value value) const override { return values_.at(value).type; }
+    const Node* producer(Value value) const override;
+    // Null unless it is memory or a constant.
+    char* address(Value value) const { return values_.at(value).address; }
+    size_t value_count() const { return values_.size(); }
+    const std::vector<Node>& nodes() const { return nodes_; }
+
+private:
+    struct Entry {
+        Type type;
+        ptrdiff_t node;  // -1 if no op made it
+        char* address;
+    };
+
+    std::vector<Entry> values_;
+    std::vector<Node> nodes_;
+    std::vector<std::shared_ptr<Buffer<char>>> constants_;
+    std::map<std::pair<Dtype, uint64_t>, Value> numbers_;
+    std::map<std::tuple<std::string, Values, ops::Attributes>, Values> emitted_;
+};
+
+// The op behind Graph::accumulate.
+struct Accumulate final : ops::Op {
+    Accumulate(const Type& type, void* address);
+    void run(const ops::Call& call) const override;
+
+    Type type;
+    char* address;
+};
+
+// target += source, for `count` floats of that dtype.
+void add_to(Dtype dtype, char* target, const char* source, size_t count);
+
+}  // namespace rltools_py::program

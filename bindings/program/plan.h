@@ -1,0 +1,61 @@
+// A graph made ready to run: the ops that count, cut into stages, and a place for each value.
+#pragma once
+
+#include "program/graph.h"
+
+namespace rltools_py::program {
+
+inline constexpr size_t TILE_ROWS = 256;
+
+struct Operand {
+    Value value;
+    size_t stride;  // in bytes from a row to the next; 0 if every tile finds it in one place
+};
+
+struct Instruction {
+    const Node* node;
+    const ops::Op* op;
+    std::vector<Operand> operands;
+};
+
+struct Placed {
+    Value value;
+    size_t offset;  // in bytes
+};
+
+// Either ops that each run once, or a stretch: ops through which the rows go tile by tile.
+struct Stage {
+    size_t rows = 1;  // of a stretch; 1 for the other kind
+    std::vector<Instruction> instructions;
+    double work = 0;  // a stretch's, for a row
+
+    // Values that live within one tile. The offsets and the size are for one row of it.
+    std::vector<Placed> locals;
+    size_t local_bytes = 0;
+    // What its ops add to, with each one's offset in a shard, and those of them that start at 0.
+    std::vector<Placed> sums;
+    size_t sum_bytes = 0;
+    Values zeroed;
+
+    bool is_stretch() const { return rows != 1; }
+};
+
+class Plan {
+public:
+    // A call gives the addresses of the inputs, and of the outputs to fill. Any value can be an
+    // input; the ops that would have made it are then left out.
+    Plan(Graph graph, Values inputs, Values outputs);
+    Plan(const Plan&) = delete;
+
+    double work(const ops::Counts& counts) const;
+
+    Graph graph;
+    Values inputs, outputs;
+    // The first stage has the ops that depend on no input, such as the packing of weights.
+    std::vector<Stage> stages;
+    std::vector<char*> addresses;  // of the values whose place is fixed; null for the others
+    Values shared, whole;          // values of one row, and of more, that outlive a tile
+    size_t most_operands = 0;
+};
+
+}  // namespace rltools_py::program

@@ -1,0 +1,21 @@
+// Decides which ops run, and in which stage.
+#pragma once
+
+#include "program/graph.h"
+
+namespace rltools_py::program {
+
+struct Schedule {
+    struct Group {
+        size_t rows;  // as Stage::rows
+        std::vector<const Node*> nodes;
+    };
+    // The first has the ops that depend on no input, and may be empty.
+    std::vector<Group> groups;
+    // Sums that go straight into the memory that they were to be accumulated in.
+    std::map<Value, char*> direct_sums;
+};
+
+Schedule schedule(const Graph& graph, const Values& inputs, const Values& outputs);
+
+}  // namespace rltools_py::program

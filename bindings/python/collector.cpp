@@ -1,0 +1,206 @@
+// The collection loop for Python. Its caller holds the locks of every component involved.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/vector.h>
+
+#include "python/arrays.h"
+#include "python/environment.h"
+#include "python/graph.h"
+#include "python/normalizer.h"
+#include "python/random.h"
+#include "rl/sinks.h"
+
+namespace rltools_py::python {
+namespace {
+
+using rl::Sizes;
+
+// Copies an array of that many numbers. NumPy's own casts cost more than a step's few rows.
+template <class T>
+void copy_numbers(Name name, nb::handle value, size_t count, T* to) {
+    if (!count) return;
+    const nb::object array = to_ndarray(name, value);
+    if (size_t(PyArray_SIZE(numpy(array))) != count) name.fail("has the wrong size.");
+    const auto copy = [&](const auto& rows) { std::copy_n(rows.data(), count, to); };
+    if (PyArray_TYPE(numpy(array)) == NPY_BOOL) return copy(Flags(name, array));
+    is_double(array) ? copy(Input<double>(name, array)) : copy(Input<float>(name, array));
+}
+
+// A new array, since Python may keep it or change it.
+nb::object array_of(Dtype dtype, const void* numbers, size_t rows, size_t width) {
+    const AnyOutput array(numpy_type(dtype), {rows, width});
+    std::memcpy(array.bytes(), numbers, array.byte_count());
+    return array.object();
+}
+
+// Environments in Python: see envs/_gym.py for what `reset` and `step` return.
+class PythonEnvironments final : public rl::Environments {
+public:
+    PythonEnvironments(const char* call, nb::handle source, const Sizes& sizes)
+        : name_{call, "the environment's result"}, source_(source), sizes_(sizes) {}
+
+    void reset(const rl::Observed& observed) override {
+        take_observed(call(source_.attr("reset")), observed);
+    }
+
+    void step(const rl::Lane&, const void* actions, const rl::Step& step, uint8_t* valid) override {
+        if (!step_) step_ = source_.attr("step");
+        const nb::object result =
+            call(step_, array_of(sizes_.dtype, actions, sizes_.environments, sizes_.action));
+        take_observed(result[0], step.next);
+        if (!result[1].is_none()) take_observed(result[1], step.final);
+        take(result[2], 1, step.rewards);
+        take(result[3], 1, step.terminated);
+        take(result[4], 1, step.truncated);
+        if (!result[5].is_none())
+            copy_numbers(name_, nb::object(result[5]), sizes_.environments, valid);
+    }
+
+private:
+    void take(const nb::object& value, size_t width, void* to) const {
+        with_float(sizes_.dtype, [&](auto zero) {
+            copy_numbers(name_, value, sizes_.environments * width,
+                         static_cast<decltype(zero)*>(to));
+        });
+    }
+
+    void take_observed(const nb::object& pair, const rl::Observed& to) const {
+        take(pair[0], sizes_.observation, to.observations);
+        take(pair[1], sizes_.privileged, to.privileged);
+    }
+
+    Name name_;
+    nb::handle source_;
+    nb::object step_;
+    const Sizes& sizes_;
+};
+
+struct BoundActor final : rl::PolicyActor {
+    nb::object graph;
+
+    BoundActor(nb::pointer_and_handle<BoundGraph> source, const program::Values& inputs,
+               const program::Values& outputs)
+        : PolicyActor(std::make_shared<program::Plan>(source.p->graph, inputs, outputs)),
+          graph(nb::borrow(source.h)) {}
+};
+
+class BoundCollector : public Lock {
+public:
+    BoundCollector(const Sizes& sizes, const nb::dict& arrays)
+        : arrays_(checked(PyDict_Copy(arrays.ptr()))), collector_(sizes, memory(sizes)) {}
+    BoundCollector(const BoundCollector&) = delete;
+
+    // `model` is None, or a function of the observations where the actor's program has no model.
+    // With a number of `episodes` it evaluates, and else it fills one rollout. Returns the
+    // episodes' returns and lengths.
+    Any collect(const char* call, bool resume, nb::handle source, BoundActor& actor,
+                nb::handle model, BoundNormalizer* normalizer, Generator* generator,
+                std::optional<size_t> episodes) {
+        const Sizes& sizes = collector_.sizes;
+        std::optional<rl::ColumnMap> map;  // a copy, which no callback can change
+        if (normalizer) {
+            if (normalizer->dim * sizes.agents != sizes.observation)
+                Name{call, "normalizer"}.fail("does not fit the environment.");
+            const Guard guard(call, *normalizer);
+            map = normalizer->map();
+        }
+        actor.outside_model = nullptr;
+        if (!model.is_none())
+            actor.outside_model = [=](const rl::Acting& acting) { evaluate(call, model, acting); };
+
+        PythonEnvironments python(call, source, sizes);
+        const bool is_native = nb::isinstance<BoundEnvironments>(source);
+        rl::Environments& environments =
+            is_native ? static_cast<rl::Environments&>(nb::cast<BoundEnvironments&>(source))
+                      : python;
+        rl::RolloutSink rollout;
+        rl::ScoreSink scores(episodes.value_or(0), sizes.environments);
+        const rl::Collector::Task task{call,
+                                       environments,
+                                       actor,
+                                       episodes ? static_cast<rl::Sink&>(scores) : rollout,
+                                       map ? &*map : nullptr,
+                                       generator ? &generator->noise : nullptr};
+        {
+            // With Python in the loop the GIL stays held: that code releases it as any does.
+            const double work = episodes ? HUGE_VAL : collector_.work(task) * double(sizes.steps);
+            LongCall long_call(is_native && model.is_none() ? work : 0);
+            collector_.collect(task, resume, long_call);
+        }
+        return summary(episodes ? scores.episodes : rollout.episodes);
+    }
+
+    size_t steps_taken() const { return collector_.steps_taken; }
+
+private:
+    void evaluate(const char* name, nb::handle model, const rl::Acting& acting) const {
+        const Sizes& sizes = collector_.sizes;
+        const size_t width = sizes.output / sizes.agents;
+        const nb::object rows = array_of(sizes.dtype, acting.observations, acting.rows,
+                                         sizes.observation / sizes.agents);
+        const Converted result({name, "the policy's output"}, call(model, rows),
+                               numpy_type(sizes.dtype));
+        result.expect_rows({acting.rows, width});
+        std::memcpy(acting.outputs, result.bytes(), result.byte_count());
+    }
+
+    nb::object summary(const std::vector<rl::Episode>& episodes) const {
+        const AnyOutput returns(numpy_type(collector_.sizes.dtype), {episodes.size()});
+        const Output<int64_t> lengths({episodes.size()});
+        with_float(collector_.sizes.dtype, [&](auto zero) {
+            for (size_t i = 0; i < episodes.size(); i++) {
+                reinterpret_cast<decltype(zero)*>(returns.bytes())[i] =
+                    decltype(zero)(episodes[i].total_reward);
+                lengths.data()[i] = episodes[i].length;
+            }
+        });
+        return nb::make_tuple(returns.object(), lengths.object());
+    }
+
+    rl::RolloutMemory memory(const Sizes& s) const {
+        const size_t count = s.environments, rows = s.steps * count;
+        const auto numbers = [&](const char* name, size_t size) {
+            return memory_of(arrays_[name], numpy_type(s.dtype), size);
+        };
+        return {numbers("raw_observations", (rows + count) * s.observation),
+                numbers("observations", (rows + count) * s.observation),
+                numbers("privileged", (rows + count) * s.privileged),
+                numbers("final_observations", rows * s.observation),
+                numbers("final_privileged", rows * s.privileged),
+                numbers("action_means", rows * s.output),
+                numbers("actions", rows * s.action),
+                numbers("rewards", rows),
+                numbers("terminated", rows),
+                numbers("truncated", rows),
+                numbers("reset", rows),
+                memory_of<uint8_t>(arrays_["valid"], rows),
+                numbers("next_observations", count * s.observation),
+                numbers("next_privileged", count * s.privileged),
+                numbers("policy_state", count * s.state),
+                memory_of<double>(arrays_["running_returns"], count),
+                memory_of<int64_t>(arrays_["running_lengths"], count)};
+    }
+
+    nb::object arrays_;
+    rl::Collector collector_;
+};
+
+}  // namespace
+
+void init_collector(nb::module_ module) {
+    using nb::arg;
+    nb::exception<rl::StepError>(module, "StepError", PyExc_ValueError);
+    nb::class_<Sizes>(module, "Sizes")
+        .def(nb::init<Dtype, size_t, size_t, size_t, size_t, size_t, size_t, size_t, size_t>(),
+             arg("dtype"), arg("steps"), arg("environments"), arg("agents"), arg("observation"),
+             arg("privileged"), arg("output"), arg("action"), arg("state"));
+    nb::class_<BoundActor>(module, "Actor")
+        .def(nb::init<nb::pointer_and_handle<BoundGraph>, const program::Values&,
+                      const program::Values&>());
+    nb::class_<BoundCollector, Lock>(module, "Collector")
+        .def(nb::init<const Sizes&, const nb::dict&>())
+        .def("collect", &BoundCollector::collect, arg("call"), arg("resume"), arg("environments"),
+             arg("actor"), any("model"), any("normalizer"), any("generator"), any("episodes"))
+        .def_prop_ro("steps_taken", &BoundCollector::steps_taken);
+}
+
+}  // namespace rltools_py::python

@@ -1,0 +1,219 @@
+#include "program/model.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "python/arrays.h"
+#include "python/graph.h"
+#include "python/scalars.h"
+#include "python/store.h"
+
+namespace rltools_py::python {
+namespace {
+
+using program::Model;
+
+// The arguments of a pass.
+struct Arguments {
+    Converted x;
+    Flags reset;
+    Shape leading;
+    nb::object state;  // a copy, which the pass advances
+    Model::Rows rows;
+
+    // A recurrent model takes [steps, batch, width], or one `step` of it.
+    Arguments(const char* call, const Model& model, bool step, nb::handle given, nb::handle start,
+              nb::handle resets)
+        : x({call, "x"}, given, numpy_type(model.input().dtype)),
+          leading(x.leading(model.input().width)) {
+        rows.counts.rows = leading.size();
+        if (!model.state_width() && !step) {
+            if (start.is_none() && resets.is_none()) return;
+            Name{call, "state or reset"}.fail(
+                "was given, expected None: the model is not recurrent.");
+        }
+        if (!step && leading.ndim() != 2) {
+            Name{call, "x"}.fail("has shape " + x.shape.text() + ", expected (steps, batch, " +
+                                 std::to_string(model.input().width) +
+                                 "), since the model is recurrent. For one step, call step.");
+        }
+        const Shape batch = step ? leading : Shape{leading[1]};
+        const int type = numpy_type(model.input().dtype);
+        const AnyOutput copy(type, batch.with(model.state_width()));
+        if (start.is_none()) {
+            std::memset(copy.bytes(), 0, copy.byte_count());
+        } else {
+            const Converted values({call, "state"}, start, type);
+            values.expect(copy.shape);
+            std::memcpy(copy.bytes(), values.bytes(), copy.byte_count());
+        }
+        if (!resets.is_none()) {
+            reset = Flags({call, "reset"}, resets);
+            reset.expect_rows(leading);
+        }
+        state = copy.object();
+        rows.counts.sequences = batch.size();
+        rows.state = copy.bytes();
+    }
+
+    // Called last, since `keep_off` may have moved the inputs.
+    const Model::Rows& with(const AnyOutput& outputs) {
+        rows.inputs = x.bytes();
+        rows.reset = reset.data();
+        rows.outputs = outputs.bytes();
+        return rows;
+    }
+};
+
+class BoundModel {
+public:
+    BoundModel(nb::pointer_and_handle<Store> store, nb::pointer_and_handle<BoundGraph> graph,
+               const Model::Ends& ends, std::vector<Model::Parameter> parameters)
+        : owners_(nb::make_tuple(store.h, graph.h)),
+          store_(*store.p),
+          model_(graph.p->graph, ends, std::move(parameters), store_.gradients),
+          type_(numpy_type(store_.dtype)) {}
+
+    Any evaluate(const char* call, nb::handle x, nb::handle out, nb::handle state,
+                 nb::handle reset) {
+        Arguments given(call, model_, false, x, state, reset);
+        const AnyOutput output({call, "out"}, out, type_,
+                               given.leading.with(model_.output().width));
+        if (!out.is_none()) output.keep_off(given.x, given.reset);
+        infer(call, given.with(output));
+        return output.object();
+    }
+
+    Any step(const char* call, nb::handle x, nb::handle state, nb::handle reset) {
+        Arguments given(call, model_, true, x, state, reset);
+        const AnyOutput output(type_, given.leading.with(model_.output().width));
+        infer(call, given.with(output));
+        return nb::make_tuple(output.object(), given.state);
+    }
+
+    Any forward(const char* call, nb::handle x, nb::handle state, nb::handle reset) {
+        Arguments given(call, model_, false, x, state, reset);
+        const AnyOutput output(type_, given.leading.with(model_.output().width));
+        const Guard guard(call, store_);
+        {
+            LongCall long_call(model_.work(given.rows.counts.rows));
+            model_.forward(given.with(output), long_call);
+        }
+        leading_ = given.leading;
+        version_ = store_.version;
+        forwards++;
+        return output.object();
+    }
+
+    Any backward(const char* call, nb::handle d_output, const std::optional<nb::bytes>& skip,
+                 nb::handle input_gradient) {
+        const Name name{call, "d_output"};
+        const Converted gradient(name, d_output, type_);
+        const bool wants_input = to_flag({call, "input_gradient"}, input_gradient);
+        const auto skipped =
+            skip ? std::string_view(skip->c_str(), skip->size()) : std::string_view();
+        if (skip && skipped.size() != model_.layer_count())
+            Name{call, "skip"}.fail("does not fit.");
+        const Guard guard(call, store_);
+        if (!forwards) name.fail("has no pass to go back through: call forward first.");
+        if (version_ != store_.version) {
+            throw std::invalid_argument(
+                std::string(call) +
+                ": the weights have changed since the last forward, by a step, a copy "
+                "or a load. Call forward again.");
+        }
+        gradient.expect_rows(leading_.with(model_.output().width), " It follows the last forward.");
+        const nb::object d_input =
+            wants_input ? new_array(type_, leading_.with(model_.input().width)) : nb::none();
+        char* d_inputs = wants_input ? PyArray_BYTES(numpy(d_input)) : nullptr;
+        {
+            LongCall long_call(2 * model_.work(leading_.size()));
+            model_.backward(gradient.bytes(), skipped, d_inputs, long_call);
+        }
+        return d_input;
+    }
+
+    uint64_t forwards = 0;
+
+private:
+    void infer(const char* call, const Model::Rows& rows) {
+        const Guard guard(call, store_);
+        LongCall long_call(model_.work(rows.counts.rows));
+        model_.evaluate(rows, long_call);
+    }
+
+    nb::object owners_;
+    Store& store_;
+    Model model_;
+    int type_;
+    // Those of the last forward.
+    Shape leading_;
+    uint64_t version_ = 0;
+};
+
+void copy_from(Store& store, const char* call, Store& other, nb::handle tau) {
+    const double share = to_real({call, "tau"}, tau, 0, 1);
+    if (other.dtype != store.dtype || other.values.size() != store.values.size()) {
+        Name{call, "other"}.fail("has another size.");
+    }
+    const Guard guard(call, store, &other);
+    const LongCall long_call(double(store.count) * MOVE);
+    store.follow(other, share);
+}
+
+}  // namespace
+
+void init_model(nb::module_ module) {
+    using Owned = nb::pointer_and_handle<Store>;
+    nb::class_<Store, Lock>(module, "Store")
+        .def(nb::init<Dtype, size_t, size_t>(), nb::arg("dtype"), nb::arg("parameters"),
+             nb::arg("constants") = 0)
+        .def_prop_ro("values",
+                     [](Owned self) -> Any {
+                         return view(self.h, numpy_type(self.p->dtype), self.p->values.data(),
+                                     {self.p->count + self.p->constants});
+                     })
+        .def_prop_ro("gradients",
+                     [](Owned self) -> Any {
+                         return view(self.h, numpy_type(self.p->dtype), self.p->gradients.data(),
+                                     {self.p->count});
+                     })
+        .def("mark_changed", [](Store& self) { self.version++; })
+        .def("zero_grad",
+             [](Store& self, const char* call) {
+                 const Guard guard(call, self);
+                 self.zero_grad();
+             })
+        .def("copy_from", copy_from, nb::arg("call"), nb::arg("other"), any("tau"));
+
+    using program::Value;
+    using Self = BoundModel;
+    nb::class_<Self>(module, "Model")
+        .def(
+            "__init__",
+            [](Self* self, Owned store, nb::pointer_and_handle<BoundGraph> graph, Value input,
+               Value output, const std::optional<std::tuple<Value, Value, Value>>& recurrence,
+               const std::vector<std::tuple<Value, size_t, size_t>>& listed) {
+                constexpr Value NONE = program::NONE;
+                const auto [state, reset, next_state] =
+                    recurrence.value_or(std::tuple(NONE, NONE, NONE));
+                std::vector<Model::Parameter> parameters;
+                for (const auto& [value, layer, offset] : listed) {
+                    parameters.push_back({value, layer, offset * item_bytes(store.p->dtype)});
+                }
+                new (self)
+                    Self(store, graph, {input, output, state, reset, next_state}, parameters);
+            },
+            nb::arg("store"), nb::arg("graph"), nb::arg("input"), nb::arg("output"),
+            any("recurrence"), nb::arg("parameters"))
+        .def_ro("forwards", &Self::forwards)
+        .def("evaluate", &Self::evaluate, nb::arg("call"), any("x"), any("out"), any("state"),
+             any("reset"))
+        .def("step", &Self::step, nb::arg("call"), any("x"), any("state"), any("reset"))
+        .def("forward", &Self::forward, nb::arg("call"), any("x"), any("state"), any("reset"))
+        .def("backward", &Self::backward, nb::arg("call"), any("d_output"), any("skip"),
+             any("input_gradient"));
+}
+
+}  // namespace rltools_py::python

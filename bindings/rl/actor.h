@@ -1,0 +1,83 @@
+// What turns observations into actions for the collector.
+#pragma once
+
+#include <functional>
+
+#include "program/executor.h"
+#include "rl/environment.h"
+
+namespace rltools_py::rl {
+
+// One lane's arrays, with a row for each agent.
+struct Acting {
+    size_t lane, rows;
+    const char *observations, *noise;
+    const uint8_t* reset;
+    char *state, *outputs, *actions;  // the outputs are the model's
+};
+
+class Actor {
+public:
+    virtual double work(size_t rows) const = 0;
+    virtual bool allows_lanes() const { return false; }
+    // Called before each run of steps, during which the weights stay.
+    virtual void prepare(size_t /* lanes */, size_t /* rows */, size_t /* steps */, Progress&) {}
+    virtual void act(const Acting& acting, Progress& progress) = 0;
+
+protected:
+    ~Actor() = default;
+};
+
+// A policy's program: (observations, noise) to (actions, the model's outputs), and for a recurrent
+// one also (state, reset) to the next state.
+class PolicyActor : public Actor {
+public:
+    explicit PolicyActor(std::shared_ptr<const program::Plan> plan) : plan(std::move(plan)) {}
+    PolicyActor(const PolicyActor&) = delete;
+    virtual ~PolicyActor() = default;
+
+    double work(size_t rows) const override { return plan->work({rows}); }
+    bool allows_lanes() const override { return !outside_model; }
+
+    void prepare(size_t lanes, size_t rows, size_t steps, Progress& progress) override {
+        while (lanes_.size() < lanes) lanes_.push_back({program::Executor(plan), {}});
+        // Whether weights are packed must not depend on a lane's share, or results would.
+        packs_ = rows * steps > 4;
+        for (size_t i = 0; i < lanes; i++) lanes_[i].executor.prepare({1, 1, packs_}, progress);
+    }
+
+    void act(const Acting& acting, Progress& progress) override {
+        auto& [executor, next_state] = lanes_[acting.lane];
+        if (outside_model) outside_model(acting);
+        executor.set_input(0, outside_model ? acting.outputs : acting.observations);
+        executor.set_input(1, acting.noise);
+        executor.set_output(0, acting.actions);
+        if (!outside_model) executor.set_output(1, acting.outputs);
+        const size_t state_bytes = plan->inputs.size() > 2
+                                       ? acting.rows * plan->graph.type(plan->inputs[2]).row_bytes()
+                                       : 0;
+        if (state_bytes) {
+            next_state.reserve(state_bytes);
+            executor.set_input(2, acting.state);
+            executor.set_input(3, acting.reset);
+            executor.set_output(2, next_state.data());
+        }
+        executor.run_prepared({acting.rows, 1, packs_}, progress);
+        if (state_bytes) std::memcpy(acting.state, next_state.data(), state_bytes);
+    }
+
+    const std::shared_ptr<const program::Plan> plan;
+    // A model that is no program fills `outputs`. The plan then goes from (outputs, noise) to
+    // actions.
+    std::function<void(const Acting&)> outside_model;
+
+private:
+    struct alignas(64) Own {
+        program::Executor executor;
+        Buffer<char> next_state;
+    };
+    std::vector<Own> lanes_;
+    bool packs_ = true;
+};
+
+}  // namespace rltools_py::rl

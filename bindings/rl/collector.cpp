@@ -1,0 +1,217 @@
+#include "rl/collector.h"
+
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include "core/arrays.h"
+#include "core/pool.h"
+
+namespace rltools_py::rl {
+
+// One call, on numbers of one type.
+template <class T>
+class Collector::Loop {
+public:
+    Loop(Collector& collector, const Task& task, Progress& progress)
+        : self_(collector),
+          s_(collector.sizes),
+          m_(collector.memory),
+          task_(task),
+          progress_(progress) {}
+
+    void run(bool resume) {
+        const double step_work = self_.work(task_);
+        // Lanes cannot be stopped within a step, so a very long one is split by the actor instead.
+        // A lane must also outweigh waking its thread, hence the sixteenth.
+        const bool in_lanes = task_.actor.allows_lanes() && step_work < 100 * Progress::CHECK_EVERY;
+        lanes_ = in_lanes ? task_.environments.open_lanes(step_work * double(s_.steps) / 16) : 1;
+        task_.actor.prepare(lanes_, s_.environments * s_.agents, s_.steps, progress_);
+        if (!resume) start_episodes();
+        while (true) {
+            fill_rollout(step_work);
+            if (!task_.sink.take(s_, m_, self_.ended_)) return;
+            progress_.advance(step_work * double(s_.steps));
+        }
+    }
+
+private:
+    static T* at(char* array, size_t row, size_t width = 1) {
+        return reinterpret_cast<T*>(array) + row * width;
+    }
+
+    void require_finite(const Run& run, const char* what, const void* rows, size_t width) const {
+        const T* own = static_cast<const T*>(rows) + run.first * width;
+        const size_t count = run.count * width,
+                     bad = count ? Arrays<T>::find_beyond(own, count) : 0;
+        if (bad != count) refuse(run, what, own[bad], run.first + bad / width);
+    }
+
+    [[noreturn]] void refuse(const Run& run, const char* what, T number, size_t environment) const {
+        throw StepError(std::string(task_.call) + ": the " + what + " of environment " +
+                        std::to_string(environment) + " at step " +
+                        std::to_string(earlier_steps_ + run.step) + " holds " +
+                        std::to_string(number) + ", expected finite numbers.");
+    }
+
+    void start_episodes() {
+        const Run all{{0, 0, s_.environments}};
+        task_.environments.reset({m_.next_observations, m_.next_privileged});
+        require_finite(all, "first observation", m_.next_observations, s_.observation);
+        require_finite(all, "first privileged observation", m_.next_privileged, s_.privileged);
+        std::fill_n(m_.running_returns, s_.environments, 0);
+        std::fill_n(m_.running_lengths, s_.environments, 0);
+    }
+
+    void normalize(const Lane& lane, size_t step) const {
+        if (!task_.normalizer) return;
+        const size_t row = step * s_.environments + lane.first;
+        task_.normalizer->apply(at(m_.raw_observations, row, s_.observation),
+                                lane.count * s_.agents, at(m_.observations, row, s_.observation));
+    }
+
+    void fill_rollout(double step_work) {
+        const size_t count = s_.environments, rows = s_.steps * count;
+        if (task_.noise) task_.noise->draw(at(self_.noise_.data(), 0), rows * s_.action, progress_);
+        std::copy_n(at(m_.next_observations, 0), count * s_.observation,
+                    at(m_.raw_observations, 0));
+        std::copy_n(at(m_.next_privileged, 0), count * s_.privileged, at(m_.privileged, 0));
+        normalize({0, 0, count}, 0);
+        std::fill_n(m_.valid, rows, 1);
+        self_.ended_.clear();
+
+        // Lanes meet only so that the caller can stop them. A meeting costs more than a lone
+        // lane's pause, so it comes after this many times as much work for each.
+        constexpr double MEETING_INTERVAL = 20;
+        const double pace = lanes_ == 1 ? step_work : step_work / double(lanes_) / MEETING_INTERVAL;
+        progress_.in_runs(s_.steps, pace,
+                          [&](size_t first, size_t steps) { run_lanes(first, first + steps); });
+
+        std::copy_n(at(m_.raw_observations, rows, s_.observation), count * s_.observation,
+                    at(m_.next_observations, 0));
+        std::copy_n(at(m_.privileged, rows, s_.privileged), count * s_.privileged,
+                    at(m_.next_privileged, 0));
+        std::sort(self_.ended_.begin(), self_.ended_.end(), [](const Episode& a, const Episode& b) {
+            return std::pair(a.last_step, a.environment) < std::pair(b.last_step, b.environment);
+        });
+        earlier_steps_ += s_.steps;
+    }
+
+    void run_lanes(size_t first_step, size_t end) {
+        std::vector<Run>& runs = self_.runs_;
+        runs.resize(lanes_);
+        for (Run& run : runs) {  // as a lane that gets no share is left
+            run.step = end;
+            run.ended.clear();
+            run.error = nullptr;
+        }
+        pool::spread(lanes_, Lane::tiles(s_.environments),
+                     [&](size_t index, size_t first_tile, size_t end_tile) {
+                         Run& run = runs[index];
+                         static_cast<Lane&>(run) =
+                             Lane::of(s_.environments, index, first_tile, end_tile);
+                         Unstoppable unstoppable;
+                         try {
+                             for (run.step = first_step; run.step < end; run.step++) {
+                                 take_step(run, lanes_ == 1 ? progress_ : unstoppable);
+                             }
+                         } catch (...) {
+                             run.error = std::current_exception();
+                         }
+                     });
+        Run& slowest = *std::min_element(
+            runs.begin(), runs.end(), [](const Run& a, const Run& b) { return a.step < b.step; });
+        self_.steps_taken = earlier_steps_ + slowest.step;
+        if (slowest.error) std::rethrow_exception(std::exchange(slowest.error, nullptr));
+        for (const Run& run : runs)
+            self_.ended_.insert(self_.ended_.end(), run.ended.begin(), run.ended.end());
+    }
+
+    void take_step(Run& run, Progress& progress) {
+        const size_t row = run.step * s_.environments, next = row + s_.environments,
+                     own = row + run.first;
+        const auto bytes = [](char* array, size_t at_row, size_t width) {
+            return array + at_row * width * sizeof(T);
+        };
+        uint8_t* starting = &self_.starting_[run.first * s_.agents];
+        for (size_t i = 0; s_.state && i < run.count * s_.agents; i++) {
+            starting[i] = !m_.running_lengths[run.first + i / s_.agents];
+        }
+        task_.actor.act(
+            {run.index, run.count * s_.agents, bytes(m_.observations, own, s_.observation),
+             bytes(self_.noise_.data(), own, s_.action), starting,
+             bytes(m_.state, run.first, s_.state), bytes(m_.outputs, own, s_.output),
+             bytes(m_.actions, own, s_.action)},
+            progress);
+        require_finite(run, "action", at(m_.actions, row, s_.action), s_.action);
+
+        const Step step{
+            {at(m_.raw_observations, next, s_.observation), at(m_.privileged, next, s_.privileged)},
+            {at(m_.final_observations, row, s_.observation),
+             at(m_.final_privileged, row, s_.privileged)},
+            at(m_.rewards, row),
+            at(m_.terminated, row),
+            at(m_.truncated, row)};
+        std::fill_n(at(m_.final_observations, own, s_.observation), run.count * s_.observation,
+                    T(0));
+        std::fill_n(at(m_.final_privileged, own, s_.privileged), run.count * s_.privileged, T(0));
+        task_.environments.step(run, at(m_.actions, row, s_.action), step, m_.valid + row);
+        require_finite(run, "reward", step.rewards, 1);
+        require_finite(run, "observation", step.next.observations, s_.observation);
+        require_finite(run, "privileged observation", step.next.privileged, s_.privileged);
+        count_step(run, step);
+        normalize(run, run.step + 1);
+    }
+
+    // Adds the step to the running episodes, and closes those that it ended.
+    void count_step(Run& run, const Step& step) const {
+        const size_t row = run.step * s_.environments, ended_before = run.ended.size();
+        const uint8_t* valid = m_.valid + row;
+        const T *rewards = at(m_.rewards, row), *terminated = at(m_.terminated, row),
+                *truncated = at(m_.truncated, row);
+        T* reset = at(m_.reset, row);
+        double* returns = m_.running_returns;
+        int64_t* lengths = m_.running_lengths;
+        for (size_t i = run.first, end = i + run.count; i < end; i++) {
+            reset[i] = valid[i] && !lengths[i];
+            if (!valid[i]) continue;
+            returns[i] += rewards[i];
+            lengths[i]++;
+            if (terminated[i] + truncated[i] == 0) continue;
+            run.ended.push_back(
+                {std::exchange(returns[i], 0), std::exchange(lengths[i], 0), i, run.step});
+        }
+        if (run.ended.size() == ended_before) return;
+        require_finite(run, "final observation", step.final.observations, s_.observation);
+        require_finite(run, "final privileged observation", step.final.privileged, s_.privileged);
+        for (size_t i = ended_before; task_.normalizer && i < run.ended.size(); i++) {
+            T* last = at(m_.final_observations, row + run.ended[i].environment, s_.observation);
+            task_.normalizer->apply(last, s_.agents, last);
+        }
+    }
+
+    Collector& self_;
+    const Sizes s_;
+    const RolloutMemory m_;
+    const Task& task_;
+    Progress& progress_;
+    size_t lanes_ = 1, earlier_steps_ = 0;
+};
+
+Collector::Collector(const Sizes& sizes, const RolloutMemory& memory)
+    : sizes(sizes),
+      memory(memory),
+      noise_(sizes.steps * sizes.environments * sizes.action * item_bytes(sizes.dtype)),
+      starting_(sizes.environments * sizes.agents) {}
+
+double Collector::work(const Task& task) const {
+    return task.actor.work(sizes.environments * sizes.agents) + task.environments.work();
+}
+
+void Collector::collect(const Task& task, bool resume, Progress& progress) {
+    steps_taken = 0;
+    with_float(sizes.dtype,
+               [&](auto zero) { Loop<decltype(zero)>(*this, task, progress).run(resume); });
+}
+
+}  // namespace rltools_py::rl

@@ -1,0 +1,94 @@
+// The collection loop: observe, act, step. Training and evaluation differ in the sink alone.
+#pragma once
+
+#include <exception>
+#include <vector>
+
+#include "core/random.h"
+#include "rl/actor.h"
+#include "rl/environments.h"
+#include "rl/kernels/moments.h"
+
+namespace rltools_py::rl {
+
+// Each width is that of one environment, with all its agents.
+struct Sizes {
+    Dtype dtype;
+    size_t steps, environments, agents, observation, privileged, output, action, state;
+};
+
+// In the dtype of Sizes, where no other is given.
+struct RolloutMemory {
+    // [steps, environments, ...]; the first three have one step more.
+    char* raw_observations;  // the same memory as `observations` if nothing normalizes them
+    char *observations, *privileged;
+    char *final_observations, *final_privileged;
+    char *outputs, *actions, *rewards, *terminated, *truncated, *reset;
+    uint8_t* valid;
+
+    // [environments, ...]: where the last rollout stopped.
+    char *next_observations, *next_privileged, *state;
+    double* running_returns;
+    int64_t* running_lengths;
+};
+
+// A number that is not finite. Its text says where.
+struct StepError : std::invalid_argument {
+    using std::invalid_argument::invalid_argument;
+};
+
+struct Episode {
+    double total_reward;
+    int64_t length;
+    size_t environment, last_step;
+};
+
+class Sink {
+public:
+    // Gets each rollout, with the episodes that ended in it, in order. Returns whether to go on.
+    virtual bool take(const Sizes& sizes, const RolloutMemory& rollout,
+                      const std::vector<Episode>& ended) = 0;
+
+protected:
+    ~Sink() = default;
+};
+
+class Collector {
+public:
+    struct Task {
+        const char* call;  // for errors
+        Environments& environments;
+        Actor& actor;
+        Sink& sink;
+        const ColumnMap* normalizer;
+        Noise* noise;  // null if the actor takes none
+    };
+
+    Collector(const Sizes& sizes, const RolloutMemory& memory);
+
+    // Unless it may `resume`, it starts new episodes.
+    void collect(const Task& task, bool resume, Progress& progress);
+    // Of one step of all environments.
+    double work(const Task& task) const;
+
+    const Sizes sizes;
+    const RolloutMemory memory;
+    size_t steps_taken = 0;  // by the last call, up to its error if it threw
+
+private:
+    // How far a lane has come.
+    struct alignas(64) Run : Lane {
+        size_t step = 0;
+        std::vector<Episode> ended = {};
+        std::exception_ptr error = nullptr;
+    };
+    template <class T>
+    class Loop;
+
+    Buffer<char> noise_;
+    std::vector<uint8_t> starting_;
+    std::vector<Run> runs_;
+    std::vector<Episode> ended_;
+};
+
+}  // namespace rltools_py::rl

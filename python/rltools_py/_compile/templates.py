@@ -1,0 +1,77 @@
+"""C++ templates with their arguments. The build loads this module on its own.
+
+Only numbers and our own words go into a type, so no text of a user's reaches the compiler.
+"""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+NUMBER_TYPES = {"float32": "float", "float64": "double"}
+ENVIRONMENTS = ("Pendulum", "Acrobot", "Reacher", "Flag", "Memory", "Quadrotor", "Bottleneck")
+
+
+class Template(NamedTuple):
+    type: str  # also its name among those that are built in
+    header: str
+    label: str  # for people. An environment's is also its kind in a checkpoint
+    portable: bool = False  # it has no hot loop of its own, so one build serves every instruction set
+    architecture: int = 0  # a GPU's compute capability, if it is CUDA code
+    user_files: tuple[Path, ...] = ()  # a user's header, and then their include folders
+
+
+def replay(dtype: str, observations: int, actions: int, privileged: int) -> Template:
+    label = f"a {dtype} replay row for {observations} observations and {actions} actions"
+    label += f" and {privileged} privileged numbers" if privileged else ""
+    return Template(f"Replay<{NUMBER_TYPES[dtype]}, {observations}, {actions}, {privileged}>", "replay.h", label)
+
+
+def normalizer(dim: int) -> Template:
+    return Template(f"Normalizer<{dim}>", "normalizer.h", f"the normalizer's batch average for width {dim}", True)
+
+
+def update_rule(dtype: str, name: str) -> Template:
+    return Template(f"{name}<{NUMBER_TYPES[dtype]}>", "optimizers.h", f"a {dtype} {name} update")
+
+
+def environment(dtype: str, name: str) -> Template:
+    tuned = name == "Pendulum"
+    whole = f"Environment<{name}<{NUMBER_TYPES[dtype]}>>"
+    return Template(whole, "pendulum.h" if tuned else "zoo.h", f"a {dtype} {name}", not tuned)
+
+
+def custom_environment(dtype: str, name: str, header: Path, folders: Sequence[Path]) -> Template:
+    """`name` has been checked to be a C++ name. The paths go to the compiler as arguments, never as code."""
+    whole = f"rltools_py::components::Environment<::{name}<{NUMBER_TYPES[dtype]}, size_t>>"
+    return Template(whole, "environment.h", f"a {dtype} {name}", user_files=(header, *folders))
+
+
+def cuda_advantages(dtype: str, architecture: int) -> Template:
+    whole = f"cuda::Advantages<{NUMBER_TYPES[dtype]}>"
+    return Template(whole, "advantages.cuh", f"the {dtype} CUDA GAE", architecture=architecture)
+
+
+def cuda_model(dtype: str, layers: Sequence[tuple[int, int, str]], architecture: int) -> Template:
+    """`layers` holds each one's inputs, outputs and activation."""
+    chain = ", ".join(f"cuda::Dense<{i}, {o}, cuda::{a.removeprefix('rl_tools_').upper()}>" for i, o, a in layers)
+    label = f"a {dtype} {'-'.join(map(str, [layers[0][0], *(o for _, o, _ in layers)]))} network for CUDA"
+    return Template(f"cuda::Model<{NUMBER_TYPES[dtype]}, {chain}>", "model.cuh", label, architecture=architecture)
+
+
+def always_built() -> list[Template]:
+    """Those that have no sizes, and so are in every build."""
+    rules = [update_rule(dtype, name) for dtype in NUMBER_TYPES for name in ("Adam", "SGD", "Lamb")]
+    return rules + [environment(dtype, name) for dtype in NUMBER_TYPES for name in ENVIRONMENTS]
+
+
+def preamble(templates: Iterable[Template]) -> str:
+    headers = sorted({f"{'cuda' if each.architecture else 'rl_tools'}/{each.header}" for each in templates})
+    return (
+        "".join(f'#include "{header}"\n' for header in [*headers, "core/instantiation.h"])
+        + "\nnamespace rltools_py::components {}\n"
+        + "using namespace rltools_py;\nusing namespace rltools_py::components;\n\n"
+    )
+
+
+def library_source(template: Template) -> str:
+    return f"{preamble([template])}RLTOOLS_PY_EXPORT({template.type})\n"

@@ -1,0 +1,1 @@
+"""Collecting steps from environments: for training, and for scoring."""

@@ -1,0 +1,172 @@
+"""What training and evaluation share: the checks, the memory, the acting program and the native loop."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rltools_py import _checks
+from rltools_py._checks import Array
+from rltools_py._native import core, native_dtype, zeros
+from rltools_py._normalizer import RunningNormalizer
+from rltools_py._trace.stand_in import Shape, StandIn, new_input
+from rltools_py._trace.trace import Trace
+from rltools_py.envs import _sources
+from rltools_py.envs._spaces import Spec
+from rltools_py.nn._backends import NativeBackend
+from rltools_py.nn._categorical import CategoricalPolicy
+from rltools_py.nn._policy import Policy
+
+# A model that runs outside the acting program: a function of a batch of observations.
+Outside = Callable[[Array], Any]
+
+
+def check_parts(call: str, env: Any, policy: Policy, normalizer: RunningNormalizer | None, key: str | None) -> Spec:
+    """Check that an environment, a policy and a normalizer fit each other."""
+    spec = _sources.describe(call, env, key)
+    if not isinstance(policy, Policy):
+        raise _checks.wrong_type(call, "policy", policy, "a policy, such as nn.GaussianPolicy(model)")
+    if not isinstance(normalizer, RunningNormalizer | None):
+        raise _checks.wrong_type(call, "normalizer", normalizer, "a RunningNormalizer or None")
+    if spec.discrete != isinstance(policy, CategoricalPolicy):
+        needed = "a CategoricalPolicy for Discrete actions" if spec.discrete else "a GaussianPolicy for Box actions"
+        raise ValueError(f"{call}: policy is a {type(policy).__name__}, expected {needed}.")
+    for name, width in {"policy": policy._backend.input_dim, "normalizer": normalizer and normalizer.dim}.items():
+        if width not in (None, spec.observation_dim):
+            raise ValueError(
+                f"{call}: {name} takes observations of width {width}, "
+                f"expected the environment's {spec.observation_dim}."
+            )
+    policy._fit(call, spec.action_dim)
+    return spec
+
+
+class Acting:
+    """A policy's program for the collector: see rl/actor.h. Without `has_model`, it starts at the model's outputs.
+
+    Where the loop calls Python, it runs on a copy of the weights, so that no lock on them is held meanwhile.
+    """
+
+    def __init__(self, policy: Policy, spec: Spec, *, noisy: bool, has_model: bool, on_copies: bool) -> None:
+        self.policy, self.on_copies = policy, on_copies
+        self._trace = trace = Trace(policy.dtype, on_copies=on_copies)
+        noise = new_input(trace, (core.ANY_ROWS, 1 if spec.discrete else spec.action_dim))
+        inputs: list[StandIn | None]
+        if has_model:
+            plan = policy.model._plan
+            x, state, reset = plan.ends(trace, core.ANY_ROWS)
+            outputs, next_state = plan.emit(x, state, reset)
+            inputs, more = [x, noise, state, reset], [outputs, next_state]
+        else:
+            outputs = new_input(trace, (core.ANY_ROWS, policy._output_dim(spec.action_dim)))
+            inputs, more = [outputs, noise], []
+        actions = policy._emit_actions(outputs, noise if noisy else None).held_as(None)
+        graph, values = trace.lower()
+        ends = ([values[x.value] for x in end if x is not None] for end in (inputs, [actions, *more]))
+        self.native = core.Actor(graph, *ends)
+
+    def locked(self, call: str) -> core.Locks:
+        """What to hold while it acts."""
+        if not self.on_copies:
+            return core.Locks(call, [], self.policy._locks)
+        with self.policy._locked:
+            self._trace.refresh()
+        return core.Locks(call, [], [])
+
+
+class Collection:
+    """Fills rollouts of `steps` steps. `more` names further arrays for its owner."""
+
+    def __init__(
+        self,
+        call: str,
+        source: _sources.Source,
+        policy: Policy,
+        normalizer: RunningNormalizer | None,
+        steps: int,
+        more: dict[str, tuple[Shape, Any]] | None = None,
+    ) -> None:
+        self.source, self._policy, self._normalizer = source, policy, normalizer
+        self.arrays = _allocate(call, source.spec, policy, normalizer is not None, steps, more or {})
+        spec = source.spec
+        widths = {name: math.prod(array.shape[2:]) for name, array in self.arrays.items()}
+        sizes = core.Sizes(
+            native_dtype(policy.dtype),
+            steps=steps,
+            environments=spec.num_envs,
+            agents=spec.num_agents,
+            observation=widths["observations"],
+            privileged=widths["privileged"],
+            output=widths["action_means"],
+            action=widths["actions"],
+            state=spec.num_agents * policy._backend.state_dim,
+        )
+        self.native = core.Collector(sizes, self.arrays)
+        self._own_parameters: list[Array] = []
+        self._acting: dict[bool, Acting] = {}
+
+    def run(
+        self,
+        *,
+        resume: bool,
+        generator: core.Generator | None,
+        episodes: int | None = None,
+        model: Outside | None = None,
+    ) -> tuple[Array, Array]:
+        """One rollout, or as many as that number of `episodes` takes; returns the episodes' returns and lengths.
+
+        With no `generator`, the actions have no noise. A `model` runs in place of the policy's own.
+        """
+        source, backend = self.source, self._policy._backend
+        call = source.call
+        if model is None and not isinstance(backend, NativeBackend):
+            model = backend.as_function(call)
+        has_model = model is None
+        if has_model not in self._acting:
+            calls_python = not has_model or not source.is_native
+            self._acting[has_model] = Acting(
+                self._policy, source.spec, noisy=generator is not None, has_model=has_model, on_copies=calls_python
+            )
+        acting, normalizer = self._acting[has_model], self._normalizer._native if self._normalizer else None
+        with acting.locked(call):
+            self._own_parameters = self._policy._copy_own_parameters()
+            try:
+                return self.native.collect(
+                    call, resume, source.for_collector, acting.native, model, normalizer, generator, episodes
+                )
+            except Exception as error:
+                _sources.locate(error, source, self.native.steps_taken)
+                raise
+
+    def log_probs(self, actions: Array) -> Array:
+        """Of the last rollout's actions, under the policy as it was then."""
+        return self._policy._log_probs(self.source.call, self.arrays["action_means"], *self._own_parameters, actions)
+
+
+def _allocate(
+    call: str, spec: Spec, policy: Policy, normalizes: bool, count: int, more: dict[str, tuple[Shape, Any]]
+) -> dict[str, Array]:
+    each, steps, longer = (spec.num_envs,), (count, spec.num_envs), (count + 1, spec.num_envs)
+    agents = (spec.num_agents,) if spec.num_agents > 1 else ()
+    observed, privileged = (*agents, spec.observation_dim), (spec.privileged_dim or 0,)
+    shapes = {
+        "observations": longer + observed,
+        "privileged": longer + privileged,
+        "final_observations": steps + observed,
+        "final_privileged": steps + privileged,
+        "action_means": (*steps, *agents, policy._output_dim(spec.action_dim)),
+        "actions": steps if spec.discrete else (*steps, *agents, spec.action_dim),
+        **dict.fromkeys(("rewards", "terminated", "truncated", "reset", "valid"), steps),
+        "next_observations": each + observed,
+        "next_privileged": each + privileged,
+        "running_returns": each,
+        "running_lengths": each,
+        "policy_state": (*each, *agents, policy._backend.state_dim),
+    }
+    shapes |= {"raw_observations": longer + observed} if normalizes else {}
+    dtypes = {"valid": bool, "running_returns": np.float64, "running_lengths": np.int64}
+    wanted = {name: (shape, dtypes.get(name, policy.dtype)) for name, shape in shapes.items()} | more
+    _checks.fits_in_memory(call, sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in wanted.values()))
+    arrays = {name: zeros(shape, dtype) for name, (shape, dtype) in wanted.items()}
+    return {"raw_observations": arrays["observations"]} | arrays

@@ -1,0 +1,38 @@
+"""Scoring a policy."""
+
+from typing import Any
+
+from rltools_py import _checks, _seeds
+from rltools_py._checks import Array
+from rltools_py._native import core
+from rltools_py._normalizer import RunningNormalizer
+from rltools_py._runners.collection import Collection, check_parts
+from rltools_py.envs import _sources
+from rltools_py.nn._policy import Policy
+
+# Native environments are the call's own, so steps past the last episode do no harm, and save meetings of threads.
+_NATIVE_ROWS_AT_ONCE = 256
+
+
+def evaluate(
+    env: Any,
+    policy: Policy,
+    episodes: int,
+    *,
+    normalizer: RunningNormalizer | None = None,
+    privileged_key: str | None = None,
+    seed: int | None = None,
+) -> Array:
+    """The return of each of `episodes` new episodes, without noise. The normalizer is not updated.
+
+    Each environment plays a fixed share of the episodes, so that short ones are not counted more often.
+    """
+    call = "evaluate"
+    episodes, seed = _checks.size(call, "episodes", episodes), _seeds.resolve(call, seed)
+    count = check_parts(call, env, policy, normalizer, privileged_key).num_envs
+    _checks.fits_in_memory(call, 48 * episodes)
+    source = _sources.source_for(call, env, policy.dtype, privileged_key, None, seed)
+    steps = min(max(_NATIVE_ROWS_AT_ONCE // count, 1), 16) if source.is_native else 1
+    collection = Collection(call, source, policy, normalizer, steps)
+    with core.Locks(call, source.locks, []):
+        return collection.run(resume=False, generator=None, episodes=episodes)[0]

@@ -1,0 +1,210 @@
+"""The on-policy runner."""
+
+from typing import Any
+
+import numpy as np
+
+from rltools_py import _checks, _seeds
+from rltools_py._checks import Array
+from rltools_py._generator import Generator
+from rltools_py._native import core
+from rltools_py._normalizer import RunningNormalizer
+from rltools_py._runners import hybrid
+from rltools_py._runners.collection import Collection, check_parts
+from rltools_py._runners.rollout import Rollout
+from rltools_py._saving.component import Component, Peek, Pieces, saveable
+from rltools_py.envs import _sources
+from rltools_py.nn._backends import Backend, backend_for
+from rltools_py.nn._categorical import CategoricalPolicy
+from rltools_py.nn._gaussian import GaussianPolicy
+
+_COLLECT = "OnPolicyRunner.collect"
+
+
+@saveable
+class OnPolicyRunner(Component):
+    """Collects `steps` steps from each of the environments. Episodes run on from one `collect` to the next.
+
+    `env` is native, or any Gymnasium environment, vector or single. With a `critic`, rollouts have values; it sees
+    the privileged observation where there is one, such as the entry `privileged_key` of a Dict. A `normalizer` is
+    fixed during a `collect`, and then updated with its raw observations. `step_limit` replaces a native
+    environment's own. `seed` sets the episodes' starts, the noise and the minibatches' order.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        policy: GaussianPolicy | CategoricalPolicy,
+        steps: int,
+        *,
+        critic: Any = None,
+        normalizer: RunningNormalizer | None = None,
+        step_limit: int | None = None,
+        privileged_key: str | None = None,
+        seed: int | None = None,
+    ) -> None:
+        call = "OnPolicyRunner"
+        self._steps, seed = _checks.size(call, "steps", steps), _seeds.resolve(call, seed)
+        self._spec = check_parts(call, env, policy, normalizer, privileged_key)
+        if not isinstance(policy, GaussianPolicy | CategoricalPolicy):
+            raise _checks.wrong_type(call, "policy", policy, "an nn.GaussianPolicy or an nn.CategoricalPolicy")
+        self._env, self._policy, self._normalizer = env, policy, normalizer
+        self._step_limit = None if step_limit is None else _checks.size(call, "step_limit", step_limit)
+        self._privileged_key = privileged_key
+        self._critic = None if critic is None else backend_for(call, "critic", critic)
+        self._check_critic_and_normalizer(call)
+
+        self._source = _sources.source_for(call, env, policy.dtype, privileged_key, step_limit, seed)
+        self._collection = Collection(call, self._source, policy, normalizer, self._steps, self._more_arrays())
+        self._arrays, self._source.call = self._collection.arrays, _COLLECT
+        self._use(Generator(_seeds.derive(seed, "runner")))
+        self._running = False
+        self._devices: dict[tuple[str, int | None], hybrid.OnDevice] = {}
+
+    def _use(self, generator: Generator) -> None:
+        self._generator = generator
+        self._locked = core.Locks(_COLLECT, [self._collection.native, *self._source.locks], [generator._native])
+
+    def _check_critic_and_normalizer(self, call: str) -> None:
+        critic, normalizer, spec = self._critic, self._normalizer, self._spec
+        if critic and critic.input_dim and (critic.input_dim, critic.output_dim) != (spec.critic_dim, 1):
+            raise ValueError(
+                f"{call}: critic maps {critic.input_dim} numbers to {critic.output_dim}, "
+                f"expected {spec.critic_dim} to 1."
+            )
+        if normalizer and normalizer.dtype != self._policy.dtype:
+            raise ValueError(f"{call}: normalizer is {normalizer.dtype}, expected the policy's {self._policy.dtype}.")
+        rows = self._steps * spec.num_envs * spec.num_agents
+        if normalizer and normalizer._batch_size and rows % normalizer._batch_size:
+            raise ValueError(
+                f"{call}: normalizer has batch_size {normalizer._batch_size}, "
+                f"expected one that divides the rollout's {rows} rows."
+            )
+
+    def _more_arrays(self) -> dict[str, Any]:
+        count, dtype = self._spec.num_envs, self._policy.dtype
+        more: dict[str, Any] = {"critic_state": ((count, self._critic.state_dim if self._critic else 0), dtype)}
+        if self._critic:
+            more |= {"values": ((self._steps + 1, count), dtype), "final_values": ((self._steps, count), dtype)}
+        agents = (self._spec.num_agents,) if self._spec.num_agents > 1 else ()
+        more["log_probs"] = (self._steps, count, *agents), dtype
+        return more | ({"choices": ((self._steps, count), np.int64)} if self._spec.discrete else {})
+
+    def collect(self) -> Rollout:
+        """Run the policy for `steps` steps. After an error or Ctrl-C, the next call starts new episodes."""
+        return self._collect(None)
+
+    def collect_hybrid(self, device: Any = "cuda") -> Rollout:
+        """As `collect`, and with the same noise, but the policy's model runs on `device`.
+
+        A native model's weights are sent once a call. A torch module must be on that device already.
+        """
+        where = hybrid.parse(device)
+        if where not in self._devices:
+            rows = self._spec.num_envs * self._spec.num_agents
+            self._devices[where] = hybrid.on_device(self._policy._backend, rows, *where)
+        return self._collect(self._devices[where])
+
+    def _collect(self, on_device: hybrid.OnDevice | None) -> Rollout:
+        arrays, normalizer = self._arrays, self._normalizer
+        with self._locked:
+            model = on_device() if on_device else None
+            states = {
+                name: arrays[name].copy() if arrays[name].size else None for name in ("policy_state", "critic_state")
+            }
+            resume, self._running = self._running and self._source.undisturbed, False
+            returns, lengths = self._collection.run(resume=resume, generator=self._generator._native, model=model)
+            if self._spec.discrete:
+                arrays["choices"][...] = arrays["actions"]
+            actions = arrays["choices" if self._spec.discrete else "actions"]
+            arrays["log_probs"][...] = self._collection.log_probs(actions)
+            if self._critic:
+                _estimate_values(self._critic, arrays)
+            if normalizer:
+                normalizer._update_from_rollout(arrays["raw_observations"][:-1], arrays["valid"])
+            self._running = True
+        whole = (
+            "action_means",
+            "log_probs",
+            "rewards",
+            "terminated",
+            "truncated",
+            "reset",
+            "valid",
+            "final_observations",
+        )
+        return Rollout(
+            **{name: arrays[name].view() for name in whole},
+            values=arrays["values"].view() if self._critic else None,
+            final_values=arrays["final_values"].view() if self._critic else None,
+            policy_state=states["policy_state"],
+            critic_state=states["critic_state"],
+            observations=arrays["observations"][:-1],
+            privileged=arrays["privileged"][:-1] if self._spec.privileged_dim else None,
+            actions=actions.view(),
+            episode_returns=returns,
+            episode_lengths=lengths,
+            _generator=self._generator,
+        )
+
+    def _settings(self) -> dict[str, Any]:
+        links = {"env": self._env, "policy": self._policy, "critic": self._critic and self._critic.model}
+        options = {"steps": self._steps, "step_limit": self._step_limit, "privileged_key": self._privileged_key}
+        return links | {"normalizer": self._normalizer, "generator": self._generator} | options
+
+    def _construct(self, settings: dict[str, Any]) -> None:
+        OnPolicyRunner.__init__(self, **{name: value for name, value in settings.items() if name != "generator"})
+        if not isinstance(settings["generator"], Generator):
+            raise ValueError("it has no generator")
+        self._use(settings["generator"])
+
+    def _kind(self) -> Any:
+        return ["OnPolicyRunner", self._env._kind() if isinstance(self._env, Component) else "Gymnasium"]
+
+    def _members(self) -> dict[str, Component]:
+        return {"generator": self._generator}
+
+    def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
+        carried = (name for name in self._arrays if name.startswith(("next_", "running_")) or name.endswith("_state"))
+        return {
+            "running": np.array(self._running),
+            **{name: self._arrays[name] for name in carried},
+        } | self._source.memory()
+
+    def _loaded(self, memory: dict[str, Any], linked: bool) -> None:
+        self._running = bool(memory["running"])
+        self._source.loaded(memory, linked)
+
+    def _state_locks(self) -> list[Any]:
+        return [self._collection.native]
+
+
+def _estimate_values(critic: Backend, arrays: dict[str, Array]) -> None:
+    source = "privileged" if arrays["privileged"].size else "observations"
+    seen, final = (arrays[name].reshape(*arrays[name].shape[:2], -1) for name in (source, f"final_{source}"))
+    values, final_values = arrays["values"], arrays["final_values"]
+    ended = np.logical_or(arrays["terminated"], arrays["truncated"])
+    final_values.fill(0)
+    if not critic.state_dim:  # all steps in one batch, which is faster than a call for each
+        values[...] = _one_each(critic.evaluate(_COLLECT, seen))
+        if ended.any():
+            final_values[ended] = _one_each(critic.evaluate(_COLLECT, final[ended]))
+    else:
+        state = arrays["critic_state"]
+        for step, over in enumerate(ended):
+            output, state = critic.step(_COLLECT, seen[step], state, arrays["reset"][step])
+            values[step] = output[:, 0]
+            if over.any():
+                final_values[step, over] = critic.step(_COLLECT, final[step, over], state[over], None)[0][:, 0]
+        values[-1] = critic.step(_COLLECT, seen[-1], state, arrays["running_lengths"] == 0)[0][:, 0]
+        arrays["critic_state"][...] = state
+    for estimates in (values, final_values):
+        if not np.isfinite(estimates).all():
+            step, index = np.argwhere(~np.isfinite(estimates))[0]
+            raise ValueError(f"{_COLLECT}: the critic's value of environment {index} at step {step} is not finite.")
+
+
+def _one_each(values: Array) -> Array:
+    if values.shape[-1] != 1:
+        raise ValueError(f"{_COLLECT}: the critic gives {values.shape[-1]} numbers for a row, expected 1.")
+    return values[..., 0]

@@ -1,0 +1,148 @@
+"""What a runner collects."""
+
+import dataclasses
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from rltools_py import _checks
+from rltools_py._advantages import gae
+from rltools_py._checks import Array, ArrayLike
+from rltools_py._generator import Generator
+from rltools_py._saving.component import Component, Peek, Pieces, Shapes, require_shapes, saveable
+
+
+class Minibatch(SimpleNamespace):
+    """Some rows of a rollout, and of each extra array. `indices` holds `step * num_envs + environment`."""
+
+    observations: Array
+    privileged: Array | None
+    actions: Array
+    log_probs: Array
+    values: Array | None
+    indices: Array
+
+
+@saveable
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class Rollout(Component):
+    """Views, `[steps, num_envs, ...]`, that the runner's next `collect` overwrites.
+
+    `observations` are as the policy saw them, and `actions` as they were drawn, before any clipping. `reset`
+    marks an episode's first step, and `valid` is false on a row that only reset an environment. A categorical
+    policy's `action_means` are its logits. `final_observations` and `final_values` are 0 but where an episode ended.
+    `values` is one step longer. `episode_returns` and `episode_lengths` list the episodes that ended.
+    `policy_state` and `critic_state` are a recurrent model's state before the first step, for its `forward`.
+    """
+
+    observations: Array
+    privileged: Array | None
+    actions: Array
+    action_means: Array
+    log_probs: Array
+    rewards: Array
+    terminated: Array
+    truncated: Array
+    reset: Array
+    final_observations: Array
+    valid: Array
+    values: Array | None
+    final_values: Array | None
+    episode_returns: Array
+    episode_lengths: Array
+    policy_state: Array | None
+    critic_state: Array | None
+    _generator: Generator
+
+    def copy(self) -> "Rollout":
+        """A rollout with memory of its own."""
+        arrays: dict[str, Any] = {name: array.copy() for name, array in self._arrays().items()}
+        return dataclasses.replace(self, **arrays)
+
+    def gae(self, gamma: float = 0.99, lam: float = 0.95) -> tuple[Array, Array]:
+        """`(advantages, returns)`, each `[steps, num_envs]`. A time-out bootstraps from its final value."""
+        if self.values is None:
+            raise ValueError("Rollout.gae: the rollout has no values. Give the runner a critic, or use rlt.gae.")
+        return gae(
+            self.rewards,
+            self.values,
+            self.terminated,
+            self.truncated,
+            final_values=self.final_values,
+            mask=self.valid,
+            gamma=gamma,
+            lam=lam,
+        )
+
+    def minibatches(self, batch_size: int, **extra: ArrayLike) -> Iterator[Minibatch]:
+        """The valid rows, shuffled, in batches of which the last may be short.
+
+        Each extra array, `[steps, num_envs, ...]`, becomes an attribute of the batches. The rows are copied
+        at this call, so a later `collect` does not change them.
+        """
+        call = "Rollout.minibatches"
+        batch_size = _checks.size(call, "batch_size", batch_size)
+        shape = self.valid.shape
+        fields = {
+            "observations": self.observations,
+            "privileged": self.privileged,
+            "actions": self.actions,
+            "log_probs": self.log_probs,
+            "values": None if self.values is None else self.values[:-1],
+        }
+        for name, value in extra.items():
+            if name in fields or name == "indices":
+                raise ValueError(f"{call}: a batch has its own {name!r}, expected another name for the extra.")
+            fields[name] = array = _checks.array(call, name, value)
+            if array.shape[:2] != shape:
+                raise ValueError(f"{call}: {name} has shape {array.shape}, expected it to start with {shape}.")
+        order = self._generator._native.shuffled(np.flatnonzero(self.valid))
+        absent = {name: None for name, array in fields.items() if array is None}
+        shuffled = {
+            name: array.reshape(self.valid.size, *array.shape[2:]).take(order, axis=0)
+            for name, array in fields.items()
+            if array is not None
+        } | {"indices": order}
+        return (
+            Minibatch(**absent, **{name: rows[first : first + batch_size] for name, rows in shuffled.items()})
+            for first in range(0, len(order), batch_size)
+        )
+
+    def _arrays(self) -> dict[str, Array]:
+        return {name: array for name in _FIELDS if (array := getattr(self, name)) is not None}
+
+    def _settings(self) -> dict[str, Any]:
+        return {"generator": self._generator, "arrays": {n: (a.shape, a.dtype.name) for n, a in self._arrays().items()}}
+
+    def _construct(self, settings: dict[str, Any]) -> None:
+        arrays: dict[str, Any] = dict.fromkeys(_FIELDS)
+        for name, (shape, dtype) in settings["arrays"].items():
+            arrays[name] = np.empty(shape, _checks.choice("Rollout", "a dtype", dtype, _checks.DTYPES))
+        if not isinstance(settings["generator"], Generator) or arrays["valid"].ndim != 2:
+            raise ValueError("it is not a whole rollout")
+        Rollout.__init__(self, **arrays, _generator=settings["generator"])
+
+    @staticmethod
+    def _check_sizes(settings: dict[str, Any], shapes: Shapes) -> None:
+        require_shapes(shapes, {name: shape for name, (shape, _) in settings["arrays"].items()})
+
+    def _members(self) -> dict[str, Component]:
+        return {"generator": self._generator}
+
+    def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
+        memory: dict[str, Pieces] = {**self._arrays()}
+        for name in _LISTS if incoming else ():  # their lengths differ from one rollout to the next
+            memory[name] = np.empty(len(incoming(name)), getattr(self, name).dtype)  # type: ignore[misc]
+        return memory
+
+    def _loaded(self, memory: dict[str, Any], linked: bool) -> None:
+        vars(self).update({name: memory[name] for name in _LISTS})
+
+    def __repr__(self) -> str:
+        return f"Rollout(steps={self.valid.shape[0]}, num_envs={self.valid.shape[1]})"
+
+
+_FIELDS = [field.name for field in dataclasses.fields(Rollout) if not field.name.startswith("_")]
+_LISTS = ("episode_returns", "episode_lengths")

@@ -1,0 +1,174 @@
+"""Gymnasium's environments, and EnvPool's, in any autoreset mode."""
+
+import contextlib
+import sys
+import traceback
+import weakref
+from typing import Any
+
+import numpy as np
+
+from rltools_py import _checks, _seeds
+from rltools_py._checks import Array
+from rltools_py._native import core
+from rltools_py._saving.component import Pieces
+from rltools_py.envs import _spaces
+
+Observed = tuple[Array, Array | None]  # for the policy, and privileged
+# For each environment object: its lock, and the mark of whichever of our sources stepped it last.
+_shared: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
+
+
+def is_one(env: object) -> bool:
+    return (
+        "gymnasium" in sys.modules
+        and all(hasattr(env, name) for name in ("step", "reset"))
+        and not isinstance(env, type)
+        and (hasattr(env, "single_observation_space") or hasattr(env, "observation_space"))
+    )
+
+
+def _mode(env: Any) -> str | None:
+    # The attribute comes first: Gymnasium's vector environments can share one metadata dict.
+    mode = getattr(getattr(env, "unwrapped", env), "autoreset_mode", None)
+    mode = mode or getattr(env, "metadata", {}).get("autoreset_mode")
+    return mode and str(getattr(mode, "value", mode)).replace("_", "").replace("-", "").lower()
+
+
+class GymSource:
+    """`step` returns (next, final or None, rewards, terminated, truncated, valid or None)."""
+
+    is_native = False
+
+    def __init__(self, call: str, env: Any, privileged_key: str | None, seed: int) -> None:
+        self.call, self.env = call, env
+        pool = hasattr(env, "async_reset")
+        self.seed = -1 if pool else seed  # EnvPool takes its seed when it is made
+        self._single = not pool and not hasattr(env, "num_envs")
+        count = 1 if self._single else len(env) if pool else env.num_envs
+        if pool and getattr(env, "is_async", False):
+            raise ValueError(f"{call}: env returns only some environments at a step, expected batch_size=num_envs.")
+        observed, self._acted = (
+            getattr(env, f"single_{name}_space", None) or getattr(env, f"{name}_space")
+            for name in ("observation", "action")
+        )
+        self.spec, self._privileged = _spaces.describe(call, count, observed, self._acted, privileged_key)
+        self._mode = None if self._single else _mode(env)
+        if self._mode not in (None, "nextstep", "samestep", "disabled"):
+            raise _checks.wrong_value(call, "env's autoreset mode", self._mode, "next-step, same-step or disabled")
+        self._resetting: Array | None = None  # in next-step mode, those that the next step only resets
+        self._no_flags = bytes(count)
+        self._record: dict[str, Any] = {"lock": core.Lock(), "user": None}
+        self._mark = object()
+        with contextlib.suppress(TypeError):
+            self._record = _shared.setdefault(env, self._record)
+        self.locks = [self._record["lock"]]
+        self.for_collector: Any = self
+
+    @property
+    def undisturbed(self) -> bool:
+        return self._record["user"] is self._mark
+
+    def _observed(self, raw: Any, *leading: int) -> Observed:
+        parts = self.spec.flatten(raw), self._privileged and self._privileged(raw)
+        if parts[0].shape[:-1] != leading:
+            raise ValueError(
+                f"{self.call}: the observations have the leading shape {parts[0].shape[:-1]}, expected {leading}."
+            )
+        return parts
+
+    def _batch(self, raw: Any) -> Observed:
+        if not self._single:
+            return self._observed(raw, self.spec.num_envs)
+        plain, privileged = self._observed(raw)
+        return plain[None], None if privileged is None else privileged[None]
+
+    def _column(self, name: str, value: Any) -> Array:
+        array = value if type(value) is np.ndarray else _checks.array(self.call, name, value)
+        if array.shape != (self.spec.num_envs,):
+            if array.size != self.spec.num_envs or array.ndim > 2:
+                raise ValueError(f"{self.call}: {name} has shape {array.shape}, expected ({self.spec.num_envs},).")
+            array = array.reshape(-1)
+        return array
+
+    def reset(self) -> Observed:
+        # Only the first reset is seeded; after it, the environment's own stream runs on.
+        seed, self._resetting, self._record["user"] = self.seed, None, self._mark
+        observed = self._batch(self.env.reset(seed=seed)[0] if seed >= 0 else self.env.reset()[0])
+        self.seed = -1
+        return observed
+
+    def step(self, actions: Array) -> tuple[Any, ...]:
+        spec = self.spec
+        actions = spec.to_env(actions.reshape(spec.num_envs) if spec.discrete else actions)
+        if self._acted.shape == () and not spec.discrete:
+            actions = actions[:, 0]
+        raw, rewards, terminated, truncated, infos = self.env.step(actions[0] if self._single else actions)
+        observed, rewards = self._batch(raw), self._column("the reward", rewards)
+        terminated, truncated = self._column("terminated", terminated), self._column("truncated", truncated)
+        # Most steps end no episode, and comparing bytes is cheaper than the NumPy calls below.
+        if self._resetting is None and terminated.tobytes() == truncated.tobytes() == self._no_flags:
+            return observed, None, rewards, terminated, truncated, None
+        terminated, ended = terminated.astype(bool), np.logical_or(terminated, truncated)
+        valid = None if self._resetting is None else ~self._resetting
+        if valid is not None:
+            terminated, ended, self._resetting = terminated & valid, ended & valid, None
+        final = None
+        if np.count_nonzero(ended):
+            rewards = rewards.copy()  # a reset may write to the environment's arrays
+            observed, final = self._finish(observed, ended, infos)
+        return observed, final, rewards, terminated, ended ^ terminated, valid
+
+    def _finish(self, observed: Observed, ended: Array, infos: Any) -> tuple[Observed, Any]:
+        """What the policy sees next, and the final observations, which are 0 where no episode ended."""
+        final = [None if part is None else np.where(ended[:, None], part, 0.0) for part in observed]
+        if self._single:
+            return self._batch(self.env.reset()[0]), final
+        if self._mode == "disabled":
+            return self._batch(self.env.reset(options={"reset_mask": ended.copy()})[0]), final
+        if self._mode == "nextstep" or (self._mode is None and "final_obs" not in infos):
+            self._resetting = ended
+            return observed, final
+        for index in np.flatnonzero(ended).tolist():
+            for rows, row in zip(final, self._observed(_item(infos["final_obs"], index)), strict=True):
+                if rows is not None:
+                    rows[index] = row
+        return observed, final
+
+    def memory(self) -> dict[str, Pieces]:
+        resetting = np.zeros(self.spec.num_envs, bool) if self._resetting is None else self._resetting.copy()
+        return {"seed": np.array(self.seed), "resetting": resetting, "undisturbed": np.array(self.undisturbed)}
+
+    def loaded(self, memory: dict[str, Any], linked: bool) -> None:
+        """Episodes go on only in an environment that was copied along. Any other is reset, with a fresh seed."""
+        self.seed = int(memory["seed"])
+        self._resetting = memory["resetting"] if memory["resetting"].any() else None
+        self._record["user"] = self._mark if linked and memory["undisturbed"] else None
+        if not linked and self.seed < 0 and not hasattr(self.env, "async_reset"):
+            self.seed = _seeds.derive(0, memory["next_observations"].tobytes().hex()) >> 34
+
+    def culprit(self, error: BaseException) -> int | None:
+        """Which environment the error came from, where that can be told."""
+        inner = getattr(self.env, "unwrapped", self.env)
+        if self.spec.num_envs == 1:
+            return 0
+        frames = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)]
+        suspects = [
+            [any(env is owner for owner in frames) for env in getattr(inner, "envs", ())],
+            [pipe is None for pipe in getattr(inner, "parent_pipes", ())],
+            [not self._is_observation(raw) for raw in getattr(inner, "_env_obs", ())],
+        ]
+        return next((found.index(True) for found in suspects if any(found)), None)
+
+    def _is_observation(self, raw: Any) -> bool:
+        try:
+            return bool(self._observed(raw))
+        except (ValueError, TypeError, KeyError):
+            return False
+
+
+def _item(batch: Any, index: int) -> Any:
+    """Vector environments batch a dict's entries one by one, or keep whole dicts in an object array."""
+    if isinstance(batch, dict):
+        return {key: _item(value, index) for key, value in batch.items() if not str(key).startswith("_")}
+    return batch[index]

@@ -1,0 +1,214 @@
+"""Native environments."""
+
+import abc
+import functools
+from typing import Any
+
+import numpy as np
+
+from rltools_py import _checks, _compile, _seeds
+from rltools_py._checks import Array, ArrayLike
+from rltools_py._compile import templates
+from rltools_py._native import core
+from rltools_py._saving.component import Component, Peek, Pieces, Shapes, require_shapes
+from rltools_py.envs._spaces import Spec
+
+
+def _parts(instances: core.Environments) -> dict[str, Pieces]:
+    parts = {part.name.lower(): instances.part(part) for part in core.Part}
+    if any(part is None for part in parts.values()):
+        raise TypeError("The environment cannot be saved or copied: its C++ types are not trivially copyable.")
+    return parts
+
+
+class NativeEnv(Component, abc.ABC):
+    """`num_envs` native environments, as a Gymnasium vector environment in same-step mode.
+
+    Actions are clipped to [-1, 1]. A runner, and `evaluate`, work on instances of their own, so they never
+    disturb this object's episodes or each other's. With several agents, observations and actions are
+    `[num_envs, num_agents, ...]`. The spaces, `metadata` and `to_gymnasium` need the `gym` extra.
+    """
+
+    _thread_safe = True
+
+    def __init__(self, num_envs: int, *, dtype: Any = "float32", seed: int | None = None) -> None:
+        self._name = type(self).__name__
+        count, self._dtype = _checks.size(self._name, "num_envs", num_envs), _checks.dtype(self._name, dtype)
+        seed = _seeds.resolve(self._name, seed)
+        self._compiled: dict[str, Any] = {}
+        self._info = info = core.environment_info(self._code(self._dtype))
+        sizes = info.observation_dim // info.agents, info.action_dim // info.agents
+        self._spec = Spec(count, *sizes, info.privileged_dim or None, info.agents)
+        self._native = self._instances(self._name, self._dtype, count, self.step_limit, seed)
+        self._started = False
+
+    @abc.abstractmethod
+    def _template(self, dtype: str) -> templates.Template: ...
+
+    def _code(self, dtype: np.dtype[Any]) -> Any:
+        if dtype.name not in self._compiled:
+            self._compiled[dtype.name] = _compile.load(self._template(dtype.name))
+        return self._compiled[dtype.name]
+
+    def _instances(self, call: str, dtype: np.dtype[Any], count: int, step_limit: int, seed: int) -> core.Environments:
+        _checks.fits_in_memory(call, count * self._info.instance_bytes)
+        sizes = ("observation_dim", "privileged_dim", "action_dim", "agents")
+        info = core.environment_info(self._code(dtype))
+        if any(getattr(info, size) != getattr(self._info, size) for size in sizes):
+            raise ValueError(f"{call}: the environment has other sizes in {dtype} than in {self._dtype}.")
+        return core.Environments(
+            self._code(dtype), count, step_limit, self._thread_safe, _seeds.derive(seed, "episodes")
+        )
+
+    @property
+    def num_envs(self) -> int:
+        """How many step together."""
+        return self._spec.num_envs
+
+    @property
+    def num_agents(self) -> int:
+        """How many act in each. They share one policy."""
+        return self._spec.num_agents
+
+    @property
+    def observation_dim(self) -> int:
+        """The width of an agent's observation."""
+        return self._spec.observation_dim
+
+    @property
+    def privileged_dim(self) -> int | None:
+        """The width of the critic's own observation, if it has one. `infos["privileged"]` holds it."""
+        return self._spec.privileged_dim
+
+    @property
+    def action_dim(self) -> int:
+        """The width of an agent's action."""
+        return self._spec.action_dim
+
+    @property
+    def step_limit(self) -> int:
+        """The number of steps after which an episode is truncated."""
+        return self._info.step_limit
+
+    def _gymnasium(self) -> Any:
+        return _checks.extra(self._name, "gymnasium", "gym")
+
+    @functools.cached_property
+    def _spaces(self) -> tuple[Any, ...]:
+        box, agents = self._gymnasium().spaces.Box, (self.num_agents,) * (self.num_agents > 1)
+        return tuple(
+            box(-bound, bound, (*batch, *agents, width), self._dtype.type)
+            for batch in ((), (self.num_envs,))
+            for bound, width in ((np.inf, self.observation_dim), (1, self.action_dim))
+        )
+
+    @property
+    def single_observation_space(self) -> Any:
+        """An unbounded `Box`."""
+        return self._spaces[0]
+
+    @property
+    def single_action_space(self) -> Any:
+        """A `Box` from -1 to 1."""
+        return self._spaces[1]
+
+    @property
+    def observation_space(self) -> Any:
+        """The single space, with a leading `[num_envs]` axis."""
+        return self._spaces[2]
+
+    @property
+    def action_space(self) -> Any:
+        """The single space, with a leading `[num_envs]` axis."""
+        return self._spaces[3]
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """Names the autoreset mode."""
+        return {"autoreset_mode": self._gymnasium().vector.AutoresetMode.SAME_STEP}
+
+    def to_gymnasium(self) -> Any:
+        """A `gymnasium.vector.VectorEnv` that steps this object, as Gymnasium's wrappers require."""
+        from rltools_py.envs._gymnasium_forms import VectorEnv
+
+        return VectorEnv(self)
+
+    def _infos(self, privileged: Array) -> dict[str, Any]:
+        return {"privileged": privileged, "_privileged": np.ones(len(privileged), bool)} if privileged.size else {}
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
+        """Start new episodes; returns `(observations, infos)`. With no seed, the random stream runs on."""
+        call = f"{self._name}.reset"
+        if options:
+            raise _checks.wrong_value(call, "options", options, "None")
+        derived = None if seed is None else _seeds.derive(_seeds.resolve(call, seed), "episodes")
+        observations, privileged = self._native.reset(call, derived)
+        self._started = True
+        return observations, self._infos(privileged)
+
+    def step(self, actions: ArrayLike) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
+        """Returns `(observations, rewards, terminated, truncated, infos)` for `[num_envs, action_dim]`.
+
+        Where an episode ends, the observation is the next episode's first. The last one is then in
+        `infos["final_obs"]`, an object array that `infos["_final_obs"]` masks.
+        """
+        call = f"{self._name}.step"
+        if not self._started:
+            raise ValueError(f"{call}: no episode has started: call reset first.")
+        observations, privileged, final, rewards, terminated, truncated = self._native.step(call, actions)
+        terminated, truncated = terminated.astype(bool), truncated.astype(bool)
+        ended, infos = terminated | truncated, self._infos(privileged)
+        if np.count_nonzero(ended):
+            last = np.full(len(ended), None, object)
+            for index in np.flatnonzero(ended):
+                last[index] = final[index]
+            infos |= {"final_obs": last, "_final_obs": ended, "final_info": {}, "_final_info": ended.copy()}
+        return observations, rewards, terminated, truncated, infos
+
+    def close(self) -> None:
+        """Does nothing: there is nothing to release."""
+
+    def _settings(self) -> dict[str, Any]:
+        return {"num_envs": self.num_envs, "dtype": self._dtype.name}
+
+    def _construct(self, settings: dict[str, Any]) -> None:
+        NativeEnv.__init__(self, **settings)
+
+    @staticmethod
+    def _check_sizes(settings: dict[str, Any], shapes: Shapes) -> None:
+        require_shapes(shapes, {"generators": (settings["num_envs"], 32)})
+
+    def _kind(self) -> Any:
+        return self._template(self._dtype.name).label
+
+    def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
+        return {"started": np.array(self._started)} | _parts(self._native)
+
+    def _loaded(self, memory: dict[str, Any], linked: bool) -> None:
+        self._started = bool(memory["started"])
+
+    def _state_locks(self) -> list[Any]:
+        return [self._native]
+
+    def __repr__(self) -> str:
+        return f"{self._name}(num_envs={self.num_envs})"
+
+
+class NativeSource:
+    """A runner's own instances of a native environment, for the collector."""
+
+    undisturbed = is_native = True
+
+    def __init__(self, call: str, env: NativeEnv, dtype: np.dtype[Any], step_limit: int, seed: int) -> None:
+        self.call, self.spec = call, env._spec
+        self.for_collector = env._instances(call, dtype, env.num_envs, step_limit, seed)
+        self.locks: list[Any] = []
+
+    def culprit(self, error: BaseException) -> int | None:
+        return None
+
+    def memory(self) -> dict[str, Pieces]:
+        return _parts(self.for_collector)
+
+    def loaded(self, memory: dict[str, Any], linked: bool) -> None:
+        pass

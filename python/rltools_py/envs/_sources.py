@@ -1,0 +1,50 @@
+"""Environments of every kind behind one set of methods, as sources of steps for the collector."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rltools_py import _checks, _seeds
+from rltools_py._native import core
+from rltools_py.envs import _gym
+from rltools_py.envs._gym import GymSource
+from rltools_py.envs._native import NativeEnv, NativeSource
+from rltools_py.envs._spaces import Spec
+
+Source: TypeAlias = GymSource | NativeSource
+
+
+def describe(call: str, env: Any, privileged_key: str | None) -> Spec:
+    if isinstance(env, NativeEnv):
+        if privileged_key is not None:
+            raise _checks.wrong_value(call, "privileged_key", privileged_key, "None for a native environment")
+        return env._spec
+    if not _gym.is_one(env):
+        raise _checks.wrong_type(
+            call, "env", env, "a native environment, such as envs.Pendulum(16), or a Gymnasium one"
+        )
+    return GymSource(call, env, privileged_key, 0).spec
+
+
+def source_for(
+    call: str, env: Any, dtype: np.dtype[Any], privileged_key: str | None, step_limit: int | None, seed: int
+) -> Source:
+    if isinstance(env, NativeEnv):
+        limit = env.step_limit if step_limit is None else _checks.size(call, "step_limit", step_limit)
+        return NativeSource(call, env, dtype, limit, seed)
+    if step_limit is not None:
+        raise _checks.wrong_value(call, "step_limit", step_limit, "None: a Gymnasium environment has its own TimeLimit")
+    return GymSource(call, env, privileged_key, _seeds.derive(seed, "episodes") >> 34)
+
+
+def locate(error: Exception, source: Source, step: int) -> None:
+    """Add to an error where it happened, and keep its type."""
+    if isinstance(error, core.StepError):  # the collector's own say so already
+        return
+    index = source.culprit(error)
+    culprit = "the environments or the policy" if index is None else f"environment {index}"
+    place = f"{source.call}, in {culprit} at step {step}"
+    if len(error.args) == 1 and isinstance(error.args[0], str) and not isinstance(error, KeyError):
+        error.args = (f"{error.args[0]} ({place})",)
+    else:
+        error.__dict__.setdefault("__notes__", []).append(place)

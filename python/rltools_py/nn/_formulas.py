@@ -1,0 +1,63 @@
+"""The policies' distributions, as NumPy to be traced. An action's parts lie on the last axis."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rltools_py._trace import arithmetic
+from rltools_py._trace.broadcasting import expanded
+from rltools_py._trace.stand_in import StandIn
+from rltools_py._trace.trace import FLOAT64
+
+HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
+SQUASHED_LOG_STD = (-20.0, 2.0)
+
+
+def gaussian_draw(means: Any, log_std: Any, noise: Any) -> Any:
+    return means + np.exp(log_std) * noise
+
+
+def gaussian_log_probs(means: Any, log_std: Any, actions: Any) -> Any:
+    # A deviation that underflowed leaves the action at the mean, and 0 * inf would be NaN.
+    largest = math.floor(math.log(np.finfo(means.dtype).max))
+    scores = (actions - means) * np.exp(np.minimum(-log_std, largest))
+    return -0.5 * np.square(scores).sum(-1) - (log_std + HALF_LOG_TWO_PI).sum(-1)
+
+
+def gaussian_entropies(means: Any, log_std: Any) -> Any:
+    entropy = (log_std + (HALF_LOG_TWO_PI + 0.5)).sum(-1)
+    return expanded(entropy, means.shape[:-1], tuple(axis for axis in means.row_axes if axis < means.ndim - 1))
+
+
+def squashed_parts(outputs: Any) -> tuple[Any, Any]:
+    """The means and the log deviations in a model's outputs."""
+    dim = outputs.shape[-1] // 2
+    return outputs[..., :dim], outputs[..., dim:].clip(*SQUASHED_LOG_STD)
+
+
+def squashed_log_probs(draws: Any, log_std: Any, noise: Any) -> Any:
+    """Of `tanh(draws)`. `log(1 - tanh(u)**2)` is `2 (log 2 - u - softplus(-2 u))`, also where tanh is flat."""
+    terms = 2 * (draws + arithmetic.softplus(-2 * draws)) - log_std - 0.5 * np.square(noise)
+    return terms.sum(-1) - draws.shape[-1] * (HALF_LOG_TWO_PI + math.log(4))
+
+
+def squashed_draw(means: Any, log_std: Any, noise: Any) -> tuple[Any, Any]:
+    """Actions, and their log-probabilities."""
+    draws = gaussian_draw(means, log_std, noise)
+    return np.tanh(draws), squashed_log_probs(draws, log_std, noise)
+
+
+def categorical_draw(log_probs: Any, noise: Any) -> Any:
+    """From standard normal noise, `[..., 1]`. A row that holds a NaN gives NaN, which no integer is."""
+    probabilities = np.exp(log_probs)
+    return StandIn(noise.trace, probabilities.op("choose", noise), noise.shape[:-1], noise.row_axes, "i", FLOAT64)
+
+
+def categorical_log_probs(log_probs: Any, actions: Any) -> Any:
+    return np.take_along_axis(log_probs, actions[..., None], -1)[..., 0]
+
+
+def categorical_entropies(log_probs: Any) -> Any:
+    probabilities = np.exp(log_probs)
+    return -(probabilities * np.where(probabilities == 0, 0.0, log_probs)).sum(-1)
