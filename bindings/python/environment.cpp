@@ -1,6 +1,8 @@
 #include "python/environment.h"
 
 #include <nanobind/stl/optional.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "core/arrays.h"
 #include "python/arrays.h"
@@ -73,6 +75,12 @@ Any part_bytes(nb::pointer_and_handle<Self> self, rl::Part part) {
     return view(self.h, NPY_UINT8, memory.data, {self.p->count, memory.item_bytes});
 }
 
+// Whether the process has memory there.
+bool is_address(uintptr_t number) {
+    const auto page = uintptr_t(sysconf(_SC_PAGESIZE));
+    return msync(reinterpret_cast<void*>(number / page * page), 1, MS_ASYNC) == 0;
+}
+
 }  // namespace
 
 void init_environment(nb::module_ module) {
@@ -91,6 +99,7 @@ void init_environment(nb::module_ module) {
         .def_ro("agents", &EnvironmentInfo::agents)
         .def_ro("step_limit", &EnvironmentInfo::step_limit)
         .def_ro("instance_bytes", &EnvironmentInfo::instance_bytes);
+    module.def("is_address", is_address);
     module.def("environment_info",
                [](const Instantiation& code) { return code.as<rl::EnvironmentType>().info(); });
     nb::class_<Self, Lock>(module, "Environments")

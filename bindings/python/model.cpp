@@ -131,10 +131,11 @@ public:
             LongCall long_call(2 * model_.work(leading_.size()));
             model_.backward(gradient.bytes(), skipped, d_inputs, long_call);
         }
+        backwards++;
         return d_input;
     }
 
-    uint64_t forwards = 0;
+    uint64_t forwards = 0, backwards = 0;
 
 private:
     void infer(const char* call, const Model::Rows& rows) {
@@ -208,6 +209,7 @@ void init_model(nb::module_ module) {
             nb::arg("store"), nb::arg("graph"), nb::arg("input"), nb::arg("output"),
             any("recurrence"), nb::arg("parameters"))
         .def_ro("forwards", &Self::forwards)
+        .def_ro("backwards", &Self::backwards)
         .def("evaluate", &Self::evaluate, nb::arg("call"), any("x"), any("out"), any("state"),
              any("reset"))
         .def("step", &Self::step, nb::arg("call"), any("x"), any("state"), any("reset"))

@@ -8,7 +8,7 @@
 namespace rltools_py::python {
 namespace {
 
-constexpr size_t LEAST = 1 << 20, MOST_KEPT = 64 << 20;
+constexpr size_t LEAST = 64 << 10, MOST_KEPT = 64 << 20;
 
 struct Block {
     void* data;
@@ -58,7 +58,10 @@ PyObject* make_handler() {
 
 nb::object new_array(int type, const Shape& shape) {
     const auto make = [&] { return PyArray_SimpleNew(shape.ndim(), shape.dims(), type); };
-    if (shape.size() < LEAST / sizeof(double)) return checked(make());
+    const size_t item = type == NPY_UINT8 || type == NPY_BOOL ? 1
+                        : type == NPY_FLOAT32                 ? 4
+                                                              : 8;  // roughly
+    if (shape.size() * item < LEAST) return checked(make());
     static PyObject* const handler = make_handler();
     const nb::object before = checked(PyDataMem_SetHandler(handler));
     nb::object array = nb::steal(make());

@@ -3,6 +3,7 @@
 #include <nanobind/stl/vector.h>
 #include <pthread.h>
 
+#include <list>
 #include <vector>
 
 #include "core/pool.h"
@@ -52,20 +53,46 @@ bool try_acquire(const char* call, const Claim* claims, size_t count, bool waite
     return true;
 }
 
+// The threads that have waited long, with what they wait for. The GIL guards it.
+struct Waiter {
+    unsigned long thread;
+    const Claim* claims;
+    size_t count;
+};
+std::list<Waiter>& waiters =
+    *new std::list<Waiter>;  // never freed, since daemon threads outlive it
+
 class LongWait {
 public:
-    LongWait(const Claim* claims, size_t count) : claims_(claims), count_(count) {
-        for (size_t i = 0; i < count_; i++) claims_[i].lock->long_waiters++;
+    LongWait(const Claim* claims, size_t count)
+        : own_(waiters.insert(waiters.end(), {PyThread_get_thread_ident(), claims, count})) {
+        for (size_t i = 0; i < count; i++) claims[i].lock->long_waiters++;
     }
     ~LongWait() {
-        for (size_t i = 0; i < count_; i++) {
-            if (claims_[i].lock->long_waiters) claims_[i].lock->long_waiters--;
+        for (size_t i = 0; i < own_->count; i++) {
+            if (own_->claims[i].lock->long_waiters) own_->claims[i].lock->long_waiters--;
         }
+        waiters.erase(own_);
     }
 
+    // A call takes its locks at once, so only callbacks that call each other's components can do
+    // this.
+    bool is_deadlocked() const { return waits_for_us(*own_, waiters.size()); }
+
 private:
-    const Claim* claims_;
-    size_t count_;
+    bool waits_for_us(const Waiter& waiter, size_t hops) const {
+        for (size_t i = 0; hops && i < waiter.count; i++) {
+            const Lock& lock = *waiter.claims[i].lock;
+            if (!lock.depth || lock.owner == waiter.thread || lock.forks != forks) continue;
+            if (lock.owner == own_->thread) return true;
+            for (const Waiter& next : waiters) {
+                if (next.thread == lock.owner && waits_for_us(next, hops - 1)) return true;
+            }
+        }
+        return false;
+    }
+
+    std::list<Waiter>::iterator own_;
 };
 
 void pause() {
@@ -97,8 +124,16 @@ void acquire(const char* call, const Claim* claims, size_t count) {
         if (try_acquire(call, claims, count, false)) return;
         pause();
     }
-    const LongWait waited_long(claims, count);
-    while (!try_acquire(call, claims, count, true)) pause();
+    const LongWait wait(claims, count);
+    while (!try_acquire(call, claims, count, true)) {
+        if (locks_held && wait.is_deadlocked()) {
+            throw std::invalid_argument(
+                std::string(call) +
+                ": a callback waits for a component whose own callback, in another "
+                "thread, waits for this one.");
+        }
+        pause();
+    }
 }
 
 void release(const Claim* claims, size_t count) {

@@ -74,6 +74,7 @@ void Rings::set_priorities(const int64_t* rows, double* priorities, size_t size)
 }
 
 void Rings::rebuild() {
+    rebuilds_++;
     const auto usable = [](float weight) { return weight >= FLT_MIN && weight <= FLT_MAX; };
     if (!usable(*memory_.heaviest)) *memory_.heaviest = 1;
     if (!memory_.weights) return;

@@ -82,6 +82,9 @@ public:
     void clear();
 
     const SumTree* tree() const { return tree_ ? &*tree_ : nullptr; }
+    uint64_t next_serial(size_t ring) const { return memory_.cursors[ring].next; }
+    // Counts the times that all rows may have changed.
+    size_t rebuilds() const { return rebuilds_; }
     // Overwrites the priorities.
     void set_priorities(const int64_t* rows, double* priorities, size_t count);
     // Call it when the memory was written from outside.
@@ -94,6 +97,7 @@ private:
 
     RingMemory memory_;
     double alpha_;
+    size_t rebuilds_ = 0;
     Buffer<double> nodes_;
     std::optional<SumTree> tree_;
 };

@@ -24,6 +24,7 @@ size_t waiting_rows(const Rings& rings, size_t ring, size_t horizon) {
 
 void Sampler::ready(size_t length, size_t horizon, bool prioritized) {
     length_ = length;
+    horizon_ = horizon;
     tree_ = prioritized ? rings_.tree() : nullptr;
     starts_ = 0;
     even_ = true;
@@ -70,11 +71,14 @@ bool Sampler::is_window(size_t row) const {
 }
 
 // Rejecting what is no window keeps the distribution exact, at a cost that does not grow with the
-// buffer. Where windows are so rare that listing them all is cheaper, that takes over.
-bool Sampler::draw(int64_t* rows, size_t count, Random& random, Progress& progress) const {
+// buffer. Where windows are so rare that listing them all is cheaper, that takes over. If their
+// priorities are what makes them rare, a tree of the windows alone does.
+bool Sampler::draw(int64_t* rows, size_t count, Random& random, Progress& progress) {
     if (!starts_) return false;
+    const size_t patience = 8 * count + 256;
+    const bool has_tree = tree_ && patience < starts_ / 4;
     size_t found = 0;
-    for (size_t rejected = 0; found < count && rejected <= starts_ / 4;) {
+    for (size_t rejected = 0; found < count && rejected <= (has_tree ? patience : starts_ / 4);) {
         const size_t end = std::min(found + BLOCK, count);
         progress.advance(64 * MOVE * (end - found));
         propose(rows + found, end - found, random);
@@ -84,7 +88,57 @@ bool Sampler::draw(int64_t* rows, size_t count, Random& random, Progress& progre
         }
         rejected += end - found;
     }
-    return found == count || draw_from_list(rows + found, count - found, random, progress);
+    if (found == count) return true;
+    return has_tree ? draw_from_windows(rows + found, count - found, random)
+                    : draw_from_list(rows + found, count - found, random, progress);
+}
+
+Sampler::Windows::Windows(const Rings& rings, size_t length, size_t horizon)
+    : length(length),
+      horizon(horizon),
+      rebuilds(rings.rebuilds()),
+      seen(rings.count),
+      weights(SumTree::padded(rings.count * rings.length)),
+      nodes(SumTree::node_count(rings.count * rings.length)),
+      tree(weights.data(), rings.count * rings.length, nodes.data()) {}
+
+void Sampler::reweigh(const int64_t* rows, size_t count) {
+    if (!windows_) return;
+    for (size_t i = 0; i < count; i++) {
+        float& weight = windows_->weights[rows[i]];
+        if (weight > 0) weight = rings_.tree()->leaves()[rows[i]];
+    }
+    windows_->tree.refresh_each(rows, count);
+}
+
+bool Sampler::draw_from_windows(int64_t* rows, size_t count, Random& random) {
+    if (!windows_ || windows_->length != length_ || windows_->horizon != horizon_ ||
+        windows_->rebuilds != rings_.rebuilds()) {
+        windows_.emplace(rings_, length_, horizon_);
+    }
+    Windows& windows = *windows_;
+    for (size_t ring = 0; ring < rings_.count; ring++) {
+        // A write changes its own rows, and completes the windows that reach into them.
+        const uint64_t next = rings_.next_serial(ring),
+                       written = next - std::exchange(windows.seen[ring], next);
+        size_t left = std::min<uint64_t>(
+            std::min<uint64_t>(written, rings_.length) + length_ + horizon_, rings_.length);
+        for (size_t end = next % rings_.length; left > 0; end = rings_.length) {
+            const size_t run = std::min(left, end), first = ring * rings_.length + end - run;
+            for (size_t row = first; row < first + run; row++)
+                windows.weights[row] = is_window(row) ? tree_->leaves()[row] : 0;
+            windows.tree.refresh(first, run);
+            left -= run;
+        }
+    }
+    if (!(windows.tree.total() > 0)) return false;
+    for (size_t first = 0; first < count; first += BLOCK) {
+        double targets[BLOCK];
+        const size_t run = std::min(BLOCK, count - first);
+        for (size_t i = 0; i < run; i++) targets[i] = random.uniform() * windows.tree.total();
+        windows.tree.find(targets, rows + first, run);
+    }
+    return true;
 }
 
 bool Sampler::draw_from_list(int64_t* rows, size_t count, Random& random,

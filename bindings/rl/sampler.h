@@ -18,8 +18,9 @@ public:
     void ready(size_t length, size_t horizon, bool prioritized);
 
     // False if there is no window at all.
-    bool draw(int64_t* rows, size_t count, Random& random, Progress& progress) const;
-
+    bool draw(int64_t* rows, size_t count, Random& random, Progress& progress);
+    // Call it when these rows have new priorities.
+    void reweigh(const int64_t* rows, size_t count);
     // Importance weights, the largest being 1.
     template <class T>
     void weigh(const int64_t* rows, size_t count, double beta, T* weights) const;
@@ -30,13 +31,27 @@ private:
         size_t starts_before;        // in the rings before it
     };
 
+    // The priorities of those rows alone at which a window starts. It is made when rejection fails,
+    // and from then on brought up to date with what has been written.
+    struct Windows {
+        size_t length, horizon, rebuilds;
+        std::vector<uint64_t> seen;  // each ring's next serial at the last update
+        Buffer<float> weights;
+        Buffer<double> nodes;
+        SumTree tree;
+
+        Windows(const Rings& rings, size_t length, size_t horizon);
+    };
+
+    bool draw_from_windows(int64_t* rows, size_t count, Random& random);
     inline size_t ring_of_start(size_t start) const;
     void propose(int64_t* rows, size_t count, Random& random) const;
     bool is_window(size_t row) const;
     bool draw_from_list(int64_t* rows, size_t count, Random& random, Progress& progress) const;
 
     const Rings& rings_;
-    size_t length_ = 1;
+    size_t length_ = 1, horizon_ = 0;
+    std::optional<Windows> windows_;
     const SumTree* tree_ = nullptr;
     std::vector<Span> spans_;
     size_t starts_ = 0;

@@ -124,6 +124,7 @@ void Table::update_priorities(const char* call, const int64_t* rows, const int64
         if (held && (!serials || rings.serial(row) == uint64_t(serials[i]))) kept++;
     }
     rings.set_priorities(rows_.data(), priorities_.data(), kept);
+    sampler_.reweigh(rows_.data(), kept);
 }
 
 size_t Table::steps_from(size_t row, size_t limit) const {

@@ -63,9 +63,9 @@ template <class T, Index OUTPUTS, Activation FUNCTION, class Role>
 using Dense = layers::dense::BindConfiguration<
     layers::dense::Configuration<Types<T>, Index, OUTPUTS, to_rl_tools(FUNCTION),
                                  layers::dense::DefaultInitializer<Types<T>, Index>, Role>>;
-template <class T, Index HIDDEN, class Role>
-using Gru =
-    layers::gru::BindConfiguration<layers::gru::Configuration<Types<T>, Index, HIDDEN, Role>>;
+template <class T, Index HIDDEN, class Role, bool FAST_TANH>
+using Gru = layers::gru::BindConfiguration<
+    layers::gru::Configuration<Types<T>, Index, HIDDEN, Role, FAST_TANH>>;
 template <class T>
 using Standardize =
     layers::standardize::BindConfiguration<layers::standardize::Configuration<Types<T>, Index>>;

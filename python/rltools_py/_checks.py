@@ -151,7 +151,7 @@ def choice(call: str, name: str, value: object, choices: Collection[str]) -> str
         raise wrong_type(call, name, value, expected)
     if value not in choices:
         raise wrong_value(call, name, value, expected)
-    return value
+    return text(call, name, value)
 
 
 def dtype(call: str, value: Any) -> np.dtype[Any]:
@@ -180,7 +180,7 @@ def fits_in_memory(call: str, needed: float) -> None:
 def text(call: str, name: str, value: object) -> str:
     if not isinstance(value, str):
         raise wrong_type(call, name, value, "a string")
-    return str(value)
+    return str.__str__(value)  # `str` would give an Enum's name
 
 
 def path(call: str, name: str, value: object) -> Path:

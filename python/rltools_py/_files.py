@@ -1,12 +1,38 @@
 """Writing a file so that no failure harms what was there."""
 
 import contextlib
+import fcntl
+import glob
 import os
 import secrets
 import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
+
+
+def _new_draft(target: Path) -> tuple[Path, BinaryIO]:
+    """It is locked for as long as it is open, which tells it from one whose writer was killed."""
+    while True:
+        draft = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.part")
+        file = draft.open("x+b")
+        with contextlib.suppress(OSError):  # where nothing can be locked, nothing is cleared either
+            fcntl.flock(file, fcntl.LOCK_EX)
+        if draft.exists():  # else it was cleared just before the lock
+            return draft, file
+        file.close()
+
+
+def _clear_dead_drafts(target: Path) -> None:
+    """Those of any file in the folder, since each checkpoint may have a name of its own."""
+    for name in glob.glob(f".*.{'[0-9a-f]' * 8}.part", root_dir=target.parent):
+        draft = target.with_name(name)
+        with (
+            contextlib.suppress(OSError),
+            open(os.open(draft, os.O_RDWR | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file,
+        ):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            draft.unlink()
 
 
 @contextlib.contextmanager
@@ -16,9 +42,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     mode = target.stat().st_mode if target.exists() else None
     if mode is not None and not stat.S_ISREG(mode):
         raise (IsADirectoryError if stat.S_ISDIR(mode) else OSError)(f"{path} is not a regular file.")
-    draft = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.part")
+    _clear_dead_drafts(target)
     try:
-        file = draft.open("x+b")
+        draft, file = _new_draft(target)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
     try:
@@ -28,7 +54,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+            draft.replace(target)
     except BaseException:
         draft.unlink(missing_ok=True)
         raise

@@ -1,5 +1,6 @@
 """The running normalizer."""
 
+import contextlib
 import math
 from typing import Any
 
@@ -10,6 +11,7 @@ from rltools_py._checks import Array, ArrayLike
 from rltools_py._compile import templates
 from rltools_py._native import core, native_dtype
 from rltools_py._saving.component import Component, Peek, Pieces, Shapes, require_shapes, saveable
+from rltools_py._signals import uninterrupted
 
 
 @saveable
@@ -113,10 +115,11 @@ class RunningNormalizer(Component):
         rows = observations.reshape(-1, self._batch_size or observations.size // self._dim, self._dim)
         kept = None if valid.all() else valid.reshape(rows.shape[:2])
         fewest = 2 if self._batch_size else 1  # a sample deviation needs two rows
-        for index, batch in enumerate(rows):
-            batch = batch if kept is None else batch[kept[index]]
-            if len(batch) >= fewest:
-                self._native.update(batch, True)
+        with uninterrupted() if len(rows) > 1 else contextlib.nullcontext():
+            for index, batch in enumerate(rows):
+                batch = batch if kept is None else batch[kept[index]]
+                if len(batch) >= fewest:
+                    self._native.update(batch, True)
 
     def _settings(self) -> dict[str, Any]:
         options = {

@@ -1,5 +1,6 @@
 """Optimizers."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from rltools_py._compile import templates
 from rltools_py._native import core
 from rltools_py._saving.component import Component, Peek, Pieces, saveable
 from rltools_py.nn._parameters import Parameter, Trainable
+from rltools_py.nn._policy import Policy
 from rltools_py.nn._selectors import ROLES, Masks, Selection
 
 __all__ = ["SGD", "Adam", "Lamb", "Optimizer"]
@@ -26,6 +28,8 @@ def _gather(call: str, model: Models) -> dict[str, Parameter]:
     for index, item in enumerate(model if isinstance(model, list | tuple) else [model]):
         if not isinstance(item, Trainable):
             raise _checks.wrong_type(call, "model", item, "a model, a policy, or a list of them")
+        if isinstance(item, Policy) and item._backend.untrained:
+            warnings.warn(f"{call}: {item._backend.untrained}", stacklevel=4)
         for name, parameter in item.parameters().items():
             found.setdefault(id(parameter), (f"{index}/{name}" if listed else name, parameter))
     if not found:

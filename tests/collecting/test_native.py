@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import rltools_py as rlt
-from helpers import close, same
+from helpers import close, python, same
 from rltools_py import envs, nn
+from rltools_py._compile import toolchain
 
 EXAMPLE = importlib.resources.files("rltools_py.examples") / "point_mass.h"
 
@@ -81,3 +82,55 @@ def test_a_users_mistakes_are_errors(tmp_path):
         envs.Custom(header, "A>; evil<", 1)
     with pytest.raises(ValueError, match="pendulum"):
         envs.make("Nothing-v0", 1)
+
+
+POINT_MASS = importlib.resources.files("rltools_py.examples") / "point_mass.h"
+
+
+def test_what_an_instance_owns_is_never_copied_or_saved(tmp_path):
+    text = POINT_MASS.read_text().replace("    using TI = Index;", "    using TI = Index;\n T* owned; size_t steps;")
+    for name, body in {"malloc": "e.owned = new T(0.1)", "free": "delete e.owned"}.items():
+        text = text.replace(
+            f"{name}(Device&, PointMass<T, TI>&) {{}}", f"{name}(Device&, PointMass<T, TI>& e) {{ {body}; }}"
+        )
+    text = text.replace("T step(Device&, PointMass<T, TI>&,", "T step(Device&, PointMass<T, TI>& e,")
+    (tmp_path / "owner.h").write_text(text.replace("constexpr T DT = T(0.1);", "const T DT = *e.owned * ++e.steps;"))
+    code = """
+        import copy, pickle, sys, numpy as np, rltools_py as rlt
+        from rltools_py import envs, nn
+        env, path = envs.Custom(sys.argv[1], "example::PointMass", 3), sys.argv[2]
+        runner = rlt.OnPolicyRunner(env, nn.GaussianPolicy(nn.MLP(2, [], 1, seed=0)), 3, seed=0)
+        runner.collect()
+        if sys.argv[3] == "first":
+            rlt.save(path, runner=runner)
+        twins = [copy.deepcopy(runner), pickle.loads(pickle.dumps(runner)), rlt.load(path, env=env)["runner"]]
+        expected = runner.collect().observations.copy()
+        del runner
+        assert all(np.array_equal(twin.collect().observations, expected) for twin in twins)
+    """
+    for turn in ("first", "second"):
+        python(code, tmp_path / "owner.h", tmp_path / "file", turn)
+
+
+def test_a_file_is_refused_another_custom_type_of_the_same_size(tmp_path):
+    (tmp_path / "other.h").write_text(POINT_MASS.read_text().replace("PointMass", "Other"))
+    env, other = (
+        envs.Custom(str(POINT_MASS), "example::PointMass", 1),
+        envs.Custom(tmp_path / "other.h", "example::Other", 1),
+    )
+    rlt.save(tmp_path / "file", runner=rlt.OnPolicyRunner(env, nn.GaussianPolicy(nn.MLP(2, [], 1)), 3))
+    with pytest.raises(rlt.CheckpointError, match="Other, expected a float32 example::PointMass"):
+        rlt.load(tmp_path / "file", env=other)
+
+
+def test_a_header_that_is_edited_while_it_compiles_is_compiled_again(tmp_path, monkeypatch):
+    header, build = tmp_path / "mass.h", toolchain.build
+    header.write_text(POINT_MASS.read_text())
+
+    def build_and_edit(*arguments):
+        build(*arguments)
+        if "LIMIT = 50" in header.read_text():
+            header.write_text(header.read_text().replace("LIMIT = 50", "LIMIT = 60"))
+
+    monkeypatch.setattr(toolchain, "build", build_and_edit)
+    assert [envs.Custom(header, "example::PointMass", 1).step_limit for _ in range(2)] == [60, 60]

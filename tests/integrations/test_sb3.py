@@ -4,6 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 import stable_baselines3 as sb3
+import torch
 from gymnasium import spaces
 from stable_baselines3.common import buffers
 from stable_baselines3.common.env_util import make_vec_env
@@ -80,7 +81,8 @@ def test_samples_are_sb3s_own(kind, n_steps, normalized, timeouts, steps, random
 )
 def test_an_algorithm_trains_saves_and_goes_on(algorithm, name, tmp_path):
     env = VecNormalize(make_vec_env(name, 2))
-    options = {"replay_buffer_kwargs": {"n_steps": 2}, "policy_kwargs": {"net_arch": [8]}, "learning_starts": 20}
+    buffer = {"n_steps": 2, "gamma": 0.99}
+    options = {"replay_buffer_kwargs": buffer, "policy_kwargs": {"net_arch": [8]}, "learning_starts": 20}
     model = algorithm("MlpPolicy", env, buffer_size=500, replay_buffer_class=ReplayBuffer, seed=0, **options).learn(64)
     model.save(tmp_path / "model")
     model.save_replay_buffer(tmp_path / "buffer")
@@ -119,3 +121,36 @@ def test_an_algorithm_trains_on_images_and_dicts(algorithm, name, policy, tmp_pa
     seen = seen if policy == "CnnPolicy" else seen["pixels"]
     assert model.replay_buffer.full and model._n_updates > 0
     assert seen.shape == (4, 3, 36, 36) and seen.numpy().dtype == np.uint8 and seen.any()
+
+
+@pytest.mark.parametrize("n_steps", [1, 3])
+def test_what_is_written_to_its_arrays_and_position_is_sampled_as_by_sb3(n_steps, random):
+    box = gymnasium.spaces.Box(-9, 9, (2,))
+    options = {"n_steps": n_steps, "gamma": 0.5} if n_steps > 1 else {}
+    theirs = (buffers.NStepReplayBuffer if options else buffers.ReplayBuffer)(20, box, box, "cpu", 2, **options)
+    ours = ReplayBuffer(20, box, box, "cpu", 2, **options)
+    for name in ("observations", "next_observations", "actions", "rewards", "dones"):
+        numbers = random.normal(size=getattr(ours, name).shape).astype("float32")
+        for buffer in (ours, theirs):
+            setattr(buffer, name, (numbers > 1).astype("float32") if name == "dones" else numbers.copy())
+    for pos, full in ((6, False), (3, True)):
+        samples = []
+        for buffer in (ours, theirs):
+            buffer.rewards *= 2
+            buffer.pos, buffer.full = pos, full
+            buffer.add(*np.ones((3, 2, 2), "float32"), np.ones(2), np.zeros(2), [{}, {}])
+            np.random.seed(0)
+            samples.append(buffer._get_samples(np.arange(buffer.size())))
+        assert (ours.pos, ours.full) == (pos + 1, full)
+        for found, expected in zip(*samples, strict=True):
+            torch.testing.assert_close(found, expected, check_dtype=False)
+
+
+def test_a_dict_observations_entry_can_be_assigned_and_a_default_gamma_warns():
+    box = gymnasium.spaces.Box(-9, 9, (2,))
+    with pytest.warns(UserWarning, match="gamma"):
+        buffer = ReplayBuffer(3, gymnasium.spaces.Dict(a=box), box, "cpu", n_steps=2)
+    buffer.observations["a"], buffer.pos = np.full((3, 1, 2), 7), 2
+    assert (buffer.sample(4).observations["a"] == 7).all()
+    with pytest.raises(ValueError, match="rewards has shape"):
+        buffer.rewards = np.zeros(2)

@@ -176,3 +176,43 @@ def test_the_json_dump_has_values_and_gradients():
     layers = json.loads(model.to_json())["layers"]
     same(layers[1]["weights"]["parameters"], model.parameters()["1.weights"].value)
     assert layers[2]["biases"] == {"parameters": model.parameters()["2.biases"].value.tolist(), "gradient": [None]}
+
+
+@pytest.mark.parametrize("fast", [False, True])
+def test_an_exported_gru_keeps_its_memory_from_step_to_step(fast, tmp_path, build_cpp, random):
+    model, x = nn.Sequential(3, nn.GRU(5, fast_tanh=fast), nn.Dense(2), seed=0), random.normal(0, 2, (4, 1, 3))
+    model.export_cpp(tmp_path / "model.h")
+    model.export_cpp(tmp_path / "twin.h", namespace="twin")
+    stepping = """
+        actor::TYPE::State<> state;
+        rlt::malloc(device, state);
+        rlt::reset(device, actor::module, state, rng);
+        auto input = read(Rows<3>{});
+        for (size_t step = 0; step < 4; step++) {
+            auto row = rlt::view(device, input, step);
+            auto result = rlt::view(device, output, step);
+            rlt::evaluate_step(device, actor::module, row, state, result, buffer, rng);
+        }
+    """
+    main = MAIN.replace("rlt::evaluate(device, actor::module, input, output, buffer, rng);", "")
+    (tmp_path / "main.cpp").write_text(main.replace('"model.h"', '"model.h"\n#include "twin.h"') % stepping)
+    text = " ".join(map(str, x.ravel()))
+    printed = subprocess.run([build_cpp(tmp_path / "main.cpp")], input=text, capture_output=True, text=True, check=True)
+    close(np.array(printed.stdout.split(), float), model(x).ravel())
+    model.export_onnx(tmp_path / "model.onnx")
+    given = {"input": x[0].astype("float32"), "state": np.ones((1, 5), "float32")}
+    close(onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, given)[0], model.step(*given.values())[0])
+
+
+@pytest.mark.parametrize("clip", [0.5, 10, 100, 1e9])
+def test_a_normalizers_clip_of_any_size_is_saved_without_loss(clip, tmp_path):
+    model, normalizer = nn.Sequential(3, nn.Standardize()), normalizer_for(3, clip=clip)
+    model.save_rl_tools(tmp_path / "model.tar", normalizer=normalizer)
+    x = np.outer([0, 1e-2, -1, 40, -500, 5e9, -1e20], [1, -1, 1.1]).astype("float32")
+    close(nn.load_rl_tools(tmp_path / "model.tar")(x), normalizer.normalize(x), 3e-6)
+
+
+@pytest.mark.parametrize("name", ["default", "robot::class", "a::xor", "linux", "std::actor", "__x"])
+def test_a_namespace_that_cpp_reserves_is_refused(name, tmp_path):
+    with pytest.raises(ValueError, match="reserves"):
+        mlp().export_cpp(tmp_path / "model.h", namespace=name)

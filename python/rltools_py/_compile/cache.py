@@ -22,7 +22,7 @@ from rltools_py._errors import CompileError
 from rltools_py._files import replacing
 from rltools_py._native import core
 
-_DIGEST_BYTES = 32
+_DIGEST_BYTES, _TRIES = 32, 4
 _loaded: dict[Path, Any] = {}
 
 
@@ -168,13 +168,28 @@ def _build(template: Template, folder: Path) -> Any:
                 Path(scratch, "library.so"),
             )
             source.write_text(library_source(template))
-            toolchain.build(compiler, template, source, built, stem.with_suffix(".log"))
-            if template.user_files:
-                with replacing(stem.with_suffix(".headers")) as file:
-                    file.write(os.fsencode("\0".join(toolchain.headers_read(source))))
-            data, library = built.read_bytes(), _library(template, folder)
+            library = _compile_settled_headers(compiler, template, source, built, stem)
+            data = built.read_bytes()
             built.write_bytes(data + hashlib.sha256(data).digest())
             built.chmod(0o755)
             built.replace(library)
         _loaded[library] = core.load_library(os.fsencode(library))
         return _loaded[library]
+
+
+def _compile_settled_headers(compiler: list[str], template: Template, source: Path, built: Path, stem: Path) -> Path:
+    """Returns the library's name. That covers a user's headers, so one that changes meanwhile means another try."""
+    before = None
+    for _ in range(_TRIES):
+        source.touch()
+        toolchain.build(compiler, template, source, built, stem.with_suffix(".log"))
+        if not template.user_files:
+            return _library(template, stem.parent)
+        headers = toolchain.headers_read(source)
+        with replacing(stem.with_suffix(".headers")) as file:
+            file.write(os.fsencode("\0".join(headers)))
+        library, changed = _library(template, stem.parent), {name: os.stat(name).st_ctime_ns for name in headers}
+        if changed == before or max(changed.values(), default=0) < source.stat().st_ctime_ns:
+            return library
+        before = changed
+    raise CompileError(f"Compiling {template.label} failed: its headers kept changing meanwhile.")

@@ -16,6 +16,7 @@ from rltools_py import _checks
 
 Tree = dict[str, Any]
 MAX_DEPTH, MAX_ENTRIES = 32, 20_000
+_ATTRIBUTES = ("type", "activation_function", "num_layers", "num_branches", "fast_tanh")
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
@@ -97,7 +98,7 @@ def _read_hdf5(call: str, file: BinaryIO, size: int) -> Tree:
 
     def read(group: Any, depth: int) -> Tree:
         nonlocal entries, room
-        tree = {name: group.attrs[name] for name in ("type", "activation_function") if name in group.attrs}
+        tree = {name: group.attrs[name] for name in _ATTRIBUTES if name in group.attrs}
         tree = {name: value.decode() if isinstance(value, bytes) else str(value) for name, value in tree.items()}
         for name in group:
             entries += 1
@@ -110,7 +111,7 @@ def _read_hdf5(call: str, file: BinaryIO, size: int) -> Tree:
             item = group[name]
             if isinstance(item, h5py.Group):
                 tree[name] = read(item, depth + 1)
-            elif name == "parameters":
+            elif name == "parameters" or item.name.startswith("/example/"):
                 room -= math.prod(item.shape) * item.dtype.itemsize
                 if room < 0 or item.external or item.is_virtual or item.chunks or item.dtype.kind != "f":
                     raise ValueError(f"{item.name} is not stored in it as rl-tools stores numbers")

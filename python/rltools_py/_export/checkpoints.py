@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rltools_py import _checks
+from rltools_py._checks import Array
 from rltools_py._export import archives
 from rltools_py._export.archives import Tree
 from rltools_py._export.records import Record, for_rl_tools
@@ -14,6 +15,7 @@ from rltools_py._files import replacing
 from rltools_py._native import core
 
 _THEIR_NAMES = {member.name.lower(): member.name.removeprefix("RL_TOOLS_") for member in core.Activation}
+UNKNOWN_TANH = "unknown"  # as a GRU's activation
 _ARRAYS = {
     "dense": ("weights", "biases"),
     "gru": ("weights_input", "biases_input", "weights_hidden", "biases_hidden"),
@@ -27,6 +29,8 @@ def _sequential(chain: list[Record]) -> Tree:
         layer = layers[str(index)] = {"type": record.kind, **{n: {"parameters": a} for n, a in record.arrays.items()}}
         if record.kind == "dense":
             layer["activation_function"] = _THEIR_NAMES[record.activation]
+        if record.kind == "gru":  # rl-tools does not record this, and passes over it
+            layer["fast_tanh"] = str(int(record.activation == "fast_tanh"))
     return {"type": "sequential", "layers": layers}
 
 
@@ -62,27 +66,55 @@ def input_width(record: Record) -> int:
     return record.branches[-1][0].stop if record.branches else next(iter(record.arrays.values())).shape[-1]
 
 
-def records_of(tree: Tree) -> Iterator[Record]:
-    """The layers. rl-tools' own policy heads come as the kinds "log_std" and "sample_and_squash"."""
-    kind = tree["type"]
+def _kind(tree: Tree) -> str:
+    """Older releases give some layers no type, and TD3's sampling layer leaves nothing but its group."""
+    if "type" in tree:
+        return tree["type"]
+    telling = {"layers": "sequential", "input_layer": "mlp", **{names[0]: kind for kind, names in _ARRAYS.items()}}
+    return next((kind for name, kind in telling.items() if name in tree), "unknown") if tree else "td3_sampling"
+
+
+def is_model(tree: Tree) -> bool:
+    return bool(tree) and _kind(tree) != "unknown"
+
+
+def _take(tree: Tree, name: str) -> Array:
+    """Removes the parameter from the tree, so that what is never taken shows."""
+    array = tree[name].pop("parameters")
+    if not isinstance(array, np.ndarray):
+        raise ValueError(f"its {name} is not float32 or float64")
+    return array
+
+
+def _require_count(tree: Tree, name: str, found: int) -> None:
+    if int(tree.get(name, found)) != found:
+        raise ValueError(f"its {name} is {tree[name]}, but it holds {found}")
+
+
+def _records(tree: Tree) -> Iterator[Record]:
+    kind = _kind(tree)
     if kind == "sequential":
         for layer in _numbered(tree["layers"]):
-            yield from records_of(layer)
+            yield from _records(layer)
     elif kind == "mlp":
-        for layer in (tree["input_layer"], *_numbered(tree.get("hidden_layers", {})), tree["output_layer"]):
-            yield from records_of(layer)
+        hidden = _numbered(tree.get("hidden_layers", {})) or _numbered(tree, "hidden_layer_")
+        _require_count(tree, "num_layers", len(hidden) + 2)
+        for layer in (tree["input_layer"], *hidden, tree["output_layer"]):
+            yield from _records(layer)
         if "log_std" in tree:
-            yield Record("log_std", {"log_std": tree["log_std"]["parameters"].ravel()})
+            yield Record("log_std", {"log_std": _take(tree, "log_std").ravel()})
     elif kind == "parallel":
         record, first = Record("parallel", {}), 0
-        for chain in (list(records_of(branch)) for branch in _numbered(tree, "branch_")):
+        for chain in (list(_records(branch)) for branch in _numbered(tree, "branch_")):
             end = first + input_width(chain[0])
             record.branches.append((slice(first, end), chain))
             first = end
+        _require_count(tree, "num_branches", len(record.branches))
         yield record
         if "head" in tree:
-            yield from records_of(tree["head"])
-    elif kind == "sample_and_squash":
+            yield from _records(tree["head"])
+    elif kind in ("sample_and_squash", "td3_sampling"):
+        tree.pop("log_alpha", None)  # SAC's temperature, which is no part of the policy
         yield Record(kind, {})
     elif kind in _ARRAYS:
         yield _layer(kind, tree)
@@ -91,13 +123,43 @@ def records_of(tree: Tree) -> Iterator[Record]:
 
 
 def _layer(kind: str, tree: Tree) -> Record:
-    arrays: dict[str, Any] = {name: tree[name]["parameters"] for name in _ARRAYS[kind]}
+    arrays = {name: _take(tree, name) for name in _ARRAYS[kind]}
     record = Record(kind, {name: a if name.startswith("weights") else a.ravel() for name, a in arrays.items()})
     if kind == "dense":
         ours = {theirs: ours for ours, theirs in _THEIR_NAMES.items()}
         record.activation = ours[_checks.choice("it", "an activation", tree["activation_function"], ours)]
-    if kind == "gru" and tree["initial_hidden_state"]["parameters"].any():
-        raise ValueError("it has a GRU whose initial state is not 0")
+    if kind == "gru":
+        record.activation = {"0": "identity", "1": "fast_tanh", None: UNKNOWN_TANH}[tree.get("fast_tanh")]
+        if _take(tree, "initial_hidden_state").any():
+            raise ValueError("it has a GRU whose initial state is not 0")
     if kind == "standardize":  # rl-tools reads a precision of 0 as 1
         record.arrays["precision"] = np.where(record.arrays["precision"] == 0, 1, record.arrays["precision"])
+        for statistic in ("running_mean", "running_std"):  # which the two above were worked out from
+            tree.pop(statistic, None)
     return record
+
+
+def _parameters_in(tree: Tree, path: str = "") -> Iterator[str]:
+    for name, value in tree.items():
+        if isinstance(value, dict):
+            yield from _parameters_in(value, f"{path}{name}/")
+        elif name == "parameters":
+            yield path.rstrip("/")
+
+
+def records_of(tree: Tree) -> list[Record]:
+    """The layers. rl-tools' policy heads come as the kinds "log_std", "sample_and_squash" and "td3_sampling"."""
+    records = list(_records(tree))
+    if unused := list(_parameters_in(tree)):
+        raise ValueError(f"it has parameters that no known layer uses: {', '.join(unused[:5])}")
+    return records
+
+
+def example_in(root: Tree) -> tuple[Array, Array] | None:
+    """An input of the file's actor, and the output that rl-tools gave for it."""
+    if "example" not in root:
+        return None
+    example = root["example"]
+    if "inputs" in example:
+        return np.concatenate(_numbered(example["inputs"]), -1), example["outputs"]["0"]  # type: ignore[arg-type]
+    return example["input"], example["output"]

@@ -1,5 +1,6 @@
 """rl-tools' C++ checkpoint, written by rl-tools' own `save_code`."""
 
+import hashlib
 import re
 from typing import Any
 
@@ -7,11 +8,29 @@ import numpy as np
 
 from rltools_py import _checks, _compile
 from rltools_py._compile import templates
+from rltools_py._export.cpp_names import checked_namespace
 from rltools_py._export.records import Record, for_rl_tools
 from rltools_py._files import replacing
 from rltools_py._native import core, native_dtype
 
 CALL = "Sequential.export_cpp"
+_KEEP_MEMORY = """
+// rl-tools' evaluate_step clears a GRU's state every SEQUENCE_LENGTH steps. This one keeps it until `reset`.
+#ifndef RLTOOLS_PY_KEEP_MEMORY_{guard}
+#define RLTOOLS_PY_KEEP_MEMORY_{guard}
+namespace rl_tools {{
+template <class DEVICE, class INPUT, class STATE, class OUTPUT, class BUFFER, class RNG, class MODE = mode::Default<>,
+          utils::typing::enable_if_t<!mode::is<MODE, nn::layers::gru::NoAutoResetMode>, int> = 0>
+RL_TOOLS_FUNCTION_PLACEMENT void evaluate_step(DEVICE& device, const ::{model}::TYPE& model, const INPUT& input,
+                                               STATE& state, OUTPUT& output, BUFFER& buffer, RNG& rng,
+                                               const Mode<MODE>& given = Mode<mode::Default<>>{{}}) {{
+    Mode<nn::layers::gru::NoAutoResetMode<MODE>> keeping;
+    static_cast<MODE&>(keeping) = given;
+    evaluate_step(device, model, input, state, output, buffer, rng, keeping);
+}}
+}}
+#endif
+"""
 
 
 def _module(number: str, chain: list[Record], tags: dict[str, int]) -> str:
@@ -20,7 +39,7 @@ def _module(number: str, chain: list[Record], tags: dict[str, int]) -> str:
         width, role = len(list(record.arrays.values())[-1]), f"exported::roles::{record.role.title()}"
         layer = {
             "dense": f"exported::Dense<{number}, {width}, Activation::{record.activation.upper()}, {role}>",
-            "gru": f"exported::Gru<{number}, {width}, {role}>",
+            "gru": f"exported::Gru<{number}, {width}, {role}, {int(record.activation == 'fast_tanh')}>",
             "standardize": f"exported::Standardize<{number}>",
         }[record.kind]
         for group in reversed([name for name in record.groups if name != "default"]):
@@ -37,8 +56,7 @@ def _literal(text: str) -> str:
 
 def write(layers: list[Record], input_dim: int, dtype: np.dtype[Any], path: object, namespace: str, steps: int) -> None:
     target = _checks.path(CALL, "path", path)
-    if not re.fullmatch(r"[A-Za-z_]\w*(::[A-Za-z_]\w*)*", _checks.text(CALL, "namespace", namespace), re.ASCII):
-        raise _checks.wrong_value(CALL, "namespace", namespace, "a C++ name, such as 'robot::actor'")
+    namespace = checked_namespace(CALL, namespace)
     steps = _checks.width(CALL, "sequence_length", steps)
     branches, head = for_rl_tools(CALL, layers, dtype)
     records = [*(record for _, chain in branches for record in chain), *head]
@@ -62,5 +80,9 @@ def write(layers: list[Record], input_dim: int, dtype: np.dtype[Any], path: obje
         lines.append(f"namespace {namespace}_groups {{ struct {struct} {{")
         lines.append(f"    static constexpr const char* NAME = {_literal(name)};\n}}; }}")
         code = code.replace(f"@{tag:03}@", f"::{namespace}_groups::{struct}")
+    if any(record.kind == "gru" for record in records):
+        # Exports of one type share one overload. Their groups make types differ.
+        identity = template.type + (namespace if tags else "")
+        code += _KEEP_MEMORY.format(model=namespace, guard=hashlib.sha256(identity.encode()).hexdigest()[:16].upper())
     with replacing(target) as file:
         file.write("\n".join([*lines, code]).encode())

@@ -1,6 +1,7 @@
 """torch modules on a model's own memory. Importing this imports torch."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,20 +11,29 @@ from rltools_py._checks import Array
 from rltools_py._export.records import Record
 
 _GRAD: Any = torch.Tensor.grad
+_DATA: Any = torch.Tensor.data
 
 
 class SharedParameter(torch.nn.Parameter):
-    """torch clears a gradient by setting it to None. This one is zeroed instead, and stays in place."""
+    """Its values and its gradient stay in our memory.
+
+    torch clears a gradient by setting it to None, and its optimizers skip such a one. This one is zeroed instead, and
+    reads as None until something is added to it.
+    """
 
     _shared: torch.Tensor | None = None  # a deep copy has none, and is an ordinary parameter
+    _is_cleared = False
 
     @property
     def grad(self) -> torch.Tensor | None:
+        if self._shared is not None and (self._is_cleared or not self.requires_grad) and not self._shared.any():
+            return None
         return _GRAD.__get__(self)
 
     @grad.setter
     def grad(self, new: torch.Tensor | None) -> None:
         if self._shared is not None:
+            self._is_cleared = new is None
             if new is None:
                 self._shared.zero_()
             else:
@@ -35,11 +45,38 @@ class SharedParameter(torch.nn.Parameter):
     def grad(self) -> None:
         self.grad = None
 
+    @property
+    def data(self) -> torch.Tensor:
+        return _DATA.__get__(self)
+
+    @data.setter
+    def data(self, new: torch.Tensor) -> None:
+        if self._shared is not None and (new.dtype, new.device, new.shape) == (self.dtype, self.device, self.shape):
+            self.data.copy_(new.detach().clone())
+            return
+        self._unlink("has another dtype, device or shape")
+        _DATA.__set__(self, new)
+
+    def share_memory_(self) -> Any:
+        self._unlink("is in shared memory")
+        return super().share_memory_()  # type: ignore[no-untyped-call]
+
+    def _unlink(self, reason: str) -> None:
+        if self._shared is None:
+            return
+        warnings.warn(
+            f"to_torch: a parameter now {reason}, so it is a copy: the native model no longer sees what is done to it.",
+            stacklevel=3,
+        )
+        _GRAD.__set__(self, None if self.grad is None else self._shared)
+        self._shared = None
+
 
 def _relink(tensor: Any) -> None:
     """With `create_graph`, autograd makes a new gradient instead of adding to the old one."""
-    if tensor.grad is not tensor._shared:
-        tensor.grad = tensor.grad
+    tensor._is_cleared = False
+    if tensor._shared is not None and _GRAD.__get__(tensor) is not tensor._shared:
+        tensor.grad = _GRAD.__get__(tensor)
 
 
 def shared(value: Array, grad: Array) -> SharedParameter:
@@ -126,6 +163,8 @@ class Parallel(torch.nn.Module):
 
 
 class Policy(torch.nn.Module):
+    bounds: tuple[Array, Array] | None = None  # a squashed one's
+
     def __init__(self, model: torch.nn.Module, head: str, log_std: SharedParameter | None) -> None:
         super().__init__()
         self.model, self.head = model, head
@@ -134,11 +173,28 @@ class Policy(torch.nn.Module):
     def forward(self, observations: torch.Tensor, **recurrence: Any) -> torch.Tensor:
         outputs = self.model(observations, **recurrence)
         if self.head == "squashed":
-            return outputs.chunk(2, -1)[0].tanh()
+            actions = outputs.chunk(2, -1)[0].tanh()
+            if self.bounds is None:
+                return actions
+            low, high = map(actions.new_tensor, self.bounds)
+            return (high + low) / 2 + (high - low) / 2 * actions
         return outputs.argmax(-1) if self.head == "categorical" else outputs
 
 
+def _require_no_hooks(name: str, module: torch.nn.Module) -> None:
+    everywhere = torch.nn.modules.module
+    hooks = [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
+    hooks += [*everywhere._global_forward_pre_hooks.values(), *everywhere._global_forward_hooks.values()]
+    hooks += [module.forward] if "forward" in vars(module) else []
+    if hooks:
+        raise ValueError(
+            f"from_torch: {name} has the hook {getattr(hooks[0], '__name__', type(hooks[0]).__name__)}, which a copy "
+            "would lose. Remove it first, as torch.nn.utils.remove_spectral_norm does."
+        )
+
+
 def _leaves(module: torch.nn.Module, name: str) -> Iterator[tuple[str, torch.nn.Module]]:
+    _require_no_hooks(name, module)
     if type(module).forward is torch.nn.Sequential.forward and isinstance(module, torch.nn.Sequential):
         for index, child in enumerate(module):
             yield from _leaves(child, f"{name}[{index}]")

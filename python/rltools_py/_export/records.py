@@ -7,6 +7,9 @@ import numpy as np
 
 from rltools_py._checks import Array
 
+# Adding a bound up to this to a number, and taking it off again, costs a millionth at most.
+_SMALL_CLIP = 10
+
 
 @dataclass
 class Record:
@@ -21,6 +24,32 @@ class Record:
 def _standardize(mean: Array, precision: Array) -> Record:
     running = {"running_mean": mean, "running_std": 1 / np.where(precision == 0, 1, np.abs(precision))}
     return Record("standardize", {"mean": mean, "precision": precision, **running})
+
+
+def _clip(width: int, bound: Any) -> list[Record]:
+    """rl-tools has no clip, so ReLU layers stand for it."""
+
+    def layer(blocks: list[list[int]], biases: list[int], activation: str = "relu") -> Record:
+        """On runs of `width` columns. The biases are multiples of the bound."""
+        weights = np.kron(blocks, np.eye(width)).astype(bound.dtype)
+        return Record(
+            "dense", {"weights": weights, "biases": np.repeat(biases, width).astype(bound.dtype) * bound}, activation
+        )
+
+    if bound <= _SMALL_CLIP:  # c - relu(2 c - relu(x + c))
+        return [
+            layer([[1]], [1]),
+            layer([[-1]], [2]),
+            _standardize(np.full(width, bound), np.full(width, -1, bound.dtype)),
+        ]
+    # For each sign, with p = relu(x) and e = relu(x - c): min(p, c) is relu(p - 2 e) + relu(c - relu(c - e)).
+    # Within the bound, the first term is p and the second is 0, both exactly.
+    return [
+        layer([[1], [-1], [1], [-1]], [0, 0, -1, -1]),
+        layer([[1, 0, -2, 0], [0, 1, 0, -2], [0, 0, -1, 0], [0, 0, 0, -1]], [0, 0, 1, 1]),
+        layer([[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, -1, 0], [0, 0, 0, -1]], [0, 0, 1, 1]),
+        layer([[1, -1, 1, -1]], [0], "identity"),
+    ]
 
 
 def _plain_chain(call: str, records: list[Record]) -> list[Record]:
@@ -38,11 +67,7 @@ def _plain_chain(call: str, records: list[Record]) -> list[Record]:
         else:
             mean, precision, clip = record.arrays.values()
             chain.append(replace(_standardize(mean, precision), groups=record.groups))
-            if np.isfinite(clip[0]):  # rl-tools has no clip, but it is c - relu(2 c - relu(x + c))
-                eye, bound = np.eye(len(mean), dtype=mean.dtype), np.full_like(mean, clip[0])
-                chain.append(Record("dense", {"weights": eye, "biases": bound}, "relu"))
-                chain.append(Record("dense", {"weights": -eye, "biases": 2 * bound}, "relu"))
-                chain.append(_standardize(bound, np.full_like(mean, -1)))
+            chain += _clip(len(mean), clip[0]) if np.isfinite(clip[0]) else []
     return chain
 
 

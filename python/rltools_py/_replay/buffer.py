@@ -13,8 +13,10 @@ from rltools_py import _checks, _compile, _seeds
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._compile import templates
 from rltools_py._native import core, native_dtype, zeros
+from rltools_py._replay import episodes
 from rltools_py._replay.index import Drawn, Index, Prioritized, checked_rings, checked_sampler, require_priorities
 from rltools_py._saving.component import Component, Peek, Pieces, Shapes, as_component, require_shapes, saveable
+from rltools_py._signals import uninterrupted
 
 if TYPE_CHECKING:
 
@@ -204,7 +206,7 @@ class ReplayBuffer(Replay):
         beta = self._sampler._beta if self._sampler else None
         results = self._sample(call, count, length, n_step, gamma, beta, out and _arrays_of(out), None)
         batch: Any = out or Batch(*results[:_FIELD_COUNT])
-        batch._serials = results[-1] if self._sampler else None
+        batch._stamp = self._index.stamp(results[-1]) if self._sampler else None
         return batch
 
     def sample_sequences(self, batch_size: int, length: int, *, n_step: int = 1, gamma: float = 0.99) -> Batch:
@@ -215,10 +217,45 @@ class ReplayBuffer(Replay):
         return self._draw(f"{self._name}.sample_sequences", batch_size, length, n_step, gamma, None)
 
     def update_priorities(self, indices: ArrayLike, priorities: ArrayLike) -> None:
-        """Set stored rows' priorities. 0 counts as 1e-12, and with a repeated index the last one wins."""
+        """Set stored rows' priorities. 0 counts as 1e-12, and with a repeated index the last one wins.
+
+        `indices` may be the batch itself. Rows that have been overwritten since it was drawn are then skipped.
+        """
         call = f"{self._name}.update_priorities"
         require_priorities(call, self._sampler)
-        self._update_priorities(call, indices, priorities, None)
+        rows, serials = self._index.rows_of(indices)
+        self._update_priorities(call, rows, priorities, serials)
+
+    def extend_from(self, other: "ReplayBuffer") -> None:
+        """Store all of another buffer's steps, episode by episode, whatever its `num_envs` and capacity.
+
+        Episodes that are open, there or here, become truncated. Priorities come along if both have them.
+        """
+        call = f"{self._name}.extend_from"
+        if not isinstance(other, ReplayBuffer) or other is self:
+            raise _checks.wrong_type(call, "other", other, "another ReplayBuffer")
+        if any(other._columns[name].shape[1:] != column.shape[1:] for name, column in self._columns.items()):
+            raise ValueError(f"{call}: other is {other!r}, expected the widths of {self!r}.")
+
+        def write(rows: Array, mask: Array, ends: Array) -> None:
+            steps = [other._columns[name][rows] if other._columns[name].size else None for name in _ROLES]
+            *first, terminated, truncated, privileged, next_privileged, state, next_state = steps
+            truncated = (truncated != 0) | (ends & (terminated == 0))
+            more = {
+                "privileged": privileged,
+                "next_privileged": next_privileged,
+                "state": state,
+                "next_state": next_state,
+            }
+            self.extend(*first, terminated != 0, truncated, **more, mask=mask)  # type: ignore[call-arg]
+
+        with core.Locks(call, [], [self, other]), uninterrupted():
+            self.end_episode()
+            alpha, prioritize = (
+                other._sampler.alpha if other._sampler else None,
+                self.update_priorities if self._sampler else None,
+            )
+            episodes.copy_all(other._index, alpha, self._index, self._rows[0].nbytes, write, prioritize)
 
     def recalculate_rewards(self, function: Callable[..., ArrayLike], *, use_states: bool = False) -> None:
         """Replace every reward by `function(observations, actions, next_observations)`.
@@ -248,6 +285,7 @@ class ReplayBuffer(Replay):
 
     def clear(self) -> None:
         """Forget every step and priority."""
+        self._index.clears += 1
         self._clear()
 
     def _settings(self) -> dict[str, Any]:
@@ -284,7 +322,7 @@ class ReplayBuffer(Replay):
         )
 
     def _loading(self) -> None:
-        self._clear()
+        ReplayBuffer.clear(self)
 
     def _loaded(self, memory: dict[str, Any], linked: bool) -> None:
         self._rebuild()

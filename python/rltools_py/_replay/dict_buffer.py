@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+import warnings
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -16,11 +17,9 @@ from rltools_py._replay import episodes, schema
 from rltools_py._replay.files import Folder, Layout
 from rltools_py._replay.index import Index, Prioritized, checked_rings, checked_sampler, require_priorities
 from rltools_py._saving.component import Component, Peek, Pieces, construct, saveable
+from rltools_py._signals import uninterrupted
 
 Fields = Mapping[str, Any]
-
-
-_ENDS = ("terminated", "truncated")
 
 
 class DictBatch(dict[str, Any]):
@@ -32,14 +31,15 @@ class DictBatch(dict[str, Any]):
     indices: Array
     weights: Array
     discounts: Array
-    _serials: Array | None = None
+    _stamp: Any = None  # as a `Drawn` has
 
 
 @saveable
 class DictReplayBuffer(Component):
     """Keeps the newest `capacity` rows of named fields. The first write fixes their shapes and dtypes.
 
-    Fields named "terminated" or "truncated" end episodes. With `num_envs`, each environment has its own ring of
+    Fields named "terminated" or "truncated" end episodes, and so do "terminals", "terminations", "timeouts" and
+    "truncations". With `num_envs`, each environment has its own ring of
     `capacity // num_envs` rows. With `path`, a folder, the rows and priorities are memory-mapped there, and a
     later buffer with that path goes on with them.
     """
@@ -64,6 +64,7 @@ class DictReplayBuffer(Component):
         self._first_write = core.Locks(call, [], [self._lock])
         self._table: core.Fields | None = None
         self._fields: list[schema.Field] = []
+        self._unclear_flag: str | None = None
         self._columns: dict[schema.Path, Array] = {}
         if self._folder and (found := self._folder.read()):
             self._reopen(self._folder, found)
@@ -81,14 +82,26 @@ class DictReplayBuffer(Component):
         self._alpha = alpha
         folder.map(found, create=False)
         self._adopt(found.fields, *self._allocate(found.fields))
+        self._mark_offline_ends()
         if found.alpha != alpha:
             folder.describe(found._replace(alpha=alpha))
+
+    def _mark_offline_ends(self) -> None:
+        """Rows that were saved before those names counted have no mark of their ends."""
+        for field in self._fields:
+            if field.path[-1] in schema.OFFLINE_FLAGS and schema.ends_episodes(field):
+                rows = np.flatnonzero(self._columns[field.path])
+                self._index.mark_ends(rows[~self._index.ends_at(rows)])
+
+    def _claim(self, call: str) -> None:
+        if self._folder and self._folder.claim(call) and self._table is not None:
+            self._table._rebuild()
 
     def _allocate(self, fields: list[schema.Field]) -> tuple[Index, list[Array], core.Fields]:
         allocate = self._folder.take if self._folder else zeros
         columns = [allocate((self._capacity, *field.shape), field.dtype) for field in fields]
         index = Index(self._num_envs, self._length, self._alpha is not None, self._seed, allocate)
-        return index, columns, self._table_on(index, fields, columns, _ENDS, 0)
+        return index, columns, self._table_on(index, fields, columns, (), 0)
 
     def _table_on(
         self, index: Index, fields: list[schema.Field], columns: list[Array], ends: Collection[str], interleaved: int
@@ -100,7 +113,7 @@ class DictReplayBuffer(Component):
         return core.Fields(index, self._alpha or 0.0, listed, tree, interleaved)
 
     def _adopt(self, fields: list[schema.Field], index: Index, columns: list[Array], table: core.Fields) -> None:
-        self._fields, self._index = fields, index
+        self._fields, self._index, self._unclear_flag = fields, index, schema.unclear_flag(fields)
         self._columns = {field.path: column for field, column in zip(fields, columns, strict=True)}
         self._table = table
 
@@ -108,17 +121,21 @@ class DictReplayBuffer(Component):
         """The fields are fixed only once the first write has succeeded."""
         layout = Layout(self._capacity, self._num_envs, self._alpha, fields)
         if self._folder:
+            self._claim(call)
             self._folder.map(layout, create=True)
         else:
             _checks.fits_in_memory(call, self._capacity * sum(field.nbytes for field in fields))
         index, columns, table = self._allocate(fields)
         if first_write:
             table.write(call, *first_write)
-        if self._folder:
-            self._folder.describe(layout)
-        self._adopt(fields, index, columns, table)
+        with uninterrupted():
+            if self._folder:
+                self._folder.describe(layout)
+            self._adopt(fields, index, columns, table)
 
     def _write(self, call: str, fields: Fields, many: bool, mask: ArrayLike | None, ends: Array | None = None) -> None:
+        if self._folder:
+            self._claim(call)
         if self._table is not None and self._table.write(call, fields, many, mask, ends):
             return
         leaves = schema.flatten(call, fields)
@@ -165,11 +182,38 @@ class DictReplayBuffer(Component):
             )
             rows, ends = {path: array[taken] for path, array in rows.items()}, ends[taken]
         self._write(call, schema.nest(rows.items()), True, mask, ends)
+        self._unclear_flag = None  # the caller says where episodes end
+
+    def extend_from(self, other: "DictReplayBuffer") -> None:
+        """As `ReplayBuffer.extend_from`. No field changes."""
+        call = "DictReplayBuffer.extend_from"
+        if not isinstance(other, DictReplayBuffer) or other is self:
+            raise _checks.wrong_type(call, "other", other, "another DictReplayBuffer")
+        if other._table is None:
+            return
+        if self._fields and set(self._fields) != set(other._fields):
+            raise ValueError(f"{call}: other has the fields {other._fields}, expected {self._fields}.")
+
+        def write(rows: Array, mask: Array, ends: Array) -> None:
+            self._write(
+                call, schema.nest((path, column[rows]) for path, column in other._columns.items()), True, mask, ends
+            )
+
+        with core.Locks(call, [], self._state_locks() + other._state_locks()), uninterrupted():
+            if self._table is None:
+                self._create(call, other._fields)
+            row_bytes, prioritize = (
+                sum(f.nbytes for f in self._fields),
+                self.update_priorities if self._sampler else None,
+            )
+            episodes.copy_all(other._index, other._alpha, self._index, row_bytes, write, prioritize)
 
     def end_episode(self, mask: ArrayLike | None = None) -> None:
         """End the episode with the newest row; with `num_envs`, each that `mask` picks. No field changes."""
         if self._table is not None:
+            self._claim("DictReplayBuffer.end_episode")
             self._table.end_episode("DictReplayBuffer.end_episode", mask)
+            self._unclear_flag = None
 
     def _stored(self, call: str) -> core.Fields:
         if self._table is None:
@@ -186,12 +230,18 @@ class DictReplayBuffer(Component):
         out: DictBatch | None,
         rows: Array | None,
     ) -> DictBatch:
+        if self._unclear_flag and (length is not ... or n_step != 1):
+            warnings.warn(
+                f"{call}: {self._unclear_flag} is not taken to end episodes, since libraries differ in its use, "
+                "so steps may cross them. Name the flags 'terminated' and 'truncated', or call end_episode.",
+                stacklevel=3,
+            )
         beta = self._sampler.beta if self._sampler else None
         table, targets = self._stored(call), None if out is None else self._arrays_of(call, out)
         results, width = table._sample(call, count, length, n_step, gamma, beta, targets, rows), len(self._columns)
         batch = DictBatch(schema.nest(zip(self._columns, results, strict=False))) if out is None else out
         batch.indices, batch.discounts, batch.weights = results[width : width + 3]
-        batch._serials = results[-1] if self._sampler else None
+        batch._stamp = self._index.stamp(results[-1]) if self._sampler else None
         return batch
 
     def _arrays_of(self, call: str, out: DictBatch) -> tuple[Array, ...]:
@@ -219,6 +269,7 @@ class DictReplayBuffer(Component):
 
     def _interleave(self, count: int, ends: Collection[str]) -> None:
         self._table = self._table_on(self._index, self._fields, list(self._columns.values()), ends, count)
+        self._unclear_flag = None
 
     def _seek(self, position: int, full: bool) -> None:
         position = position % self._capacity if full else position
@@ -234,11 +285,16 @@ class DictReplayBuffer(Component):
         """As `ReplayBuffer.update_priorities`."""
         call = "DictReplayBuffer.update_priorities"
         require_priorities(call, self._sampler)
-        self._stored(call)._update_priorities(call, indices, priorities, None)
+        table = self._stored(call)
+        rows, serials = self._index.rows_of(indices)
+        self._claim(call)
+        table._update_priorities(call, rows, priorities, serials)
 
     def clear(self) -> None:
         """Forget every row. The fields stay fixed."""
         if self._table is not None:
+            self._claim("DictReplayBuffer.clear")
+            self._index.clears += 1
             self._table._clear()
 
     def flush(self) -> None:
@@ -294,7 +350,7 @@ class DictReplayBuffer(Component):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take a `state_dict` in place. A buffer that has had no write takes the state's fields too."""
         call = "DictReplayBuffer.load_state_dict"
-        with self._first_write:
+        with self._first_write, uninterrupted():
             if self._table is None and isinstance(state, Mapping):
                 try:
                     settings = self._settings() | {"fields": json.loads(str(state["kind"]))[0]["fields"]}
@@ -333,6 +389,7 @@ class DictReplayBuffer(Component):
 
     def _loaded(self, memory: dict[str, Any], linked: bool) -> None:
         if self._table is not None:
+            self._mark_offline_ends()
             self._table._rebuild()
 
     def _state_locks(self) -> list[Any]:

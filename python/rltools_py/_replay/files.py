@@ -13,7 +13,7 @@ from rltools_py import _checks
 from rltools_py._checks import Array
 from rltools_py._errors import CheckpointError
 from rltools_py._files import replacing
-from rltools_py._replay import schema
+from rltools_py._replay import schema, writers
 
 FORMAT = "rltools_py.DictReplayBuffer"
 
@@ -42,6 +42,14 @@ class Folder:
         self._description, self._data = self.path / "replay.json", self.path / "replay.bin"
         self._map: mmap.mmap | None = None
         self._taken = 0
+        self._claim: writers.Claim | None = None
+
+    def claim(self, call: str) -> bool:
+        """Call it before each write. Returns whether this is the first: another process may have written before."""
+        if self._claim and self._claim.release.alive:
+            return False
+        self._claim = writers.claim(call, self.path)
+        return True
 
     def read(self) -> Layout | None:
         """The buffer that is there, if one is."""
@@ -59,6 +67,7 @@ class Folder:
             raise CheckpointError(f"DictReplayBuffer: {self._description} cannot be used: {error}") from None
 
     def describe(self, layout: Layout) -> None:
+        self.claim("DictReplayBuffer")
         version = {"version": 1} if layout.num_envs is None else {"version": 2, "num_envs": layout.num_envs}
         description = {"capacity": layout.capacity, "alpha": layout.alpha, "fields": schema.to_json(layout.fields)}
         with replacing(self._description) as file:

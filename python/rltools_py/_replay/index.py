@@ -1,6 +1,7 @@
 """What the buffers know about their rows, and the sampler's settings."""
 
 import math
+import secrets
 from collections.abc import Callable
 from typing import Any
 
@@ -60,10 +61,10 @@ class Prioritized(Component):
 
 
 class Drawn:
-    """A batch. One that was drawn by priority knows which writes its rows were from."""
+    """A batch. One that was drawn by priority knows which writes its rows were from: see `Index.stamp`."""
 
-    __slots__ = ("_serials",)
-    _serials: Array | None
+    __slots__ = ("_stamp",)
+    _stamp: Any
 
 
 def checked_sampler(call: str, sampler: object) -> Prioritized | None:
@@ -99,6 +100,22 @@ class Index:
         self.ends = allocate((math.ceil(rings * length / 64),), np.uint64)
         self.weights = allocate((8 * math.ceil(rings * length / 8),), np.float32) if prioritized else None
         self.random = np.array([_seeds.derive(seed, f"replay {word}") for word in range(4)], np.uint64)
+
+        self._name, self.clears = secrets.randbits(64), 0
+
+    def stamp(self, serials: Array) -> tuple[Array, int, int]:
+        """Serials start again when the buffer is cleared or loaded, so that is noted with them."""
+        return serials, self._name, self.clears
+
+    def rows_of(self, given: Any) -> tuple[Any, Array | None]:
+        """The indices that were given, or a batch's, with its serials if it has any."""
+        if not isinstance(given, Drawn | dict) or not hasattr(given, "indices"):
+            return given, None
+        indices, stamp = given.indices, getattr(given, "_stamp", None)
+        if stamp is None:
+            return indices, None
+        serials, name, clears = stamp
+        return indices, np.full_like(serials, -1) if name == self._name and clears != self.clears else serials
 
     @property
     def leading(self) -> tuple[int, ...]:
@@ -137,6 +154,9 @@ class Index:
 
     def ends_at(self, rows: Array) -> Array:
         return (self.ends[rows // 64] >> (rows % 64).astype(np.uint64) & np.uint64(1)).astype(bool)
+
+    def mark_ends(self, rows: Array) -> None:
+        np.bitwise_or.at(self.ends, rows // 64, np.uint64(1) << (rows % 64).astype(np.uint64))
 
     def episode_starts(self) -> Array:
         rows = self.stored()

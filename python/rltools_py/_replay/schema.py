@@ -11,6 +11,21 @@ from rltools_py._native import core
 
 Path = tuple[str, ...]
 MAX_DEPTH, MAX_AXES = 32, 12
+FLAGS = ("terminated", "truncated")
+# The same in offline data sets. A field of such a name counts if it has one number a row.
+OFFLINE_FLAGS = ("terminals", "terminations", "timeouts", "truncations")
+# Some libraries set these on an episode's last step, some only if it terminated, and some on the next one's first.
+UNCLEAR_FLAGS = (
+    "dones",
+    "done",
+    "terminal",
+    "termination",
+    "timeout",
+    "truncation",
+    "is_last",
+    "is_terminal",
+    "episode_starts",
+)
 
 
 class Field(NamedTuple):
@@ -31,9 +46,21 @@ def label(path: Path) -> str:
     return f"fields{subscripts(path)}"
 
 
+def ends_episodes(field: Field) -> bool:
+    return field.path[-1] in FLAGS or (field.path[-1] in OFFLINE_FLAGS and math.prod(field.shape) == 1)
+
+
+def unclear_flag(fields: list[Field]) -> str | None:
+    """A field that may end episodes, unless those that clearly do cover both kinds of end."""
+    clear = {field.path[-1] for field in fields if ends_episodes(field)}
+    if clear & {"terminated", "terminals", "terminations"} and clear & {"truncated", "timeouts", "truncations"}:
+        return None
+    return next((label(field.path) for field in fields if field.path[-1] in UNCLEAR_FLAGS), None)
+
+
 def role(field: Field, ends: Collection[str]) -> core.Role:
-    """What the field is to an n-step sample. Those named in `ends` end episodes."""
-    if field.path[-1] in ends:
+    """What the field is to an n-step sample. Those named in `ends` end episodes too."""
+    if ends_episodes(field) or field.path[-1] in ends:
         return core.Role.END
     if field.path == ("rewards",) and field.dtype.kind != "c":
         return core.Role.REWARD

@@ -130,10 +130,11 @@ class TrajectoryBuffer(Component):
             kept = (lengths >= self._min_length) & (np.isin(bounds[1:], ends) | self._keep_incomplete)
             rows, lengths = np.repeat(kept, lengths), lengths[kept]
             result: dict[str, Any] = {name: column[rows] for name, column in self._outputs(columns).items()}
+            if not flat:
+                result = {name: np.split(column, np.cumsum(lengths))[:-1] for name, column in result.items()}
+            result["lengths"] = lengths
             self._size = 0
-        if not flat:
-            result = {name: np.split(column, np.cumsum(lengths))[:-1] for name, column in result.items()}
-        return result | {"lengths": lengths}
+        return result
 
     def _outputs(self, columns: dict[str, Array]) -> dict[str, Array]:
         def advantages(values: Array, lam: float) -> Array:

@@ -1,6 +1,7 @@
 """What training and evaluation share: the checks, the memory, the acting program and the native loop."""
 
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,7 @@ from rltools_py.envs._spaces import Spec
 from rltools_py.nn._backends import NativeBackend
 from rltools_py.nn._categorical import CategoricalPolicy
 from rltools_py.nn._policy import Policy
+from rltools_py.nn._squashed import SquashedGaussianPolicy
 
 # A model that runs outside the acting program: a function of a batch of observations.
 Outside = Callable[[Array], Any]
@@ -40,6 +42,16 @@ def check_parts(call: str, env: Any, policy: Policy, normalizer: RunningNormaliz
             )
     policy._fit(call, spec.action_dim)
     return spec
+
+
+def warn_if_out_of_range(call: str, policy: object, spec: Spec) -> None:
+    is_unit = (spec.action_low == -1).all() and (spec.action_high == 1).all()
+    if isinstance(policy, SquashedGaussianPolicy) and policy._bounds is None and not is_unit:
+        warnings.warn(
+            f"{call}: the policy's actions lie in [-1, 1], and the environment's from {spec.action_low} to "
+            f"{spec.action_high}. To stretch them, make it with bounds=(low, high).",
+            stacklevel=3,
+        )
 
 
 class Acting:

@@ -6,7 +6,7 @@ from rltools_py import _checks, _seeds
 from rltools_py._checks import Array
 from rltools_py._native import core
 from rltools_py._normalizer import RunningNormalizer
-from rltools_py._runners.collection import Collection, check_parts
+from rltools_py._runners.collection import Collection, check_parts, warn_if_out_of_range
 from rltools_py.envs import _sources
 from rltools_py.nn._policy import Policy
 
@@ -26,13 +26,16 @@ def evaluate(
     """The return of each of `episodes` new episodes, without noise. The normalizer is not updated.
 
     Each environment plays a fixed share of the episodes, so that short ones are not counted more often.
+    A torch module is in eval mode meanwhile. A Gymnasium environment's episodes are ended, but its random stream is
+    put back.
     """
     call = "evaluate"
     episodes, seed = _checks.size(call, "episodes", episodes), _seeds.resolve(call, seed)
-    count = check_parts(call, env, policy, normalizer, privileged_key).num_envs
+    spec = check_parts(call, env, policy, normalizer, privileged_key)
+    warn_if_out_of_range(call, policy, spec)
     _checks.fits_in_memory(call, 48 * episodes)
     source = _sources.source_for(call, env, policy.dtype, privileged_key, None, seed)
-    steps = min(max(_NATIVE_ROWS_AT_ONCE // count, 1), 16) if source.is_native else 1
+    steps = min(max(_NATIVE_ROWS_AT_ONCE // spec.num_envs, 1), 16) if source.is_native else 1
     collection = Collection(call, source, policy, normalizer, steps)
-    with core.Locks(call, source.locks, []):
+    with core.Locks(call, source.locks, []), source.borrowed(), policy._backend.evaluating():
         return collection.run(resume=False, generator=None, episodes=episodes)[0]

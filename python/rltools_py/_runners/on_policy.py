@@ -13,7 +13,7 @@ from rltools_py._runners import hybrid
 from rltools_py._runners.collection import Collection, check_parts
 from rltools_py._runners.rollout import Rollout
 from rltools_py._saving.component import Component, Peek, Pieces, saveable
-from rltools_py.envs import _sources
+from rltools_py.envs import Custom, _sources
 from rltools_py.nn._backends import Backend, backend_for
 from rltools_py.nn._categorical import CategoricalPolicy
 from rltools_py.nn._gaussian import GaussianPolicy
@@ -112,6 +112,8 @@ class OnPolicyRunner(Component):
             states = {
                 name: arrays[name].copy() if arrays[name].size else None for name in ("policy_state", "critic_state")
             }
+            if not self._source.undisturbed:
+                self._source.reseed(self._generator._native.state["noise"].tobytes())
             resume, self._running = self._running and self._source.undisturbed, False
             returns, lengths = self._collection.run(resume=resume, generator=self._generator._native, model=model)
             if self._spec.discrete:
@@ -149,11 +151,21 @@ class OnPolicyRunner(Component):
 
     def _settings(self) -> dict[str, Any]:
         links = {"env": self._env, "policy": self._policy, "critic": self._critic and self._critic.model}
-        options = {"steps": self._steps, "step_limit": self._step_limit, "privileged_key": self._privileged_key}
+        options: dict[str, Any] = {
+            "steps": self._steps,
+            "step_limit": self._step_limit,
+            "privileged_key": self._privileged_key,
+        }
+        if isinstance(self._env, Custom):  # which a file does not hold, and so must recognize
+            options["env_kind"] = self._env._kind()
         return links | {"normalizer": self._normalizer, "generator": self._generator} | options
 
     def _construct(self, settings: dict[str, Any]) -> None:
-        OnPolicyRunner.__init__(self, **{name: value for name, value in settings.items() if name != "generator"})
+        OnPolicyRunner.__init__(
+            self, **{k: value for k, value in settings.items() if k not in ("generator", "env_kind")}
+        )
+        if settings.get("env_kind") not in (None, self._kind()[1]):
+            raise ValueError(f"env is {self._kind()[1]}, expected {settings['env_kind']}")
         if not isinstance(settings["generator"], Generator):
             raise ValueError("it has no generator")
         self._use(settings["generator"])

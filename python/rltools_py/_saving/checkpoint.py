@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from rltools_py._checks import Array
 from rltools_py._errors import CheckpointError
 from rltools_py._files import open_regular, replacing
 from rltools_py._saving import container
-from rltools_py._saving.component import KINDS, construct, locked
+from rltools_py._saving.component import KINDS, construct, locked, require_loadable
 from rltools_py._saving.container import Refused
 
 
@@ -30,8 +30,8 @@ class _Encoder:
         self._places: dict[int, int] = {}
 
     def encode(self, name: str, value: Any) -> Any:
-        if isinstance(value, np.generic) and value.dtype.kind in "biuf":
-            value = value.item()
+        if isinstance(value, np.generic) and value.dtype.kind in "biufc":
+            return {"scalar": [value.dtype.name, value.tobytes().hex()]}
         if value is None or isinstance(value, bool | int | float | str):
             return value
         if isinstance(value, list):
@@ -79,16 +79,22 @@ def save(path: str | os.PathLike[str], /, **objects: Any) -> None:
     with locked("save", encoder.components):
         encoder = _Encoder()  # again, now that nothing can change
         contents = {"objects": {name: encoder.encode(name, value) for name, value in objects.items()}}
-        memories = (component._memory(None) for component in encoder.components)
+        memories = [require_loadable("save", component) for component in encoder.components]
         tensors = {f"{i}/{name}": value for i, memory in enumerate(memories) for name, value in memory.items()}
         with replacing(target) as file:
             container.write(file, contents | {"components": encoder.described}, tensors | encoder.arrays)
+            file.flush()
+            file.seek(0)
+            try:
+                container.Reader(file)
+            except Refused as problem:
+                raise ValueError(f"save: the file could not be loaded again: {problem}. Nothing was changed.") from None
 
 
 class _Decoder:
     def __init__(self, reader: container.Reader, env: Any) -> None:
         self._reader, self._env = reader, env
-        self._components: list[Any] = []
+        self._components: dict[int, Any] = {}
         self._arrays: dict[str, Array] = {}
 
     def decode(self, value: Any) -> Any:
@@ -103,6 +109,11 @@ class _Decoder:
             return {name: self.decode(item) for name, item in inner.items()}
         if tag == "array":
             return self._array(*inner)
+        if tag == "scalar":
+            (scalar,) = np.frombuffer(
+                bytes.fromhex(inner[1]), _checks.choice("a scalar", "its dtype", inner[0], _checks.DTYPES)
+            )
+            return scalar
         if tag == "numpy_generator":
             generator = np.random.default_rng(0)
             generator.bit_generator.state = inner
@@ -135,26 +146,59 @@ class _Decoder:
         component._loaded(memory, False)
         return component
 
-    def objects(self) -> dict[str, Any]:
-        for index, entry in enumerate(self._reader.contents["components"]):
-            self._components.append(self._component(f"{index}/", KINDS[entry["kind"]], entry["settings"]))
-        objects = {name: self.decode(value) for name, value in self._reader.contents["objects"].items()}
-        for key, array in self._arrays.items():
-            self._reader.read_into(key, array)
+    def objects(self, names: Sequence[str]) -> dict[str, Any]:
+        entries = self._reader.contents["components"]
+        encoded = {name: self._reader.contents["objects"][name] for name in names}
+        needed = set(_places_in(list(encoded.values())))
+        for place in reversed(range(len(entries))):  # each comes after those that it is linked to
+            if place in needed:
+                needed.update(_places_in(list(entries[place]["settings"].values())))
+        for place in sorted(needed):
+            self._components[place] = self._component(
+                f"{place}/", KINDS[entries[place]["kind"]], entries[place]["settings"]
+            )
+        objects = {name: self.decode(value) for name, value in encoded.items()}
+        for key in sorted(self._arrays, key=lambda key: (self._reader.entries[key][2], self._arrays[key].size)):
+            self._reader.read_into(key, self._arrays[key])
         return objects
 
 
-def load(path: str | os.PathLike[str], *, env: Any = None) -> dict[str, Any]:
+def _places_in(value: Any) -> Iterator[int]:
+    """The components that an encoded value names."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _places_in(item)
+    elif isinstance(value, dict):
+        ((tag, inner),) = value.items()
+        if tag == "component":
+            yield inner
+        elif tag in ("tuple", "dict"):
+            yield from _places_in(list(inner.values()) if tag == "dict" else inner)
+
+
+def _wanted(reader: container.Reader, only: Sequence[str] | None) -> list[str]:
+    try:
+        present = list(reader.contents["objects"])
+    except (TypeError, KeyError):
+        raise Refused("it is damaged: it lists no objects") from None
+    return present if only is None else [_checks.choice("load", "a name in only", name, present) for name in only]
+
+
+def load(path: str | os.PathLike[str], *, env: Any = None, only: Sequence[str] | None = None) -> dict[str, Any]:
     """Build anew what `save` wrote, by the same names and with the same links.
 
     A runner on a Gymnasium environment or on `envs.Custom` needs `env`: one, or a dict by the runners' names.
+    `only` lists the names to build. What they are not linked to takes no memory, and needs no `env`.
     """
     source = _checks.path("load", "path", path)
+    if not isinstance(only, list | tuple | set | None):
+        raise _checks.wrong_type("load", "only", only, "a list of names")
     with open_regular(source) as file:
         try:
             reader = container.Reader(file)
+            names = _wanted(reader, only)
             try:
-                objects = _Decoder(reader, env).objects()
+                objects = _Decoder(reader, env).objects(names)
             except (
                 ValueError,
                 TypeError,

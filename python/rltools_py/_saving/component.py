@@ -1,5 +1,6 @@
 """What every component can do with its state."""
 
+import copy
 import functools
 import json
 from collections.abc import Callable, Mapping
@@ -11,6 +12,7 @@ from rltools_py import _checks
 from rltools_py._checks import Array
 from rltools_py._errors import CheckpointError
 from rltools_py._native import core
+from rltools_py._signals import uninterrupted
 
 # An array, or the pieces of one along its first axis.
 Pieces = Array | list[Array]
@@ -90,14 +92,24 @@ class Component:
         load_state_dict(self, state)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        own = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         with locked("pickle", [self]):
-            arrays = _copies(self)
-            return (
-                construct,
-                (type(self), self._settings()),
-                (arrays, {n: v for n, v in own.items() if n not in arrays}),
-            )
+            arrays = _copies(require_loadable("pickle", self))
+            return construct, (type(self), self._settings()), (arrays, _users_attributes(self, arrays))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        """Straight from memory to memory, where the way through `__reduce__` would make three copies."""
+        with locked("deepcopy", [self]):
+            settings = self._settings()
+        twin = memo[id(self)] = construct(type(self), copy.deepcopy(settings, memo))
+        with locked("deepcopy", [self]):
+            memory = require_loadable("deepcopy", self)
+            places = twin._memory(functools.partial(_joined, memory))
+            for name, value in places.items():
+                for target, source in zip(pieces_of(value), pieces_of(memory[name]), strict=True):
+                    target[...] = source
+        twin._loaded(places, True)
+        vars(twin).update(copy.deepcopy(_users_attributes(self, memory), memo))
+        return twin
 
     def __setstate__(self, state: tuple[dict[str, Array], dict[str, Any]]) -> None:
         _take("pickle", {"": self}, state[0], linked=True)
@@ -126,9 +138,27 @@ def _family(component: Any) -> dict[str, Any]:
     return {"": component} | {f"{name}.": member for name, member in component._members().items()}
 
 
-def _copies(component: Any) -> dict[str, Array]:
+def _users_attributes(component: Any, memory: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in vars(component).items() if not name.startswith("_") and name not in memory}
+
+
+def _joined(memory: Mapping[str, Pieces], name: str) -> Array:
+    value = memory[name]
+    return np.concatenate(value) if isinstance(value, list) else value.copy()
+
+
+def _copies(memory: Mapping[str, Pieces]) -> dict[str, Array]:
+    return {name: _joined(memory, name) for name in memory}
+
+
+def require_loadable(call: str, component: Any) -> dict[str, Pieces]:
+    """Its memory, unless that would be refused when it is loaded."""
     memory = component._memory(None)
-    return {name: np.concatenate(value) if isinstance(value, list) else value.copy() for name, value in memory.items()}
+    try:
+        component._validate(functools.partial(_joined, memory))
+    except ValueError as error:
+        raise ValueError(f"{call}: {component!r} could not be loaded again: {error}. Nothing was changed.") from None
+    return memory
 
 
 def kind_text(component: Any) -> str:
@@ -138,7 +168,9 @@ def kind_text(component: Any) -> str:
 def state_dict(component: Any) -> dict[str, Any]:
     family = _family(component)
     with locked(f"{type(component).__name__}.state_dict", family.values()):
-        arrays = {prefix + name: a for prefix, member in family.items() for name, a in _copies(member).items()}
+        arrays = {
+            prefix + name: a for prefix, member in family.items() for name, a in _copies(member._memory(None)).items()
+        }
         return {"kind": kind_text(component)} | arrays
 
 
@@ -175,12 +207,13 @@ def _take(call: str, family: dict[str, Any], state: Mapping[str, Any], linked: b
                     raise ValueError(f"{name} has dtype {arrays[name].dtype}, expected {pieces_of(value)[0].dtype}")
         except (ValueError, TypeError, KeyError) as error:
             raise CheckpointError(f"{call}: the state does not fit: {error}") from None
-        for member in family.values():
-            member._loading()
-        for name, value in wanted.items():
-            first = 0
-            for piece in pieces_of(value):
-                piece[...] = arrays[name][first : first + len(piece)] if piece.ndim else arrays[name]
-                first += len(piece) if piece.ndim else 0
-        for prefix, member in family.items():
-            member._loaded(places[prefix], linked)
+        with uninterrupted():
+            for member in family.values():
+                member._loading()
+            for name, value in wanted.items():
+                first = 0
+                for piece in pieces_of(value):
+                    piece[...] = arrays[name][first : first + len(piece)] if piece.ndim else arrays[name]
+                    first += len(piece) if piece.ndim else 0
+            for prefix, member in family.items():
+                member._loaded(places[prefix], linked)

@@ -126,20 +126,24 @@ class Reader:
 
     def read_into(self, name: str, value: Pieces) -> None:
         self.require(name, value)
-        if self.entries[name][2] != self._position:
+        if self.entries[name][2] < self._position:
             raise ValueError(f"{name} is out of order")
-        self._file.seek(self._start + self._position)
+        self._pass_over(self.entries[name][2])
         for block in _blocks(value):
             if self._file.readinto(block) != len(block):  # type: ignore[attr-defined]
                 raise Refused("it is cut short")
             self._checksum = zlib_ng.crc32(block.data, self._checksum)
             self._position += len(block)
 
+    def _pass_over(self, end: int) -> None:
+        """What is not wanted still counts in the checksum."""
+        self._file.seek(self._start + self._position)
+        for first in range(self._position, end, BLOCK):
+            self._checksum = zlib_ng.crc32(self._file.read(min(BLOCK, end - first)), self._checksum)
+        self._position = end
+
     def finish(self) -> None:
         """Check the data's checksum, reading whatever has not been read."""
-        self._file.seek(self._start + self._position)
-        checksum = self._checksum
-        for first in range(self._position, self._end, BLOCK):
-            checksum = zlib_ng.crc32(self._file.read(min(BLOCK, self._end - first)), checksum)
-        if checksum != self._expected:
+        self._pass_over(self._end)
+        if self._checksum != self._expected:
             raise Refused("it is damaged: the data's checksum is wrong")

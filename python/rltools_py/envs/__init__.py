@@ -80,10 +80,11 @@ class Bottleneck(_BuiltIn):
 class Custom(NativeEnv):
     """Your own rl-tools environment: `name<T, TI>` in the C++ file `header`.
 
-    It is compiled at its first use, and again whenever the header, or one that it includes, has changed.
+    It is compiled at its first use, and again whenever the header, or one that it includes, has changed. A copy or a
+    loaded one has the states and the plain fields of its original, and what `malloc` and `init` allocate anew.
     """
 
-    _thread_safe = False  # for all that we know
+    _is_ours = False
 
     def __init__(
         self,
@@ -94,6 +95,7 @@ class Custom(NativeEnv):
         include_dirs: Sequence[str | os.PathLike[str]] = (),
         dtype: Any = "float32",
         seed: int | None = None,
+        step_limit: int | None = None,
     ) -> None:
         self._header = _checks.path("Custom", "header", header).resolve()
         if not self._header.is_file():
@@ -104,7 +106,7 @@ class Custom(NativeEnv):
             raise _checks.wrong_type("Custom", "include_dirs", include_dirs, "a list of folders")
         self._type = name
         self._folders = [_checks.path("Custom", "include_dirs", folder).resolve() for folder in include_dirs]
-        super().__init__(num_envs, dtype=dtype, seed=seed)
+        super().__init__(num_envs, dtype=dtype, seed=seed, step_limit=step_limit)
 
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {"header": self._header, "name": self._type, "include_dirs": self._folders}

@@ -3,20 +3,16 @@
 import contextlib
 import sys
 import traceback
-import weakref
 from typing import Any
 
 import numpy as np
 
 from rltools_py import _checks, _seeds
 from rltools_py._checks import Array
-from rltools_py._native import core
 from rltools_py._saving.component import Pieces
-from rltools_py.envs import _spaces
+from rltools_py.envs import _gym_objects, _registry, _spaces
 
 Observed = tuple[Array, Array | None]  # for the policy, and privileged
-# For each environment object: its lock, and the mark of whichever of our sources stepped it last.
-_shared: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
 
 
 def is_one(env: object) -> bool:
@@ -32,7 +28,7 @@ def _mode(env: Any) -> str | None:
     # The attribute comes first: Gymnasium's vector environments can share one metadata dict.
     mode = getattr(getattr(env, "unwrapped", env), "autoreset_mode", None)
     mode = mode or getattr(env, "metadata", {}).get("autoreset_mode")
-    return mode and str(getattr(mode, "value", mode)).replace("_", "").replace("-", "").lower()
+    return _registry.plain_mode(mode) if mode else None
 
 
 class GymSource:
@@ -58,16 +54,26 @@ class GymSource:
             raise _checks.wrong_value(call, "env's autoreset mode", self._mode, "next-step, same-step or disabled")
         self._resetting: Array | None = None  # in next-step mode, those that the next step only resets
         self._no_flags = bytes(count)
-        self._record: dict[str, Any] = {"lock": core.Lock(), "user": None}
-        self._mark = object()
-        with contextlib.suppress(TypeError):
-            self._record = _shared.setdefault(env, self._record)
-        self.locks = [self._record["lock"]]
+        self._uses, self._mark = _gym_objects.uses_of(env), object()
+        self.locks = [use.lock for use in self._uses]
         self.for_collector: Any = self
 
     @property
     def undisturbed(self) -> bool:
-        return self._record["user"] is self._mark
+        return all(use.last_user is self._mark for use in self._uses)
+
+    def _mark_as(self, user: object) -> None:
+        for use in self._uses:
+            use.last_user = user
+
+    def borrowed(self) -> contextlib.AbstractContextManager[None]:
+        """For a call that seeds an environment which others go on with."""
+        return _gym_objects.keeping_generators(self.env)
+
+    def reseed(self, entropy: bytes) -> None:
+        """Another user may have left the environment's stream where it was once before."""
+        if self.seed < 0 and not hasattr(self.env, "async_reset"):
+            self.seed = _seeds.derive(0, entropy.hex()) >> 34
 
     def _observed(self, raw: Any, *leading: int) -> Observed:
         parts = self.spec.flatten(raw), self._privileged and self._privileged(raw)
@@ -93,7 +99,9 @@ class GymSource:
 
     def reset(self) -> Observed:
         # Only the first reset is seeded; after it, the environment's own stream runs on.
-        seed, self._resetting, self._record["user"] = self.seed, None, self._mark
+        seed, self._resetting = self.seed, None
+        self._mark_as(self._mark)
+        _gym_objects.recover(self.env)
         observed = self._batch(self.env.reset(seed=seed)[0] if seed >= 0 else self.env.reset()[0])
         self.seed = -1
         return observed
@@ -126,11 +134,18 @@ class GymSource:
             return self._batch(self.env.reset()[0]), final
         if self._mode == "disabled":
             return self._batch(self.env.reset(options={"reset_mask": ended.copy()})[0]), final
-        if self._mode == "nextstep" or (self._mode is None and "final_obs" not in infos):
+        indices = np.flatnonzero(ended).tolist()
+        lasts = [] if self._mode == "nextstep" else [_final_observation(infos, index) for index in indices]
+        if self._mode != "samestep" and all(last is None for last in lasts):
             self._resetting = ended
             return observed, final
-        for index in np.flatnonzero(ended).tolist():
-            for rows, row in zip(final, self._observed(_item(infos["final_obs"], index)), strict=True):
+        for index, last in zip(indices, lasts, strict=True):
+            if last is None:
+                raise ValueError(
+                    f"{self.call}: env resets in the same step, but its infos have no 'final_obs' for environment "
+                    f"{index}, whose episode ended. That observation is needed to bootstrap from."
+                )
+            for rows, row in zip(final, self._observed(last), strict=True):
                 if rows is not None:
                     rows[index] = row
         return observed, final
@@ -140,12 +155,13 @@ class GymSource:
         return {"seed": np.array(self.seed), "resetting": resetting, "undisturbed": np.array(self.undisturbed)}
 
     def loaded(self, memory: dict[str, Any], linked: bool) -> None:
-        """Episodes go on only in an environment that was copied along. Any other is reset, with a fresh seed."""
+        """Episodes go on only in an environment that was copied along, whole. Any other is reset, with a fresh seed."""
         self.seed = int(memory["seed"])
         self._resetting = memory["resetting"] if memory["resetting"].any() else None
-        self._record["user"] = self._mark if linked and memory["undisturbed"] else None
-        if not linked and self.seed < 0 and not hasattr(self.env, "async_reset"):
-            self.seed = _seeds.derive(0, memory["next_observations"].tobytes().hex()) >> 34
+        is_whole = linked and _gym_objects.is_copied_whole(self.env)
+        self._mark_as(self._mark if is_whole and memory["undisturbed"] else None)
+        if not is_whole:
+            self.reseed(memory["next_observations"].tobytes())
 
     def culprit(self, error: BaseException) -> int | None:
         """Which environment the error came from, where that can be told."""
@@ -165,6 +181,17 @@ class GymSource:
             return bool(self._observed(raw))
         except (ValueError, TypeError, KeyError):
             return False
+
+
+def _final_observation(infos: Any, index: int) -> Any:
+    """None if it is not there. Gymnasium's `DictInfoToList` makes the infos a list, with a dict for each."""
+    for key in ("final_obs", "final_observation"):  # the second is that of Gymnasium before 1.0
+        if isinstance(infos, list | tuple):
+            if key in infos[index]:
+                return infos[index][key]
+        elif key in infos:
+            return _item(infos[key], index)
+    return None
 
 
 def _item(batch: Any, index: int) -> Any:

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import numpy as np
+
 from rltools_py import _checks
 from rltools_py._checks import Array
-from rltools_py.envs import _registry
+from rltools_py.envs import _pictures, _registry
 
 _checks.extra("rltools_py.integrations.gymnasium", "gymnasium", "gym")
 
@@ -12,24 +14,61 @@ import gymnasium  # noqa: E402
 
 _registry.register(gymnasium)
 
+_RENDERING = {"render_modes": ["rgb_array"], "render_fps": 20}
+_MODES = {"samestep": gymnasium.vector.AutoresetMode.SAME_STEP, "nextstep": gymnasium.vector.AutoresetMode.NEXT_STEP}
 
-def _native(call: str, name: Any, num_envs: int, dtype: Any, render_mode: None) -> Any:
-    if render_mode is not None:
-        raise _checks.wrong_value(call, "render_mode", render_mode, "None")
-    if hasattr(name, "to_gymnasium"):
-        return name
-    return _registry.BUILT_IN[_checks.choice(call, "name", name, _registry.BUILT_IN)](num_envs, dtype=dtype)
+
+def _native(call: str, name: Any, num_envs: int, dtype: Any, step_limit: int | None) -> Any:
+    if not hasattr(name, "to_gymnasium"):
+        kind = _registry.BUILT_IN[_checks.choice(call, "name", name, _registry.BUILT_IN)]
+        return kind(num_envs, dtype=dtype, step_limit=step_limit)
+    if step_limit is not None:
+        raise ValueError(f"{call}: a limit on the steps was given with an environment that is made. Give it its own.")
+    return name
+
+
+def _render_mode(call: str, mode: str | None) -> str | None:
+    return None if mode is None else _checks.choice(call, "render_mode", mode, ["rgb_array"])
+
+
+def _frames(env: Any) -> list[Array]:
+    if env._seen is None:
+        raise ValueError("render: no episode has started: call reset first.")
+    return [_pictures.frame(env._native._name, row) for row in env._seen]
 
 
 class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
-    """Native environments that step in one call, in same-step mode.
+    """Native environments that step in one call.
 
     `name` is that of a native environment to make with `num_envs` and `dtype`, or the environment itself.
+    `autoreset_mode` is "same_step" or "next_step", or Gymnasium's enum. `max_episode_steps`, or else `step_limit`,
+    replaces its own limit, and 0 is none.
     """
 
-    def __init__(self, name: Any, num_envs: int = 1, *, dtype: Any = "float32", render_mode: None = None) -> None:
-        self._native = native = _native("VectorEnv", name, num_envs, dtype, render_mode)
-        self.metadata, self.num_envs = native.metadata, native.num_envs
+    metadata = _RENDERING
+    _seen: Array | None = None
+    _waiting: tuple[Array, Array, dict[str, Any]] | None = None  # who ended, and how their next episodes start
+
+    def __init__(
+        self,
+        name: Any,
+        num_envs: int = 1,
+        *,
+        dtype: Any = "float32",
+        render_mode: str | None = None,
+        autoreset_mode: Any = "same_step",
+        max_episode_steps: int | None = None,
+        step_limit: int | None = None,
+    ) -> None:
+        call, limit = "VectorEnv", step_limit if max_episode_steps is None else max_episode_steps
+        self._native = native = _native(call, name, num_envs, dtype, limit)
+        mode = _MODES.get(_registry.plain_mode(autoreset_mode))
+        if mode is None:
+            raise _checks.wrong_value(call, "autoreset_mode", autoreset_mode, "'same_step' or 'next_step'")
+        if mode is _MODES["nextstep"]:
+            native._require_pausable(call)
+        self.metadata, self.num_envs = _RENDERING | {"autoreset_mode": mode}, native.num_envs
+        self.render_mode = _render_mode(call, render_mode)
         self.single_observation_space, self.observation_space = (
             native.single_observation_space,
             native.observation_space,
@@ -40,24 +79,56 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         """As `NativeEnv.reset`."""
         started = self._native.reset(seed=seed, options=options)
         super().reset(seed=seed)
+        self._seen, self._waiting = started[0], None
         return started
 
     def step(self, actions: Any) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
-        """As `NativeEnv.step`."""
-        return self._native.step(actions)
+        """As `NativeEnv.step`. In next-step mode, the step after an episode's end only starts the next."""
+        is_same_step = self.metadata["autoreset_mode"] is _MODES["samestep"]
+        result = self._native.step(actions) if is_same_step else self._step_with_pauses(actions)
+        self._seen = result[0]
+        return result
+
+    def _step_with_pauses(self, actions: Any) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
+        if self._waiting is None:
+            observations, rewards, terminated, truncated, infos = self._native.step(actions)
+        else:
+            paused, first, privileged = self._waiting
+            observations, rewards, terminated, truncated, infos = self._native._step_all_but(paused, actions)
+            observations[paused] = first[paused]
+            rewards[paused] = terminated[paused] = truncated[paused] = 0
+            if privileged:
+                infos["privileged"][paused] = privileged["privileged"][paused]
+        ended, kept = terminated | truncated, {key: infos[key] for key in ("privileged",) if key in infos}
+        self._waiting = (
+            (ended, observations.copy(), {key: rows.copy() for key, rows in kept.items()}) if ended.any() else None
+        )
+        for index in np.flatnonzero(ended):
+            observations[index] = infos["final_obs"][index]
+        return observations, rewards, terminated, truncated, kept | ({"_privileged": ~ended} if kept else {})
+
+    def render(self) -> Any:
+        """With `render_mode="rgb_array"`, a frame for each environment."""
+        return tuple(_frames(self)) if self.render_mode else None
 
 
 class Env(gymnasium.Env[Any, Any]):
-    """One native environment. `name` is as for `VectorEnv`.
+    """One native environment. `name` and `step_limit` are as for `VectorEnv`.
 
     `info["privileged"]` is there if it has one, but not on an episode's last step.
     """
 
-    def __init__(self, name: Any, *, dtype: Any = "float32", render_mode: None = None) -> None:
-        self._native = native = _native("Env", name, 1, dtype, render_mode)
+    metadata = _RENDERING
+    _seen: Array | None = None
+
+    def __init__(
+        self, name: Any, *, dtype: Any = "float32", render_mode: str | None = None, step_limit: int | None = None
+    ) -> None:
+        self._native = native = _native("Env", name, 1, dtype, step_limit)
         if native.num_envs != 1:
             raise _checks.wrong_value("Env", "name", native, "one with num_envs=1")
         self.observation_space, self.action_space = native.single_observation_space, native.single_action_space
+        self.render_mode = _render_mode("Env", render_mode)
 
     @staticmethod
     def _info(infos: dict[str, Any]) -> dict[str, Any]:
@@ -65,12 +136,17 @@ class Env(gymnasium.Env[Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
         """Start an episode."""
-        observations, infos = self._native.reset(seed=seed, options=options)
+        self._seen, infos = self._native.reset(seed=seed, options=options)
         super().reset(seed=seed)
-        return observations[0], self._info(infos)
+        return self._seen[0], self._info(infos)
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         """Take one action."""
         observations, rewards, terminated, truncated, infos = self._native.step([action])
         seen, info = (infos["final_obs"][0], {}) if "final_obs" in infos else (observations[0], self._info(infos))
+        self._seen = seen[None]
         return seen, float(rewards[0]), bool(terminated[0]), bool(truncated[0]), info
+
+    def render(self) -> Any:
+        """With `render_mode="rgb_array"`, the pendulum's rod, or for the others a bar for each observed number."""
+        return _frames(self)[0] if self.render_mode else None

@@ -1,6 +1,7 @@
 """Native environments."""
 
 import abc
+import contextlib
 import functools
 from typing import Any
 
@@ -14,11 +15,33 @@ from rltools_py._saving.component import Component, Peek, Pieces, Shapes, requir
 from rltools_py.envs._spaces import Spec
 
 
-def _parts(instances: core.Environments) -> dict[str, Pieces]:
-    parts = {part.name.lower(): instances.part(part) for part in core.Part}
-    if any(part is None for part in parts.values()):
-        raise TypeError("The environment cannot be saved or copied: its C++ types are not trivially copyable.")
-    return parts
+class Instances:
+    """The extension's environments, and the part of their memory that is their state."""
+
+    def __init__(self, native: core.Environments, owned: Array) -> None:
+        self.native, self._owned = native, owned
+
+    def memory(self) -> dict[str, Pieces]:
+        """What an instance owns is left out: its bytes read as 0, and `loaded` passes over them."""
+        parts = {part.name.lower(): self.native.part(part) for part in core.Part}
+        if any(part is None for part in parts.values()):
+            raise TypeError("The environment cannot be saved or copied: its C++ types are not trivially copyable.")
+        return parts | ({"instances": parts["instances"] * ~self._owned} if self._owned.any() else {})
+
+    def loaded(self, memory: dict[str, Any]) -> None:
+        if self._owned.any():
+            self.native.part(core.Part.INSTANCES)[:, ~self._owned] = memory["instances"][:, ~self._owned]
+
+
+def _owned_bytes(code: core.Instantiation) -> Array:
+    """The addresses and handles in a user's type: what differs between new instances, or points somewhere."""
+    fresh = core.Environments(code, 2, 0, False, 0).part(core.Part.INSTANCES)
+    if fresh is None:
+        return np.zeros(0, bool)
+    word = 8 if fresh.shape[1] % 8 == 0 else 1
+    first, second = fresh.view(f"u{word}")
+    points = [word == 8 and core.is_address(number) for number in first.tolist()]
+    return np.repeat((first != second) | np.array(points, bool), word)
 
 
 class NativeEnv(Component, abc.ABC):
@@ -29,9 +52,11 @@ class NativeEnv(Component, abc.ABC):
     `[num_envs, num_agents, ...]`. The spaces, `metadata` and `to_gymnasium` need the `gym` extra.
     """
 
-    _thread_safe = True
+    _is_ours = True  # so that it is known to be thread-safe, and to own nothing
 
-    def __init__(self, num_envs: int, *, dtype: Any = "float32", seed: int | None = None) -> None:
+    def __init__(
+        self, num_envs: int, *, dtype: Any = "float32", seed: int | None = None, step_limit: int | None = None
+    ) -> None:
         self._name = type(self).__name__
         count, self._dtype = _checks.size(self._name, "num_envs", num_envs), _checks.dtype(self._name, dtype)
         seed = _seeds.resolve(self._name, seed)
@@ -39,7 +64,9 @@ class NativeEnv(Component, abc.ABC):
         self._info = info = core.environment_info(self._code(self._dtype))
         sizes = info.observation_dim // info.agents, info.action_dim // info.agents
         self._spec = Spec(count, *sizes, info.privileged_dim or None, info.agents)
-        self._native = self._instances(self._name, self._dtype, count, self.step_limit, seed)
+        self._limit = None if step_limit is None else _checks.size(self._name, "step_limit", step_limit, 0)
+        self._own = self._instances(self._name, self._dtype, count, self.step_limit, seed)
+        self._native = self._own.native
         self._started = False
 
     @abc.abstractmethod
@@ -50,15 +77,14 @@ class NativeEnv(Component, abc.ABC):
             self._compiled[dtype.name] = _compile.load(self._template(dtype.name))
         return self._compiled[dtype.name]
 
-    def _instances(self, call: str, dtype: np.dtype[Any], count: int, step_limit: int, seed: int) -> core.Environments:
+    def _instances(self, call: str, dtype: np.dtype[Any], count: int, step_limit: int, seed: int) -> Instances:
         _checks.fits_in_memory(call, count * self._info.instance_bytes)
         sizes = ("observation_dim", "privileged_dim", "action_dim", "agents")
         info = core.environment_info(self._code(dtype))
         if any(getattr(info, size) != getattr(self._info, size) for size in sizes):
             raise ValueError(f"{call}: the environment has other sizes in {dtype} than in {self._dtype}.")
-        return core.Environments(
-            self._code(dtype), count, step_limit, self._thread_safe, _seeds.derive(seed, "episodes")
-        )
+        native = core.Environments(self._code(dtype), count, step_limit, self._is_ours, _seeds.derive(seed, "episodes"))
+        return Instances(native, np.zeros(0, bool) if self._is_ours else _owned_bytes(self._code(dtype)))
 
     @property
     def num_envs(self) -> int:
@@ -87,8 +113,8 @@ class NativeEnv(Component, abc.ABC):
 
     @property
     def step_limit(self) -> int:
-        """The number of steps after which an episode is truncated."""
-        return self._info.step_limit
+        """The number of steps after which an episode is truncated: its own, unless one was given. 0 is none."""
+        return self._info.step_limit if self._limit is None else self._limit
 
     def _gymnasium(self) -> Any:
         return _checks.extra(self._name, "gymnasium", "gym")
@@ -127,11 +153,14 @@ class NativeEnv(Component, abc.ABC):
         """Names the autoreset mode."""
         return {"autoreset_mode": self._gymnasium().vector.AutoresetMode.SAME_STEP}
 
-    def to_gymnasium(self) -> Any:
-        """A `gymnasium.vector.VectorEnv` that steps this object, as Gymnasium's wrappers require."""
+    def to_gymnasium(self, autoreset_mode: Any = "same_step") -> Any:
+        """A `gymnasium.vector.VectorEnv` that steps this object, as Gymnasium's wrappers require.
+
+        Several of those need `autoreset_mode="next_step"`.
+        """
         from rltools_py.envs._gymnasium_forms import VectorEnv
 
-        return VectorEnv(self)
+        return VectorEnv(self, autoreset_mode=autoreset_mode)
 
     def _infos(self, privileged: Array) -> dict[str, Any]:
         return {"privileged": privileged, "_privileged": np.ones(len(privileged), bool)} if privileged.size else {}
@@ -165,11 +194,29 @@ class NativeEnv(Component, abc.ABC):
             infos |= {"final_obs": last, "_final_obs": ended, "final_info": {}, "_final_info": ended.copy()}
         return observations, rewards, terminated, truncated, infos
 
+    def _require_pausable(self, call: str) -> None:
+        if self._own._owned.any() or any(self._native.part(part) is None for part in core.Part):
+            raise ValueError(
+                f"{call}: next-step mode must undo a step, which cannot be done in memory that an instance owns."
+            )
+
+    def _step_all_but(self, paused: Array, actions: ArrayLike) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
+        before = [(part, part[paused]) for part in map(self._native.part, core.Part)]
+        result = self.step(actions)
+        for part, rows in before:
+            part[paused] = rows
+        return result
+
+    def _generators(self) -> list[Array]:
+        return [self._native.part(core.Part.GENERATORS)]
+
     def close(self) -> None:
         """Does nothing: there is nothing to release."""
 
     def _settings(self) -> dict[str, Any]:
-        return {"num_envs": self.num_envs, "dtype": self._dtype.name}
+        return {"num_envs": self.num_envs, "dtype": self._dtype.name} | (
+            {} if self._limit is None else {"step_limit": self._limit}
+        )
 
     def _construct(self, settings: dict[str, Any]) -> None:
         NativeEnv.__init__(self, **settings)
@@ -182,10 +229,11 @@ class NativeEnv(Component, abc.ABC):
         return self._template(self._dtype.name).label
 
     def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
-        return {"started": np.array(self._started)} | _parts(self._native)
+        return {"started": np.array(self._started)} | self._own.memory()
 
     def _loaded(self, memory: dict[str, Any], linked: bool) -> None:
         self._started = bool(memory["started"])
+        self._own.loaded(memory)
 
     def _state_locks(self) -> list[Any]:
         return [self._native]
@@ -201,14 +249,21 @@ class NativeSource:
 
     def __init__(self, call: str, env: NativeEnv, dtype: np.dtype[Any], step_limit: int, seed: int) -> None:
         self.call, self.spec = call, env._spec
-        self.for_collector = env._instances(call, dtype, env.num_envs, step_limit, seed)
+        self._own = env._instances(call, dtype, env.num_envs, step_limit, seed)
+        self.for_collector = self._own.native
         self.locks: list[Any] = []
+
+    def borrowed(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    def reseed(self, entropy: bytes) -> None:
+        """Nobody else has these instances."""
 
     def culprit(self, error: BaseException) -> int | None:
         return None
 
     def memory(self) -> dict[str, Pieces]:
-        return _parts(self.for_collector)
+        return self._own.memory()
 
     def loaded(self, memory: dict[str, Any], linked: bool) -> None:
-        pass
+        self._own.loaded(memory)

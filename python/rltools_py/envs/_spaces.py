@@ -32,6 +32,7 @@ class Spec:
     action_high: Array = field(default_factory=lambda: np.array(1, np.float32), repr=False)
     _flatten: Flatten = field(default=lambda x: _checks.array("Spec.flatten", "observations", x), repr=False)
     _first_action: int = field(default=0, repr=False)
+    _choice_dtype: Any = field(default=np.int64, repr=False)
 
     @property
     def critic_dim(self) -> int:
@@ -45,7 +46,7 @@ class Spec:
     def to_env(self, actions: Array) -> Array:
         """A policy's actions as the environment takes them: in its shape, its dtype and its bounds."""
         if self.discrete:
-            return np.asarray(actions).astype(np.int64) + self._first_action
+            return (np.asarray(actions).astype(np.int64) + self._first_action).astype(self._choice_dtype, copy=False)
         low, high = self.action_low, self.action_high
         actions = actions.reshape(*actions.shape[:-1], *low.shape) if low.ndim > 1 else actions
         if low.dtype.kind != "f":
@@ -106,7 +107,15 @@ def describe(call: str, count: int, observed: Any, acted: Any, key: str | None) 
     width = _checks.width(call, "the width of an observation", width)
     if _kind(acted) == "Discrete":
         return Spec(
-            count, width, int(acted.n), privileged_dim, 1, True, _flatten=flatten, _first_action=int(acted.start)
+            count,
+            width,
+            int(acted.n),
+            privileged_dim,
+            1,
+            True,
+            _flatten=flatten,
+            _first_action=int(acted.start),
+            _choice_dtype=acted.dtype,
         ), privileged
     if _kind(acted) != "Box":
         raise ValueError(f"{call}: the action space is {type(acted).__name__}, expected Box or Discrete: {acted}.")

@@ -1,7 +1,9 @@
 """What a policy or a runner needs of a model, whether that is native, a torch module or a function."""
 
+import contextlib
 import sys
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,11 @@ class Backend:
     output_dim: int | None = None
     seed: int | None = None
     state_dim = 0
+    _backwards = 0
+    untrained: str | None = (
+        "the policy's model is a function, which gets no gradient, so log_std alone is trained, if there is one. "
+        "Give the policy the model itself."
+    )
 
     def __init__(self, model: Any, dtype: np.dtype[Any]) -> None:
         self.model, self.dtype = model, dtype
@@ -56,6 +63,18 @@ class Backend:
 
     def backward(self, call: str, d_output: Array, skipped: bytes | None) -> None:
         """Add the last `forward`'s gradients to the model's. `skipped` has a flag for each native layer."""
+        warnings.warn(f"{call}: {self.untrained}", stacklevel=3)
+        self._backwards += 1
+
+    @property
+    def backwards(self) -> int:
+        """How many backward passes have completed."""
+        return self._backwards
+
+    @contextlib.contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """For scoring: nothing in the model is random, or learns."""
+        yield
 
     def parameters(self) -> dict[str, Parameter]:
         return {}
@@ -77,6 +96,11 @@ class Backend:
 
 class TorchBackend(Backend):
     """A torch module. Its gradients go to its own tensors, for a torch optimizer."""
+
+    untrained = (
+        "the policy's model is a torch module, so this trains log_std alone, if there is one. "
+        "Give the module's parameters to a torch optimizer."
+    )
 
     def __init__(self, model: Any, dtype: np.dtype[Any]) -> None:
         super().__init__(model, dtype)
@@ -112,6 +136,17 @@ class TorchBackend(Backend):
         if getattr(self._output, "requires_grad", False):
             gradient = self._torch.from_numpy(d_output).to(self._output).reshape(self._output.shape)
             self._output.backward(gradient, retain_graph=True)
+        self._backwards += 1
+
+    @contextlib.contextmanager
+    def evaluating(self) -> Iterator[None]:
+        modes = [(module, module.training) for module in self.model.modules()]
+        try:
+            self.model.eval()
+            yield
+        finally:
+            for module, training in modes:
+                module.training = training
 
     def zero_grad(self) -> None:
         self.model.zero_grad()
@@ -119,6 +154,7 @@ class TorchBackend(Backend):
 
 class NativeBackend(Backend):
     output_dim: int
+    untrained = None
 
     def __init__(self, model: Sequential) -> None:
         super().__init__(model, model.dtype)
@@ -146,6 +182,10 @@ class NativeBackend(Backend):
         if self._native.forwards != self._forwards:
             raise ValueError(f"{call}: the model has run another forward since the policy's. Call forward again.")
         self._native.backward(call, d_output, skipped, False)
+
+    @property
+    def backwards(self) -> int:
+        return self._native.backwards
 
     def parameters(self) -> dict[str, Parameter]:
         return self.model.parameters()

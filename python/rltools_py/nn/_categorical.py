@@ -55,6 +55,8 @@ class CategoricalPolicy(Policy):
             raise ValueError(f"{call}: the policy has {self._backend.output_dim} logits, expected {action_dim}.")
 
     def _mode(self, call: str, outputs: Array) -> Array:
+        if not (outputs.max(-1) > -np.inf).all():
+            raise ValueError(f"{call}: a row of logits holds NaN, or rules out every action.")
         return np.asarray(outputs.argmax(-1), np.int64)
 
     def _draw(self, call: str, outputs: Array) -> tuple[Array, Array]:
@@ -91,7 +93,7 @@ class CategoricalPolicy(Policy):
             if not ((given >= 0) & (given < count)).all() or (given.dtype.kind == "f" and (given % 1).any()):
                 raise _checks.wrong_value(call, "actions", given.tolist(), f"whole numbers from 0 to {count - 1}")
 
-        with self._locked:
+        with self._locked_for_a_pass:
             logits = self._backend.forward(call, rows, state, reset, check)
             self._kept = logits, given.astype(np.int64).reshape(rows.shape[:-1])
             return self._routine(_forward, logits.shape[-1]).run(call, self._kept)
@@ -101,7 +103,7 @@ class CategoricalPolicy(Policy):
     ) -> None:
         """Add to the gradients, given the loss's gradients for the last `forward`'s results."""
         call = "CategoricalPolicy.backward"
-        with self._locked:
+        with self._locked_for_a_pass:
             logits, actions = self._last_forward(call)
             given = d_log_probs, self._or_zeros(d_entropies, logits)
             (d_logits,) = self._routine(_backward, logits.shape[-1]).run(call, (logits, actions, *given))

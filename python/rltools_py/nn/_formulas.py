@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from rltools_py import _checks
+from rltools_py._checks import Array
 from rltools_py._trace import arithmetic
 from rltools_py._trace.broadcasting import expanded
 from rltools_py._trace.stand_in import StandIn
@@ -12,6 +14,8 @@ from rltools_py._trace.trace import FLOAT64
 
 HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
 SQUASHED_LOG_STD = (-20.0, 2.0)
+
+Bounds = tuple[Array, Array] | None
 
 
 def gaussian_draw(means: Any, log_std: Any, noise: Any) -> Any:
@@ -36,16 +40,34 @@ def squashed_parts(outputs: Any) -> tuple[Any, Any]:
     return outputs[..., :dim], outputs[..., dim:].clip(*SQUASHED_LOG_STD)
 
 
-def squashed_log_probs(draws: Any, log_std: Any, noise: Any) -> Any:
-    """Of `tanh(draws)`. `log(1 - tanh(u)**2)` is `2 (log 2 - u - softplus(-2 u))`, also where tanh is flat."""
+def checked_bounds(call: str, bounds: object) -> tuple[Array, Array]:
+    low, high = (
+        _checks.array(call, "bounds", each).astype(np.float64).ravel() for each in _checks.pair(call, "bounds", bounds)
+    )
+    fits = low.size and high.size and (low.size == high.size or 1 in (low.size, high.size))
+    if not fits or not ((low >= -_checks.LARGEST) & (low < high) & (high <= _checks.LARGEST)).all():
+        raise _checks.wrong_value(call, "bounds", bounds, "(low, high) of one width, finite, with low < high")
+    return low + 0 * high, high + 0 * low
+
+
+def squash(draws: Any, bounds: Bounds) -> Any:
+    if bounds is None:
+        return np.tanh(draws)
+    low, high = bounds
+    return ((high + low) / 2 + (high - low) / 2 * np.tanh(draws)).clip(low, high)
+
+
+def squashed_log_probs(draws: Any, log_std: Any, noise: Any, bounds: Bounds) -> Any:
+    """Of `squash(draws)`. `log(1 - tanh(u)**2)` is `2 (log 2 - u - softplus(-2 u))`, also where tanh is flat."""
     terms = 2 * (draws + arithmetic.softplus(-2 * draws)) - log_std - 0.5 * np.square(noise)
-    return terms.sum(-1) - draws.shape[-1] * (HALF_LOG_TWO_PI + math.log(4))
+    stretch = 0.0 if bounds is None else float(np.log((bounds[1] - bounds[0]) / 2).mean())
+    return terms.sum(-1) - draws.shape[-1] * (HALF_LOG_TWO_PI + math.log(4) + stretch)
 
 
-def squashed_draw(means: Any, log_std: Any, noise: Any) -> tuple[Any, Any]:
+def squashed_draw(means: Any, log_std: Any, noise: Any, bounds: Bounds) -> tuple[Any, Any]:
     """Actions, and their log-probabilities."""
     draws = gaussian_draw(means, log_std, noise)
-    return np.tanh(draws), squashed_log_probs(draws, log_std, noise)
+    return squash(draws, bounds), squashed_log_probs(draws, log_std, noise, bounds)
 
 
 def categorical_draw(log_probs: Any, noise: Any) -> Any:

@@ -130,7 +130,7 @@ class GaussianPolicy(Policy):
             actions = core.shaped(call, "actions", actions, self._backend.native_dtype, (*rows.shape[:-1], width))
             self._fit(call, width)
 
-        with self._locked:
+        with self._locked_for_a_pass:
             means = self._backend.forward(call, rows, state, reset, check)
             log_probs, entropies, *copies = self._routine(_forward, means.shape[-1]).run(
                 call, (means, self._values, actions)
@@ -143,14 +143,17 @@ class GaussianPolicy(Policy):
     ) -> None:
         """Add to the gradients, given the loss's gradients for the last `forward`'s results."""
         call = "GaussianPolicy.backward"
-        with self._locked:
+        with self._locked_for_a_pass:
             means, log_std, actions = self._last_forward(call)
             given = d_log_probs, self._or_zeros(d_entropies, means)
             d_means, d_log_std = self._routine(_backward, len(log_std)).run(call, (means, log_std, actions, *given))
             skipped = self._skipped(call, skip)  # log_std counts as a last layer
-            self._backend.backward(call, d_means, None if skipped is None else skipped[:-1])
-            if skipped is None or not skipped[-1]:
-                self._gradients += d_log_std
+            before = self._backend.backwards
+            try:
+                self._backend.backward(call, d_means, None if skipped is None else skipped[:-1])
+            finally:  # Ctrl-C may come just as the model's gradients are complete
+                if self._backend.backwards != before and (skipped is None or not skipped[-1]):
+                    self._gradients += d_log_std
 
     def parameters(self) -> dict[str, Parameter]:
         """The model's parameters, if it is native, and `"log_std"`."""

@@ -1,6 +1,7 @@
 """What every policy shares."""
 
 import abc
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -38,16 +39,20 @@ class Policy(Trainable):
         self._locks: list[core.Lock] = [self._generator, *self._backend.locks]
         self._locked = core.Locks(call, [], self._locks)
         self._kept: Any = None  # by `forward`, for `backward`
-        self._routines: dict[tuple[Any, int], core.Routine] = {}
+        self._routines: dict[tuple[str, int], core.Routine] = {}
+
+    @property
+    def _locked_for_a_pass(self) -> contextlib.AbstractContextManager[Any]:
+        """No lock is held across a model in Python, which may call another policy."""
+        return self._locked if self._backend.locks else contextlib.nullcontext()
 
     def _routine(self, write: Callable[[Signature, int], list[StandIn]], width: int) -> core.Routine:
         """The routine that `write` traces, for a model's outputs of that width."""
-        if (write, width) not in self._routines:
+        key = write.__name__, width
+        if key not in self._routines:
             takes = Signature(self.dtype)
-            self._routines[write, width] = takes.returning(
-                *write(takes, _checks.width(self._name, "the model's output", width))
-            )
-        return self._routines[write, width]
+            self._routines[key] = takes.returning(*write(takes, _checks.width(self._name, "the model's output", width)))
+        return self._routines[key]
 
     @property
     def model(self) -> Any:

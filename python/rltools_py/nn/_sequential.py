@@ -15,6 +15,7 @@ from rltools_py._export.records import Record
 from rltools_py._native import core, native_dtype
 from rltools_py._normalizer import RunningNormalizer
 from rltools_py._saving.component import Peek, Pieces, Shapes, require_shapes, saveable
+from rltools_py._signals import uninterrupted
 from rltools_py.nn import _exporting
 from rltools_py.nn._layers import Dense, Orthogonal, Standardize
 from rltools_py.nn._layers.base import MAX_LAYERS, Layer, checked_layers, from_plain, to_plain
@@ -161,7 +162,7 @@ class Sequential(Trainable):
             raise ValueError(f"{call}: the model has no Standardize layer.")
         name = next(iter(nodes)) if layer is None and len(nodes) == 1 else _checks.choice(call, "layer", layer, nodes)
         constants = RunningNormalizer._constants(call, normalizer, nodes[name].inputs)
-        with self._locked:
+        with self._locked, uninterrupted():
             self._store.mark_changed()
             for key, values in constants.items():
                 nodes[name].arrays[key][...] = values
@@ -182,7 +183,10 @@ class Sequential(Trainable):
         namespace: str = "rl_tools::checkpoint::actor",
         sequence_length: int = 1,
     ) -> None:
-        """Write rl-tools' C++ checkpoint, with the groups, and with `normalizer` in front. It needs a compiler."""
+        """Write rl-tools' C++ checkpoint, with the groups, and with `normalizer` in front. It needs a compiler.
+
+        `sequence_length` is that of `evaluate`. `evaluate_step` keeps a GRU's state until `reset`, as `step` does.
+        """
         cpp.write(self._records(cpp.CALL, normalizer), self._input_dim, self._dtype, path, namespace, sequence_length)
 
     def export_onnx(self, path: PathLike, *, normalizer: RunningNormalizer | None = None) -> None:
@@ -190,10 +194,12 @@ class Sequential(Trainable):
         with self._locked:
             _exporting.write_onnx(self._plan, self._dtype, path, normalizer)
 
-    def save_rl_tools(self, path: PathLike, *, group: str = "actor") -> None:
-        """Write rl-tools' checkpoint, as HDF5 if `path` ends in .h5 or .hdf5 and else as tar."""
+    def save_rl_tools(
+        self, path: PathLike, *, group: str = "actor", normalizer: RunningNormalizer | None = None
+    ) -> None:
+        """Write rl-tools' checkpoint, with `normalizer` in front: HDF5 if `path` ends in .h5 or .hdf5, else tar."""
         call = "Sequential.save_rl_tools"
-        checkpoints.write(call, self._records(call), self._input_dim, self._dtype, path, group)
+        checkpoints.write(call, self._records(call, normalizer), self._input_dim, self._dtype, path, group)
 
     def to_json(self) -> str:
         """The parameters and gradients, laid out as by rl-tools' `nn_analytics`. NaN and infinity are null."""

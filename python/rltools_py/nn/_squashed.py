@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._saving.component import saveable
 from rltools_py._trace.functions import gradients
@@ -14,39 +12,63 @@ from rltools_py.nn._policy import Policy
 from rltools_py.nn._selectors import Selection
 
 
-def _mode(takes: Signature, width: int) -> list[StandIn]:
-    return [np.tanh(_formulas.squashed_parts(takes.vectors("the model's output", width))[0])]
-
-
-def _sample(takes: Signature, width: int) -> list[StandIn]:
-    """With the noise, for the backward pass."""
-    outputs, noise = takes.vectors("the model's output", width), takes.noise(width // 2)
-    return [*_formulas.squashed_draw(*_formulas.squashed_parts(outputs), noise), noise]
-
-
-def _backward(takes: Signature, width: int) -> list[StandIn]:
-    outputs, noise = takes.vectors("the model's output", width), takes.vectors("noise", width // 2)
-    results = _formulas.squashed_draw(*_formulas.squashed_parts(outputs), noise)
-    return gradients(results, [takes.vectors("d_actions", width // 2), takes.scalars("d_log_probs")], [outputs])
-
-
 @saveable
 class SquashedGaussianPolicy(Policy):
     """Actions are `tanh(mean + exp(log_std) * noise)`. The model gives the means, then the log deviations.
 
-    Those are clamped to [-20, 2]. The policy trains through its own draws. `seed` is that of the noise, and
+    Those are clamped to [-20, 2]. With `bounds`, `(low, high)`, actions are stretched from [-1, 1] to those, and the
+    log-probabilities are the stretched ones'. The policy trains through its own draws. `seed` is that of the noise, and
     follows the model's unless it is given. `dtype` is for a model that is not native.
     """
 
     _head = "squashed"
 
-    def __init__(self, model: Any, *, dtype: Any = None, seed: int | None = None) -> None:
+    def __init__(
+        self,
+        model: Any,
+        *,
+        bounds: tuple[ArrayLike, ArrayLike] | None = None,
+        dtype: Any = None,
+        seed: int | None = None,
+    ) -> None:
         super().__init__(model, dtype, seed)
+        self._bounds = None if bounds is None else _formulas.checked_bounds(self._name, bounds)
         if self._backend.output_dim:
             self._action_dim(self._name, self._backend.output_dim)
 
-    @staticmethod
-    def _action_dim(call: str, outputs: int) -> int:
+    @property
+    def bounds(self) -> tuple[Array, Array] | None:
+        """Copies of the lowest and the highest actions, if they were given."""
+        return self._bounds and (self._bounds[0].copy(), self._bounds[1].copy())
+
+    def to_torch(self) -> Any:
+        """A `torch.nn.Module` that gives the noiseless actions. It shares `.model`."""
+        module = super().to_torch()
+        module.bounds = self.bounds
+        return module
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | ({"bounds": [each.tolist() for each in self._bounds]} if self._bounds else {})
+
+    def _kind(self) -> Any:
+        return [self._head, self._settings()["bounds"]] if self._bounds else self._head
+
+    def _write_mode(self, takes: Signature, width: int) -> list[StandIn]:
+        return [self._emit_actions(takes.vectors("the model's output", width), None)]
+
+    def _write_sample(self, takes: Signature, width: int) -> list[StandIn]:
+        """With the noise, for the backward pass."""
+        outputs, noise = takes.vectors("the model's output", width), takes.noise(width // 2)
+        return [*_formulas.squashed_draw(*_formulas.squashed_parts(outputs), noise, self._bounds), noise]
+
+    def _write_backward(self, takes: Signature, width: int) -> list[StandIn]:
+        outputs, noise = takes.vectors("the model's output", width), takes.vectors("noise", width // 2)
+        results = _formulas.squashed_draw(*_formulas.squashed_parts(outputs), noise, self._bounds)
+        return gradients(results, [takes.vectors("d_actions", width // 2), takes.scalars("d_log_probs")], [outputs])
+
+    def _action_dim(self, call: str, outputs: int) -> int:
+        if self._bounds and self._bounds[0].size not in (1, outputs // 2):
+            raise ValueError(f"{call}: bounds are {self._bounds[0].size} wide, expected the actions' {outputs // 2}.")
         if outputs % 2:
             raise ValueError(
                 f"{call}: model has {outputs} outputs, expected a mean and a log deviation for each action."
@@ -64,34 +86,38 @@ class SquashedGaussianPolicy(Policy):
 
     def _mode(self, call: str, outputs: Array) -> Array:
         self._action_dim(call, outputs.shape[-1])
-        return self._routine(_mode, outputs.shape[-1]).run(call, (outputs,))[0]
+        return self._routine(self._write_mode, outputs.shape[-1]).run(call, (outputs,))[0]
 
     def _draw(self, call: str, outputs: Array) -> tuple[Array, Array]:
         self._action_dim(call, outputs.shape[-1])
-        return self._routine(_sample, outputs.shape[-1]).run(call, (outputs, self._generator))[:2]
+        return self._routine(self._write_sample, outputs.shape[-1]).run(call, (outputs, self._generator))[:2]
 
     def _emit_actions(self, outputs: StandIn, noise: StandIn | None) -> StandIn:
         means, log_std = _formulas.squashed_parts(outputs)
-        return np.tanh(means if noise is None else _formulas.gaussian_draw(means, log_std, noise))
+        return _formulas.squash(
+            means if noise is None else _formulas.gaussian_draw(means, log_std, noise), self._bounds
+        )
 
     def forward(
         self, observations: ArrayLike, *, state: ArrayLike | None = None, reset: ArrayLike | None = None
     ) -> tuple[Array, Array]:
         """As `sample`, but keeps what `backward` needs. `state` and `reset` are for a recurrent model."""
         call = "SquashedGaussianPolicy.forward"
-        with self._locked:
+        with self._locked_for_a_pass:
             rows = self._backend.rows(call, observations)
             outputs = self._backend.forward(call, rows, state, reset, lambda width: self._action_dim(call, width))
-            actions, log_probs, noise = self._routine(_sample, outputs.shape[-1]).run(call, (outputs, self._generator))
+            actions, log_probs, noise = self._routine(self._write_sample, outputs.shape[-1]).run(
+                call, (outputs, self._generator)
+            )
             self._kept = outputs, noise
         return actions, log_probs
 
     def backward(self, d_actions: ArrayLike, d_log_probs: ArrayLike, *, skip: Selection | None = None) -> None:
         """Add to the gradients, given the loss's gradients for the last `forward`'s results."""
         call = "SquashedGaussianPolicy.backward"
-        with self._locked:
+        with self._locked_for_a_pass:
             outputs, noise = self._last_forward(call)
-            (d_outputs,) = self._routine(_backward, outputs.shape[-1]).run(
+            (d_outputs,) = self._routine(self._write_backward, outputs.shape[-1]).run(
                 call, (outputs, noise, d_actions, d_log_probs)
             )
             self._backend.backward(call, d_outputs, self._skipped(call, skip))
