@@ -8,6 +8,8 @@ from benchmarks import harness
 NAMES = (
     "ppo",
     "sac",
+    "jax_trainings",
+    "traced",
     "collect",
     "networks",
     "scaling",

@@ -8,7 +8,8 @@ import numpy as np
 from benchmarks.harness import ALL_CORES, Row, Work, calls_in_a_round, timed, use_one_core
 
 import rltools_py as rlt
-from rltools_py import envs, nn, optim
+from rltools_py import _native, envs, nn, optim
+from rltools_py.examples import ppo
 
 
 def collecting() -> Work:
@@ -29,7 +30,28 @@ def updating() -> Work:
     return update
 
 
-def on_two_cores(name: str, make: Callable[[], Work], target: float) -> Row:
+def training() -> Work:
+    """A whole iteration of the PPO example."""
+    config = ppo.Config(num_envs=4096, steps=32, batch_size=4096)
+    env = envs.make(config.env, config.num_envs)
+    spec = envs.describe(env)
+    parts = ppo.build(config, env, spec)
+    agent = ppo.Agent(config, spec, parts["policy"], parts["critic"], parts["normalizer"])
+    return lambda: ppo.update(agent, parts["optimizer"], parts["runner"].collect())
+
+
+def unshared_seconds(work: Work) -> float:
+    """The time outside the jobs that two threads share."""
+    rlt.set_num_threads(2)
+    times = []
+    for _ in range(30):
+        before = _native.core.shared_seconds()
+        times.append(timed(work) - (_native.core.shared_seconds() - before))
+    rlt.set_num_threads(1)
+    return float(np.median(times))
+
+
+def on_two_cores(name: str, make: Callable[[], Work], target: float, count: int = 150) -> Row:
     """The note gives what the host lends meanwhile: the joint speed of two copies that share nothing."""
     copies = make(), make()
     calls = calls_in_a_round(copies[0])
@@ -43,7 +65,7 @@ def on_two_cores(name: str, make: Callable[[], Work], target: float) -> Row:
         return 1 / timed(work, calls)
 
     with ThreadPoolExecutor(2) as pool:
-        rounds = [(on(2), on(1), sum(pool.map(speed, ALL_CORES[-2:], copies))) for _ in range(150)]
+        rounds = [(on(2), on(1), sum(pool.map(speed, ALL_CORES[-2:], copies))) for _ in range(count)]
     two, one, joint_speed = np.median(rounds, axis=0)
     note = f"two separate copies gain {one * joint_speed:.3g}"
     return Row(f"two threads: {name}", two, {"one thread": one}, target, note)
@@ -55,4 +77,7 @@ def rows() -> Iterator[Row]:
     os.sched_setaffinity(0, ALL_CORES[-2:])
     yield on_two_cores("`collect`, Pendulum, 1,024 x 32", collecting, 1.7)
     yield on_two_cores("an update of 17-256-256-6, batch 256", updating, 1.5)
+    row = on_two_cores("PPO, 4,096 x 32, batches of 4,096", training, 1.6, 30)
+    row.note += f"; {unshared_seconds(training()) / row.peers['one thread']:.1%} of one thread's time is not shared"
+    yield row
     use_one_core()

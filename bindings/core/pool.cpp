@@ -92,6 +92,7 @@ std::atomic<bool> busy{false};
 Worker* workers[MAX_THREADS] = {};
 // Each thread's speed, as a multiple of the mean, less 1.
 double leads[MAX_THREADS] = {};
+std::atomic<double> seconds_shared{0};
 
 void forget_the_parents_threads() {
     std::fill_n(workers, MAX_THREADS, nullptr);
@@ -148,8 +149,13 @@ size_t free_threads() noexcept {
     return busy ? 1 : threads();
 }
 
+double shared_seconds() noexcept {
+    return seconds_shared;
+}
+
 void run(size_t count, size_t units, Job job, void* context) noexcept {
     if (busy || busy.exchange(true)) return job(context, 0, 0, units);
+    const auto start = Clock::now();
     Part parts[MAX_THREADS];
     for (size_t i = 0; i < count; i++) parts[i] = {job, context, i, 0, 0, 0};
     cut(parts, count, units);
@@ -169,6 +175,7 @@ void run(size_t count, size_t units, Job job, void* context) noexcept {
         if (workers[i]) parts[i] = workers[i]->part;
     }
     learn_speeds(parts, count);
+    seconds_shared = seconds_shared + std::chrono::duration<double>(Clock::now() - start).count();
     busy = false;
 }
 

@@ -13,6 +13,9 @@ size_t threads() noexcept;
 // 1 while a job is running, as for work inside it.
 size_t free_threads() noexcept;
 
+// The time spent so far in jobs that were shared. What is left of a run does not scale.
+double shared_seconds() noexcept;
+
 // Cuts `units` into that many `parts`, none empty, calls the job on each, and returns when all are
 // done. Part 0 runs on the calling thread; if the others are busy, it gets all the units. The cuts
 // follow the threads' recent speeds, since cores can be of two kinds, or shared with others' work.

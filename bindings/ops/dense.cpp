@@ -39,7 +39,7 @@ struct Dense final : Op {
         outputs.assign(keeps_pre_activations(activation) ? 2 : 1, x.with_width(kernel.outputs));
         rows = x.rows;
         work = (kernel.inputs + MOVE) * kernel.outputs;
-        is_differentiable = true;
+        is_differentiable = is_product = true;
     }
 
     void run(const Call& call) const override {
@@ -102,6 +102,7 @@ struct OnDeltas : Op {
         request.require(deltas.width >= kernel.outputs, "a delta for each output");
         rows = deltas.rows;
         work = double(kernel.inputs) * kernel.outputs;
+        is_product = true;
     }
 
     size_t scratch_bytes(size_t count, const Counts&) const override {

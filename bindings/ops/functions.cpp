@@ -94,14 +94,25 @@ struct Softplus : Function<1, 8> {
     static void gradient(Backward& b) { b.give(0, b.d() * b.input(0).apply("sigmoid")); }
 };
 
+// huber(x, delta)
+struct Huber : Function<2, 2> {
+    template <class V>
+    static V value(V x, V delta) {
+        const V size = simd::abs(x), near = size > delta ? delta : size;
+        return near * (size - near / 2);
+    }
+    static void gradient(Backward& b) {
+        const Term x = b.input(0), delta = b.input(1);
+        b.give(0, b.d() * x.apply("clip", {-delta, delta}));
+        b.give(1, b.d() * (x.apply("absolute") - delta).apply("maximum", {0}));
+    }
+};
+
 const Registration ALL[] = {
-    {"exp", elementwise<Exp>},
-    {"expm1", elementwise<Expm1>},
-    {"log", elementwise<Log>},
-    {"log1p", elementwise<Log1p>},
-    {"sqrt", elementwise<Sqrt>},
-    {"tanh", elementwise<TanhFunction>},
-    {"sigmoid", elementwise<SigmoidFunction>},
+    {"huber", elementwise<Huber>},       {"exp", elementwise<Exp>},
+    {"expm1", elementwise<Expm1>},       {"log", elementwise<Log>},
+    {"log1p", elementwise<Log1p>},       {"sqrt", elementwise<Sqrt>},
+    {"tanh", elementwise<TanhFunction>}, {"sigmoid", elementwise<SigmoidFunction>},
     {"softplus", elementwise<Softplus>},
 };
 

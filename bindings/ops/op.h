@@ -83,6 +83,7 @@ public:
     double work = 0;  // for each of them
     Reach reach = Reach::ROW;
     Effect effect = Effect::NONE;
+    bool is_product = false;  // of matrices, which is faster on a tile of many rows
     bool is_differentiable = false;
     // Whether its gradient rule takes a d_output that is yet to be broadcast to the output's size.
     bool broadcasts_gradient = false;

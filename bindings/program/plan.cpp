@@ -47,6 +47,24 @@ void place_locals(const Graph& graph, const std::vector<bool>& is_local, Stage& 
     }
 }
 
+// Rows that are far wider than the products', such as all pairs of quantiles, get short tiles, so
+// that they stay in the cache.
+size_t rows_of_a_tile(const Graph& graph, const Stage& stage) {
+    constexpr size_t LEAST_ROWS = 4, VALUE_BYTES = 20 << 10, NARROW_ROW = 512;
+    size_t widest = 0, widest_product = NARROW_ROW;
+    for (const Instruction& instruction : stage.instructions) {
+        size_t& most = instruction.op->is_product ? widest_product : widest;
+        for (const Operand& operand : instruction.operands) {
+            const Type type = graph.type(operand.value);
+            if (!type.is_shared()) most = std::max(most, type.row_bytes());
+        }
+    }
+    size_t rows = TILE_ROWS;
+    while (widest > 2 * widest_product && rows > LEAST_ROWS && rows * widest > VALUE_BYTES)
+        rows /= 2;
+    return rows;
+}
+
 // The values that are made and read within one stretch.
 std::vector<bool> find_locals(const Graph& graph, const Schedule& order, const Values& outputs) {
     std::vector<bool> is_local(graph.value_count());
@@ -108,6 +126,7 @@ Plan::Plan(Graph given, Values given_inputs, Values given_outputs)
             }
         }
         place_locals(graph, is_local, stage);
+        stage.tile_rows = rows_of_a_tile(graph, stage);
     }
 }
 

@@ -28,6 +28,7 @@ struct Stage {
     size_t rows = 1;  // of a stretch; 1 for the other kind
     std::vector<Instruction> instructions;
     double work = 0;  // a stretch's, for a row
+    size_t tile_rows = TILE_ROWS;
 
     // Values that live within one tile. The offsets and the size are for one row of it.
     std::vector<Placed> locals;

@@ -192,9 +192,11 @@ Any shaped(const char* call, const char* argument, nb::handle value, Dtype dtype
                                : view(rows.object(), numpy_type(dtype), rows.bytes(), shape);
 }
 
+constexpr const char* COMPONENT_MEMORY = "rltools_py.memory";
+
 Any zero_bytes(size_t size) {
     auto* buffer = new Buffer<char>(size);
-    const nb::capsule owner(buffer,
+    const nb::capsule owner(buffer, COMPONENT_MEMORY,
                             [](void* old) noexcept { delete static_cast<Buffer<char>*>(old); });
     return view(owner, NPY_UINT8, buffer->data(), {size});
 }
@@ -209,6 +211,10 @@ void init_arrays(nb::module_ module) {
         .value("INT64", Dtype::INT64)
         .value("BOOL", Dtype::BOOL);
     module.def("zero_bytes", zero_bytes);
+    module.def(
+        "owns_zero_bytes",
+        [](nb::handle owner) { return bool(PyCapsule_IsValid(owner.ptr(), COMPONENT_MEMORY)); },
+        any("owner"));
     module.def("rows", rows_of, arg("call"), arg("argument"), any("value"), arg("dtype"),
                arg("width"));
     module.def("shaped", shaped, arg("call"), arg("argument"), any("value"), arg("dtype"),

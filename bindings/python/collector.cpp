@@ -2,12 +2,15 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/vector.h>
 
+#include "python/actors.h"
 #include "python/arrays.h"
 #include "python/environment.h"
 #include "python/graph.h"
 #include "python/normalizer.h"
 #include "python/random.h"
+#include "python/table.h"
 #include "rl/sinks.h"
+#include "rl/table_sink.h"
 
 namespace rltools_py::python {
 namespace {
@@ -83,6 +86,20 @@ struct BoundActor final : rl::PolicyActor {
           graph(nb::borrow(source.h)) {}
 };
 
+// Where the loop calls Python, the buffer is held only for each write.
+struct LockingSink final : rl::TableSink {
+    using TableSink::TableSink;
+    const char* call = nullptr;
+    Lock* lock = nullptr;
+
+    bool take(const Sizes& sizes, const rl::RolloutMemory& rollout,
+              const std::vector<rl::Episode>& ended) override {
+        std::optional<Guard> guard;
+        if (lock) guard.emplace(call, *lock);
+        return TableSink::take(sizes, rollout, ended);
+    }
+};
+
 class BoundCollector : public Lock {
 public:
     BoundCollector(const Sizes& sizes, const nb::dict& arrays)
@@ -103,35 +120,67 @@ public:
             const Guard guard(call, *normalizer);
             map = normalizer->map();
         }
-        actor.outside_model = nullptr;
-        if (!model.is_none())
-            actor.outside_model = [=](const rl::Acting& acting) { evaluate(call, model, acting); };
-
-        PythonEnvironments python(call, source, sizes);
-        const bool is_native = nb::isinstance<BoundEnvironments>(source);
-        rl::Environments& environments =
-            is_native ? static_cast<rl::Environments&>(nb::cast<BoundEnvironments&>(source))
-                      : python;
+        set_model(call, actor, model);
         rl::RolloutSink rollout;
         rl::ScoreSink scores(episodes.value_or(0), sizes.environments);
-        const rl::Collector::Task task{call,
-                                       environments,
-                                       actor,
-                                       episodes ? static_cast<rl::Sink&>(scores) : rollout,
-                                       map ? &*map : nullptr,
-                                       generator ? &generator->noise : nullptr};
-        {
-            // With Python in the loop the GIL stays held: that code releases it as any does.
-            const double work = episodes ? HUGE_VAL : collector_.work(task) * double(sizes.steps);
-            LongCall long_call(is_native && model.is_none() ? work : 0);
-            collector_.collect(task, resume, long_call);
-        }
+        run(call, resume, source, actor, episodes ? static_cast<rl::Sink&>(scores) : rollout,
+            map ? &*map : nullptr, generator, model.is_none(),
+            episodes ? HUGE_VAL : double(sizes.steps));
         return summary(episodes ? scores.episodes : rollout.episodes);
+    }
+
+    // Takes that many steps into a ReplayBuffer. `act` is an Actor, with `more` its model as above;
+    // a Program, with `more` its inputs; or a function. `bounds` is the actions' lowest and
+    // highest.
+    Any fill(const char* call, bool resume, nb::handle source, nb::handle act, nb::handle more,
+             Generator& generator, BoundTable& buffer, size_t steps, nb::handle bounds) {
+        const Sizes& sizes = collector_.sizes;
+        const double* low = memory_of<double>(bounds, 2 * sizes.action);
+        LockingSink sink(buffer.table, steps, low, low + sizes.action);
+        const auto run_with = [&](rl::Actor& actor, Generator* noise, bool is_native) {
+            if (!is_native || !nb::isinstance<BoundEnvironments>(source)) {
+                sink.call = call;
+                sink.lock = &buffer;
+            }
+            run(call, resume, source, actor, sink, nullptr, noise, is_native, double(steps));
+        };
+        if (nb::isinstance<BoundActor>(act)) {
+            BoundActor& actor = nb::cast<BoundActor&>(act);
+            set_model(call, actor, more);
+            run_with(actor, &generator, more.is_none());
+        } else if (nb::isinstance<Program>(act)) {
+            ProgramActor actor(call, nb::cast<Program&>(act), nb::cast<nb::list>(more));
+            run_with(actor, nullptr, true);
+        } else {
+            FunctionActor actor(call, act, sizes);
+            run_with(actor, nullptr, false);
+        }
+        return summary(sink.episodes);
     }
 
     size_t steps_taken() const { return collector_.steps_taken; }
 
 private:
+    void set_model(const char* call, BoundActor& actor, nb::handle model) const {
+        actor.outside_model = nullptr;
+        if (!model.is_none())
+            actor.outside_model = [=](const rl::Acting& acting) { evaluate(call, model, acting); };
+    }
+
+    void run(const char* call, bool resume, nb::handle source, rl::Actor& actor, rl::Sink& sink,
+             const rl::ColumnMap* map, Generator* generator, bool acts_natively, double steps) {
+        PythonEnvironments python(call, source, collector_.sizes);
+        const bool is_native = nb::isinstance<BoundEnvironments>(source);
+        rl::Environments& environments =
+            is_native ? static_cast<rl::Environments&>(nb::cast<BoundEnvironments&>(source))
+                      : python;
+        const rl::Collector::Task task{call, environments, actor,
+                                       sink, map,          generator ? &generator->noise : nullptr};
+        // With Python in the loop the GIL stays held: that code releases it as any does.
+        LongCall long_call(is_native && acts_natively ? collector_.work(task) * steps : 0);
+        collector_.collect(task, resume, long_call);
+    }
+
     void evaluate(const char* name, nb::handle model, const rl::Acting& acting) const {
         const Sizes& sizes = collector_.sizes;
         const size_t width = sizes.output / sizes.agents;
@@ -200,6 +249,8 @@ void init_collector(nb::module_ module) {
         .def(nb::init<const Sizes&, const nb::dict&>())
         .def("collect", &BoundCollector::collect, arg("call"), arg("resume"), arg("environments"),
              arg("actor"), any("model"), any("normalizer"), any("generator"), any("episodes"))
+        .def("fill", &BoundCollector::fill, arg("call"), arg("resume"), arg("environments"),
+             arg("act"), any("more"), arg("generator"), arg("buffer"), arg("steps"), arg("bounds"))
         .def_prop_ro("steps_taken", &BoundCollector::steps_taken);
 }
 

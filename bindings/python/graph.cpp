@@ -38,14 +38,23 @@ void init_graph(nb::module_ module) {
         .value("RL_TOOLS_GELU", Activation::RL_TOOLS_GELU);
 
     using Self = BoundGraph;
-    nb::class_<Self>(module, "Graph")
-        .def(nb::init<>())
+    nb::class_<Self> graph(module, "Graph");
+    init_effects(graph);
+    graph.def(nb::init<>())
+        .def_rw("place", &Self::place)
+        .def("use", &Self::use)
+        .def("accumulate",
+             [](Self& self, Value value, nb::object array) {
+                 type_of(array, 1);
+                 self.owners.push_back(array);
+                 self.graph.accumulate(value, PyArray_DATA(numpy(array)));
+             })
         .def("input", [](Self& self, Dtype dtype, size_t rows,
                          size_t width) { return self.graph.input({dtype, rows, width}); })
         .def("memory",
              [](Self& self, nb::object array, size_t rows) {
                  const Type type = type_of(array, rows);
-                 self.arrays.push_back(array);
+                 self.owners.push_back(array);
                  return self.graph.memory(type, PyArray_DATA(numpy(array)));
              })
         .def("constant",

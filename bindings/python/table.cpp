@@ -29,6 +29,8 @@ double read_half(const char* item) {
     return bits >> 15 ? -size : size;
 }
 
+}  // namespace
+
 auto reader_for(PyArrayObject* array) -> double (*)(const char*) {
     const size_t bytes = PyArray_ITEMSIZE(array);
     switch (PyArray_TYPE(array)) {
@@ -58,6 +60,8 @@ auto reader_for(PyArrayObject* array) -> double (*)(const char*) {
            : bytes == 4 ? read_item<uint32_t>
                         : read_item<uint64_t>;
 }
+
+namespace {
 
 rl::Rings rings_of(nb::handle index, double alpha) {
     const auto rings = nb::cast<size_t>(index.attr("rings")),
@@ -115,9 +119,9 @@ BoundTable::BoundTable(nb::handle index, double alpha, const Columns& columns,
     : arrays(arrays_of(columns)),
       table(rings_of(index, alpha), columns_of(columns, arrays),
             *reinterpret_cast<Random*>(memory_of<uint64_t>(index.attr("random"), 4)), options),
-      index_(nb::borrow(index)),
-      weight_dtype_(weights),
-      sum_dtype_(Dtype::FLOAT32) {
+      weight_dtype(weights),
+      sum_dtype(Dtype::FLOAT32),
+      index_(nb::borrow(index)) {
     if (nb::cast<bool>(index.attr("is_vector"))) step_axes_.append(table.rings.count);
     for (size_t i = 0; i < arrays.size(); i++) {
         if (size_t(PyArray_DIM(numpy(arrays[i].array), 0)) !=
@@ -126,7 +130,7 @@ BoundTable::BoundTable(nb::handle index, double alpha, const Columns& columns,
         }
         if (table.columns[i].role != Role::REWARD) continue;
         rewards_ = &table.columns[i];
-        if (is_double(arrays[i].array)) sum_dtype_ = Dtype::FLOAT64;
+        if (is_double(arrays[i].array)) sum_dtype = Dtype::FLOAT64;
     }
 }
 
@@ -141,14 +145,7 @@ void BoundTable::refuse(const char* call, size_t length) const {
     throw std::invalid_argument(start + "'s " + rows + " rows hold no " + wanted + known + ".");
 }
 
-Any BoundTable::sample(const char* call, nb::handle batch_size, nb::handle length,
-                       nb::handle n_step, nb::handle gamma, std::optional<double> beta,
-                       nb::handle out, nb::handle rows) {
-    const bool windows = !length.is(nb::ellipsis());
-    rl::Table::Request request{
-        to_size({call, "batch_size"}, batch_size), windows ? to_size({call, "length"}, length) : 1,
-        to_size({call, "n_step"}, n_step), to_real({call, "gamma"}, gamma, 0, 1), beta};
-    if (!rows.is_none()) request.given = memory_of<int64_t>(rows, request.count);
+void BoundTable::check(const char* call, const rl::Table::Request& request) const {
     if (request.n_step > 1 && !rewards_)
         Name{call, "n_step"}.fail("is above 1, which needs a real field named 'rewards'.");
     if (request.length > table.rings.length) refuse(call, request.length);
@@ -158,6 +155,17 @@ Any BoundTable::sample(const char* call, nb::handle batch_size, nb::handle lengt
         python::call(nb::module_::import_("rltools_py._checks").attr("fits_in_memory"), call,
                      bytes);
     }
+}
+
+Any BoundTable::sample(const char* call, nb::handle batch_size, nb::handle length,
+                       nb::handle n_step, nb::handle gamma, std::optional<double> beta,
+                       nb::handle out, nb::handle rows) {
+    const bool windows = !length.is(nb::ellipsis());
+    rl::Table::Request request{
+        to_size({call, "batch_size"}, batch_size), windows ? to_size({call, "length"}, length) : 1,
+        to_size({call, "n_step"}, n_step), to_real({call, "gamma"}, gamma, 0, 1), beta};
+    if (!rows.is_none()) request.given = memory_of<int64_t>(rows, request.count);
+    check(call, request);
 
     enum { INDICES, DISCOUNTS, WEIGHTS, HORIZON_RETURNS, SERIALS };
     std::vector<char*> columns(arrays.size());
@@ -175,7 +183,7 @@ Any BoundTable::sample(const char* call, nb::handle batch_size, nb::handle lengt
         PyTuple_SetItem(results.ptr(), place, array.release().ptr());
         return data;
     };
-    const int sums = numpy_type(sum_dtype_);
+    const int sums = numpy_type(sum_dtype);
     for (size_t i = 0; i < count; i++) {
         if (drops_empty_columns && !table.columns[i].field.bytes) continue;
         const bool summed = request.n_step > 1 && &table.columns[i] == rewards_;
@@ -184,11 +192,11 @@ Any BoundTable::sample(const char* call, nb::handle batch_size, nb::handle lengt
     }
     const rl::Table::Batch batch{
         columns.data(),
-        sum_dtype_,
-        weight_dtype_,
+        sum_dtype,
+        weight_dtype,
         reinterpret_cast<int64_t*>(result(count + INDICES, "out.indices", NPY_INT64, each)),
         result(count + DISCOUNTS, "out.discounts", sums, leading),
-        result(count + WEIGHTS, "out.weights", numpy_type(weight_dtype_), each),
+        result(count + WEIGHTS, "out.weights", numpy_type(weight_dtype), each),
         table.options.horizon
             ? result(count + HORIZON_RETURNS, "out.horizon_returns", sums, leading)
             : nullptr,

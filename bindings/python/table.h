@@ -15,6 +15,9 @@ namespace rltools_py::python {
 // Each column's name in a batch, its array, [rows, ...] with contiguous rows, and its role.
 using Columns = std::vector<std::tuple<std::string, nb::object, rl::Role>>;
 
+// What reads one of the array's numbers.
+auto reader_for(PyArrayObject* array) -> double (*)(const char*);
+
 class BoundTable : public Lock {
 public:
     // `index` is an Index of _replay/index.py.
@@ -30,6 +33,10 @@ public:
     void update_priorities(const char* call, nb::handle indices, nb::handle priorities,
                            nb::handle serials);
 
+    // Throws for sizes that no draw could serve.
+    void check(const char* call, const rl::Table::Request& request) const;
+    [[noreturn]] void refuse(const char* call, size_t length) const;
+
     struct Array {
         nb::object array;
         std::string out_name;
@@ -41,6 +48,7 @@ public:
 
     const std::vector<Array> arrays;
     rl::Table table;
+    Dtype weight_dtype, sum_dtype;
     // Whether a column of no width is absent from a batch, as a ReplayBuffer's are.
     bool drops_empty_columns = false;
 
@@ -49,10 +57,7 @@ protected:
     Shape step_axes_;
 
 private:
-    [[noreturn]] void refuse(const char* call, size_t length) const;
-
     nb::object index_;
-    Dtype weight_dtype_, sum_dtype_;
     const rl::Column* rewards_ = nullptr;
 };
 

@@ -104,6 +104,15 @@ void pause() {
 }
 
 // The same locking, as a context manager, for calls that Python composes.
+// While a thread traces a function, it may use components only through their traced calls.
+size_t tracing_threads = 0;
+thread_local bool is_tracing = false;
+
+void set_tracing(bool now) {
+    tracing_threads = tracing_threads + now - is_tracing;
+    is_tracing = now;
+}
+
 struct Locks {
     std::string call;
     std::vector<nb::object> components;
@@ -120,6 +129,11 @@ struct Locks {
 }  // namespace
 
 void acquire(const char* call, const Claim* claims, size_t count) {
+    if (tracing_threads && is_tracing) {
+        throw nb::type_error((std::string(call) + " cannot be traced: it would run once, and not "
+                                                  "at each call. Call it outside the jit function.")
+                                 .c_str());
+    }
     for (int attempt = 0; attempt < 8; attempt++) {
         if (try_acquire(call, claims, count, false)) return;
         pause();
@@ -162,6 +176,8 @@ void LongCall::check() {
 }
 
 void init_threads(nb::module_ module) {
+    module.def("set_tracing", set_tracing);
+    module.def("shared_seconds", pool::shared_seconds);
     pthread_atfork(nullptr, nullptr, [] { forks++, forking_thread = PyThread_get_thread_ident(); });
 
     module.attr("MAX_THREADS") = pool::MAX_THREADS;

@@ -7,15 +7,20 @@ from rltools_py._advantages import gae, gae_non_overlapped, gae_overlapped, gae_
 from rltools_py._errors import CheckpointError, CompileError, DeviceError
 from rltools_py._losses import MSELoss, PPOLoss, SACActorLoss, mse_loss, ppo_loss, sac_actor_loss, sac_target
 from rltools_py._normalizer import RunningNormalizer
+from rltools_py._random import Random
 from rltools_py._replay.buffer import Batch, FiniteHorizonReplayBuffer, ReplayBuffer
 from rltools_py._replay.dict_buffer import DictBatch, DictReplayBuffer
 from rltools_py._replay.index import Prioritized
 from rltools_py._replay.trajectories import TrajectoryBuffer
 from rltools_py._runners.evaluation import evaluate
+from rltools_py._runners.off_policy import Episodes, OffPolicyRunner
 from rltools_py._runners.on_policy import OnPolicyRunner
 from rltools_py._runners.rollout import Minibatch, Rollout
 from rltools_py._saving.checkpoint import load, save
 from rltools_py._threads import get_num_threads, set_num_threads
+from rltools_py._trace.functions import huber, log_softmax, logsumexp, sigmoid, softmax, softplus, stop_gradient
+from rltools_py._trace.jit import jit
+from rltools_py.nn._gradients import backward
 
 # Pickles name these modules.
 sys.modules[f"{__name__}._runner"] = sys.modules[OnPolicyRunner.__module__]
@@ -28,17 +33,21 @@ __all__ = [
     "DeviceError",
     "DictBatch",
     "DictReplayBuffer",
+    "Episodes",
     "FiniteHorizonReplayBuffer",
     "MSELoss",
     "Minibatch",
+    "OffPolicyRunner",
     "OnPolicyRunner",
     "PPOLoss",
     "Prioritized",
+    "Random",
     "ReplayBuffer",
     "Rollout",
     "RunningNormalizer",
     "SACActorLoss",
     "TrajectoryBuffer",
+    "backward",
     "envs",
     "evaluate",
     "gae",
@@ -46,7 +55,11 @@ __all__ = [
     "gae_overlapped",
     "gae_packed",
     "get_num_threads",
+    "huber",
+    "jit",
     "load",
+    "log_softmax",
+    "logsumexp",
     "mse_loss",
     "nn",
     "optim",
@@ -55,4 +68,8 @@ __all__ = [
     "sac_target",
     "save",
     "set_num_threads",
+    "sigmoid",
+    "softmax",
+    "softplus",
+    "stop_gradient",
 ]

@@ -55,6 +55,8 @@ def _from_sequence(call: str, name: str, value: object) -> Array:
         # Some item is a tensor that NumPy does not take as it is.
         return _from_sequence(call, name, [array(call, name, item) for item in value])
     except ValueError:
+        if hasattr(value, "__array__"):  # its own error says more
+            raise
         raise wrong_value(call, name, value, "rows of equal length") from None
 
 

@@ -12,6 +12,10 @@ from rltools_py._compile import templates
 from rltools_py._native import core, native_dtype
 from rltools_py._saving.component import Component, Peek, Pieces, Shapes, require_shapes, saveable
 from rltools_py._signals import uninterrupted
+from rltools_py._trace.broadcasting import elementwise
+from rltools_py._trace.products import as_rows
+from rltools_py._trace.stand_in import StandIn, as_traced, constant
+from rltools_py._trace.trace import FLOAT64, Trace, active, refuse_in_a_trace
 
 
 @saveable
@@ -63,28 +67,70 @@ class RunningNormalizer(Component):
     @property
     def count(self) -> int:
         """The number of rows seen."""
+        refuse_in_a_trace("RunningNormalizer.count")
         return int(self._native.count)
 
     @property
     def mean(self) -> Array:
         """A view, `[dim]`. What is written to it counts as the mean from then on."""
-        return self._native.shown[0]
+        return as_traced(self._native.shown[0])
 
     @property
     def std(self) -> Array:
         """A view of the deviation, `[dim]`. It can be written, as `mean` can."""
-        return self._native.shown[1]
+        return as_traced(self._native.shown[1])
 
     def update(self, x: ArrayLike) -> None:
         """Take in `[dim]` or `[..., dim]`. NaN or infinity is an error, and nothing changes."""
-        self._native.update(x, False)
+        trace = active.trace
+        if trace is None:
+            return self._native.update(x, False)
+        call = "RunningNormalizer.update"
+        rows = self._traced_rows(trace, call, x)
+        if self._batch_size not in (0, rows.rows):
+            raise ValueError(f"{call}: x has {rows.rows} rows, expected batch_size, {self._batch_size}.")
+        trace.effect("update", [rows.value], 0, lambda graph, x: graph.update_normalizer(x[0], self._native))
+
+    def _traced_rows(self, trace: Trace, call: str, x: Any) -> StandIn:
+        trace.use(self._native, self._dtype)
+        rows = constant(trace, x)
+        rows = rows if rows.ndim else rows[None]
+        if rows.shape[-1] != self._dim:
+            raise ValueError(f"{call}: x has shape {rows.shape}, expected (..., {self._dim}).")
+        return as_rows(rows)
+
+    def _traced_map(self, trace: Trace, call: str, x: Any, inverse: bool) -> Any:
+        """In float64, as outside a trace, and with a gradient for `x`."""
+        rows = self._traced_rows(trace, call, x)
+        (both,) = trace.effect("statistics", [], 1, lambda graph, _: graph.statistics(self._native))
+
+        def exact(name: str, *operands: StandIn) -> StandIn:
+            return elementwise(name, operands, "f", FLOAT64)
+
+        def number(value: float) -> StandIn:
+            return StandIn(trace, trace.constant(np.array(value), FLOAT64, 1), (), (), "f", FLOAT64)
+
+        mean, std = (
+            StandIn(trace, trace.emit("select", [both], columns)[0], (self._dim,), (), "f", FLOAT64)
+            for columns in np.arange(2 * self._dim).reshape(2, -1).tolist()
+        )
+        scale = exact("sqrt", exact("add", exact("square", std), number(self._epsilon)))
+        scale = exact("where", scale, scale, number(1.0))  # with no epsilon, a constant column is only shifted
+        if inverse:
+            return exact("add", exact("multiply", rows, scale), mean).workable()
+        scores = exact("divide", exact("subtract", rows, mean), scale).workable()
+        return scores if self._clip == math.inf else scores.clip(-self._clip, self._clip)
 
     def normalize(self, x: ArrayLike, out: Array | None = None) -> Array:
         """`(x - mean) / sqrt(std**2 + epsilon)`, clipped to `[-clip, clip]`. `out` may be `x`."""
+        if active.trace and out is None:
+            return self._traced_map(active.trace, "RunningNormalizer.normalize", x, inverse=False)
         return self._native.normalize(x, out)
 
     def denormalize(self, x: ArrayLike) -> Array:
         """`x * sqrt(std**2 + epsilon) + mean`."""
+        if active.trace:
+            return self._traced_map(active.trace, "RunningNormalizer.denormalize", x, inverse=True)
         return self._native.denormalize(x, None)
 
     def merge(self, other: "RunningNormalizer") -> None:

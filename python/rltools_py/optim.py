@@ -1,5 +1,7 @@
 """Optimizers."""
 
+import itertools
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,6 +13,10 @@ from rltools_py._checks import Array
 from rltools_py._compile import templates
 from rltools_py._native import core
 from rltools_py._saving.component import Component, Peek, Pieces, saveable
+from rltools_py._trace.functions import setting
+from rltools_py._trace.stand_in import StandIn, as_traced
+from rltools_py._trace.trace import FLOAT64, Trace, active, refuse_in_a_trace
+from rltools_py.nn._gradients import add_gradients, checked_loss
 from rltools_py.nn._parameters import Parameter, Trainable
 from rltools_py.nn._policy import Policy
 from rltools_py.nn._selectors import ROLES, Masks, Selection
@@ -97,7 +103,7 @@ class Optimizer(Component):
     @property
     def lr(self) -> float:
         """The learning rate. It can be set."""
-        return self._native.lr
+        return as_traced(self._native.lr_view)[0] if active.trace else self._native.lr
 
     @lr.setter
     def lr(self, lr: float) -> None:
@@ -106,6 +112,7 @@ class Optimizer(Component):
     @property
     def age(self) -> int:
         """The number of steps since the start or the last `reset`, whatever they froze."""
+        refuse_in_a_trace(f"{self._rule}.age")
         return self._native.age
 
     def step(self, *, freeze: Selection | None = None, update: Selection | None = None) -> None:
@@ -114,16 +121,59 @@ class Optimizer(Component):
         The gradients stay. If a selected one is not finite, that is an error and nothing changes. The age
         advances at every step, so the first steps after a long freeze can be several times `lr`.
         """
+        flags, wanted = self._picks(self._step_call, freeze, update)
+        if active.trace:
+            return self._emit_step(active.trace, self._selected(flags, wanted))
+        self._native.step(flags, wanted)
+
+    def _picks(self, call: str, freeze: Selection | None, update: Selection | None) -> tuple[bytes | None, bool]:
+        """A flag for each parameter, and which of its two values selects."""
         if update is None:
-            self._native.step(None if freeze is None else self._masks.flags(self._step_call, "freeze", freeze), False)
-        elif freeze is None:
-            self._native.step(self._masks.flags(self._step_call, "update", update), True)
-        else:
-            raise ValueError(f"{self._step_call}: both freeze and update were given, expected one of them.")
+            return None if freeze is None else self._masks.flags(call, "freeze", freeze), False
+        if freeze is not None:
+            raise ValueError(f"{call}: both freeze and update were given, expected one of them.")
+        return self._masks.flags(call, "update", update), True
+
+    def _selected(self, flags: bytes | None, wanted: bool) -> bytes:
+        return bytes([True] * len(self._parameters) if flags is None else [bool(flag) == wanted for flag in flags])
+
+    def _emit_step(self, trace: Trace, selected: bytes) -> None:
+        trace.effect("step", [], 0, lambda graph, _: graph.step(self._native, selected))
+        for parameter in itertools.compress(self._parameters.values(), selected):
+            trace.overwrite(parameter._view(parameter._store.values))
+
+    def _emit_clip(self, trace: Trace, limit: int, selected: bytes | None) -> Any:
+        (norm,) = trace.effect("clip", [limit], 1, lambda graph, x: graph.clip_grad_norm(x[0], self._native, selected))
+        return StandIn(trace, norm, (), (), "f", FLOAT64)
+
+    def minimize(
+        self,
+        loss: Any,
+        *,
+        max_grad_norm: float | None = None,
+        freeze: Selection | None = None,
+        update: Selection | None = None,
+    ) -> Any:
+        """Inside `jit`: set the gradients to those of a scalar, clip them and step. Returns their norm before the clip.
+
+        No other parameter's gradient is worked out, and a frozen one's is 0.
+        """
+        call = f"{self._rule}.minimize"
+        traced, selected = checked_loss(call, loss), self._selected(*self._picks(call, freeze, update))
+        trace = traced.trace
+        limit = setting(trace, call, "max_grad_norm", math.inf if max_grad_norm is None else max_grad_norm, 0, math.inf)
+        self.zero_grad()
+        add_gradients(call, trace, traced, itertools.compress(self._parameters.values(), selected))
+        norm = self._emit_clip(trace, limit, selected)
+        self._emit_step(trace, selected)
+        return norm
 
     def zero_grad(self) -> None:
         """Set its models' gradients to 0."""
-        self._native.zero_grad()
+        if active.trace:
+            active.trace.effect("zero_grad", [], 0, lambda graph, _: graph.zero_grad(self._native))
+        else:
+            self._native.zero_grad()
 
     def reset(self) -> None:
         """Forget the moments and the age."""
@@ -132,6 +182,9 @@ class Optimizer(Component):
     def clip_grad_norm(self, max_norm: float, select: Selection | None = None) -> float:
         """Scale the selected gradients, or all, to a joint norm of at most `max_norm`; returns the norm before."""
         flags = None if select is None else self._masks.flags(f"{self._rule}.clip_grad_norm", "select", select)
+        if active.trace:
+            limit = setting(active.trace, f"{self._rule}.clip_grad_norm", "max_norm", max_norm, 0, math.inf)
+            return self._emit_clip(active.trace, limit, flags)
         return self._native.clip_grad_norm(max_norm, flags)
 
     def moments(self) -> dict[str, tuple[Array, ...]]:
@@ -141,7 +194,7 @@ class Optimizer(Component):
         """
         kept = 1 if self._rule == "SGD" else 2
         return {
-            name: tuple(moment.reshape(parameter._shape) for moment in moments[:kept])
+            name: tuple(as_traced(moment.reshape(parameter._shape)) for moment in moments[:kept])
             for (name, parameter), moments in zip(self._parameters.items(), self._native.moments, strict=True)
         }
 

@@ -13,6 +13,11 @@ struct Moments {
     explicit Moments(size_t dim) : mean(dim), squares(dim) {}
 
     void merge(const Moments& other);
+    void clear() {
+        count = 0;
+        mean.assign(mean.size(), 0);
+        squares.assign(squares.size(), 0);
+    }
 
     template <class T>
     void add(const T* rows, size_t count);

@@ -164,6 +164,7 @@ class Parallel(torch.nn.Module):
 
 class Policy(torch.nn.Module):
     bounds: tuple[Array, Array] | None = None  # a squashed one's
+    sizes: tuple[int, ...] | None = None  # a categorical one's
 
     def __init__(self, model: torch.nn.Module, head: str, log_std: SharedParameter | None) -> None:
         super().__init__()
@@ -178,6 +179,8 @@ class Policy(torch.nn.Module):
                 return actions
             low, high = map(actions.new_tensor, self.bounds)
             return (high + low) / 2 + (high - low) / 2 * actions
+        if self.sizes:
+            return torch.stack([part.argmax(-1) for part in outputs.split(self.sizes, -1)], -1)
         return outputs.argmax(-1) if self.head == "categorical" else outputs
 
 

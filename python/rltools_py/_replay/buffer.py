@@ -13,10 +13,12 @@ from rltools_py import _checks, _compile, _seeds
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._compile import templates
 from rltools_py._native import core, native_dtype, zeros
-from rltools_py._replay import episodes
+from rltools_py._replay import episodes, tracing
 from rltools_py._replay.index import Drawn, Index, Prioritized, checked_rings, checked_sampler, require_priorities
 from rltools_py._saving.component import Component, Peek, Pieces, Shapes, as_component, require_shapes, saveable
 from rltools_py._signals import uninterrupted
+from rltools_py._trace.stand_in import as_traced
+from rltools_py._trace.trace import active
 
 if TYPE_CHECKING:
 
@@ -73,7 +75,7 @@ _arrays_of = operator.attrgetter(*(field.name for field in fields(Batch)))
 def _view(name: str) -> Any:
     def get(self: "ReplayBuffer") -> Array | None:
         column = self._columns[name]
-        return column.reshape(*self._leading, *column.shape[1:]) if column.size else None
+        return as_traced(column.reshape(*self._leading, *column.shape[1:])) if column.size else None
 
     return property(get, doc="A view in storage order: `[capacity, ...]`, or `[num_envs, capacity // num_envs, ...]`.")
 
@@ -196,15 +198,23 @@ class ReplayBuffer(Replay):
         `rewards` is the discounted sum over the k <= `n_step` steps up to the episode's end or the newest
         row. The next observations and the flags are those of the k-th step, and `discounts` is `gamma**k`.
         """
-        if out is None and self._sampler is None:
+        if out is None and self._sampler is None and not active.trace:
             return Batch(*self._sample(self._sample_call, batch_size, ..., n_step, gamma, None, None, None))
         return self._draw(self._sample_call, batch_size, ..., n_step, gamma, out)
 
     def _draw(self, call: str, count: int, length: object, n_step: int, gamma: float, out: Batch | None) -> Batch:
         if out is not None and not isinstance(out, Batch):
             raise _checks.wrong_type(call, "out", out, "a Batch from an earlier call")
-        beta = self._sampler._beta if self._sampler else None
-        results = self._sample(call, count, length, n_step, gamma, beta, out and _arrays_of(out), None)
+        if active.trace and out is None:
+            active.trace.use(self, self._dtype)
+            columns, request = [self._columns[name] for name in _ROLES], (count, length, n_step, gamma)
+            results = tracing.sample(
+                active.trace, self, call, columns, self._dtype, self._dtype, self._sampler, request, None
+            )
+            results[-2] = results[-2] if self._horizon else None
+        else:
+            beta = self._sampler._beta if self._sampler else None
+            results = self._sample(call, count, length, n_step, gamma, beta, out and _arrays_of(out), None)
         batch: Any = out or Batch(*results[:_FIELD_COUNT])
         batch._stamp = self._index.stamp(results[-1]) if self._sampler else None
         return batch
@@ -223,6 +233,8 @@ class ReplayBuffer(Replay):
         """
         call = f"{self._name}.update_priorities"
         require_priorities(call, self._sampler)
+        if active.trace:
+            return tracing.update_priorities(active.trace, self, call, self._index, indices, priorities)
         rows, serials = self._index.rows_of(indices)
         self._update_priorities(call, rows, priorities, serials)
 
@@ -285,8 +297,9 @@ class ReplayBuffer(Replay):
 
     def clear(self) -> None:
         """Forget every step and priority."""
-        self._index.clears += 1
-        self._clear()
+        with core.Locks(f"{self._name}.clear", [], [self]):
+            self._index.clears += 1
+            self._clear()
 
     def _settings(self) -> dict[str, Any]:
         """The constructor's arguments, as plain values."""

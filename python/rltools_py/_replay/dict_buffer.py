@@ -13,11 +13,14 @@ from rltools_py import _checks, _seeds
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._errors import CheckpointError
 from rltools_py._native import core, zeros
-from rltools_py._replay import episodes, schema
+from rltools_py._replay import episodes, schema, tracing
 from rltools_py._replay.files import Folder, Layout
 from rltools_py._replay.index import Index, Prioritized, checked_rings, checked_sampler, require_priorities
 from rltools_py._saving.component import Component, Peek, Pieces, construct, saveable
 from rltools_py._signals import uninterrupted
+from rltools_py._trace import trees
+from rltools_py._trace.stand_in import as_traced
+from rltools_py._trace.trace import active
 
 Fields = Mapping[str, Any]
 
@@ -236,9 +239,17 @@ class DictReplayBuffer(Component):
                 "so steps may cross them. Name the flags 'terminated' and 'truncated', or call end_episode.",
                 stacklevel=3,
             )
-        beta = self._sampler.beta if self._sampler else None
         table, targets = self._stored(call), None if out is None else self._arrays_of(call, out)
-        results, width = table._sample(call, count, length, n_step, gamma, beta, targets, rows), len(self._columns)
+        width = len(self._columns)
+        if active.trace and out is None:
+            rewards, single = self._columns.get(("rewards",)), np.dtype("float32")
+            sums = rewards.dtype if rewards is not None and rewards.dtype == np.float64 else single
+            active.trace.suggest(sums)
+            columns, request = list(self._columns.values()), (count, length, n_step, gamma)
+            results = tracing.sample(active.trace, table, call, columns, sums, single, self._sampler, request, rewards)
+        else:
+            beta = self._sampler._beta if self._sampler else None
+            results = table._sample(call, count, length, n_step, gamma, beta, targets, rows)
         batch = DictBatch(schema.nest(zip(self._columns, results, strict=False))) if out is None else out
         batch.indices, batch.discounts, batch.weights = results[width : width + 3]
         batch._stamp = self._index.stamp(results[-1]) if self._sampler else None
@@ -286,8 +297,10 @@ class DictReplayBuffer(Component):
         call = "DictReplayBuffer.update_priorities"
         require_priorities(call, self._sampler)
         table = self._stored(call)
-        rows, serials = self._index.rows_of(indices)
         self._claim(call)
+        if active.trace:
+            return tracing.update_priorities(active.trace, table, call, self._index, indices, priorities)
+        rows, serials = self._index.rows_of(indices)
         table._update_priorities(call, rows, priorities, serials)
 
     def clear(self) -> None:
@@ -313,7 +326,7 @@ class DictReplayBuffer(Component):
             if not isinstance(found, dict) or part not in found:
                 raise KeyError(f"DictReplayBuffer has no field {name!r}; it has {list(self._columns)}")
             found = found[part]
-        return found
+        return trees.mapped(found, as_traced)
 
     def keys(self) -> list[str]:
         """The outermost names of the fields."""

@@ -11,6 +11,8 @@ from rltools_py import _checks, _seeds
 from rltools_py._checks import Array
 from rltools_py._native import zeros
 from rltools_py._saving.component import Component, Peek, Pieces, saveable
+from rltools_py._trace.stand_in import as_traced
+from rltools_py._trace.trace import active, refuse_in_a_trace
 
 
 @saveable
@@ -22,6 +24,7 @@ class Prioritized(Component):
 
     def __init__(self, alpha: float = 0.6, beta: float = 0.4) -> None:
         self._alpha = _checks.real("Prioritized", "alpha", alpha, 0)
+        self._live_beta = zeros((), np.float64)  # which traced functions read
         self.beta = beta
 
     @property
@@ -32,11 +35,12 @@ class Prioritized(Component):
     @property
     def beta(self) -> float:
         """How much of the bias the weights undo: 1 is all."""
-        return self._beta
+        return as_traced(self._live_beta) if active.trace else self._beta
 
     @beta.setter
     def beta(self, beta: float) -> None:
-        self._beta = _checks.real("Prioritized", "beta", beta, 0)
+        refuse_in_a_trace("Setting beta")
+        self._live_beta[...] = self._beta = _checks.real("Prioritized", "beta", beta, 0)
 
     def _settings(self) -> dict[str, Any]:
         return {"alpha": self._alpha}
@@ -101,11 +105,11 @@ class Index:
         self.weights = allocate((8 * math.ceil(rings * length / 8),), np.float32) if prioritized else None
         self.random = np.array([_seeds.derive(seed, f"replay {word}") for word in range(4)], np.uint64)
 
-        self._name, self.clears = secrets.randbits(64), 0
+        self._name, self.clears = secrets.randbits(64), zeros((), np.int64)
 
-    def stamp(self, serials: Array) -> tuple[Array, int, int]:
+    def stamp(self, serials: Array) -> tuple[Array, int, Array]:
         """Serials start again when the buffer is cleared or loaded, so that is noted with them."""
-        return serials, self._name, self.clears
+        return serials, self._name, as_traced(self.clears).copy()
 
     def rows_of(self, given: Any) -> tuple[Any, Array | None]:
         """The indices that were given, or a batch's, with its serials if it has any."""
@@ -115,7 +119,7 @@ class Index:
         if stamp is None:
             return indices, None
         serials, name, clears = stamp
-        return indices, np.full_like(serials, -1) if name == self._name and clears != self.clears else serials
+        return indices, np.where(clears == as_traced(self.clears), serials, -1) if name == self._name else serials
 
     @property
     def leading(self) -> tuple[int, ...]:
@@ -123,6 +127,7 @@ class Index:
         return (self.rings, self.length) if self.is_vector else (self.length,)
 
     def position(self) -> Any:
+        refuse_in_a_trace("A buffer's position")
         positions = (self.cursors[:, 1] % np.uint64(self.length)).astype(np.int64)
         return positions if self.is_vector else int(positions[0])
 

@@ -78,17 +78,52 @@ class Acting:
         ends = ([values[x.value] for x in end if x is not None] for end in (inputs, [actions, *more]))
         self.native = core.Actor(graph, *ends)
 
-    def locked(self, call: str) -> core.Locks:
-        """What to hold while it acts."""
+    def locked(self, call: str, *others: core.Lock) -> core.Locks:
+        """What to hold while it acts. The `others` are for a loop that is native throughout."""
         if not self.on_copies:
-            return core.Locks(call, [], self.policy._locks)
+            return core.Locks(call, [], [*self.policy._locks, *others])
         with self.policy._locked:
             self._trace.refresh()
         return core.Locks(call, [], [])
 
 
-class Collection:
-    """Fills rollouts of `steps` steps. `more` names further arrays for its owner."""
+class Loop:
+    """The native loop on its memory, for rollouts of `steps` steps. `more` names further arrays for its owner."""
+
+    def __init__(
+        self,
+        call: str,
+        source: _sources.Source,
+        dtype: np.dtype[Any],
+        outputs: int,
+        state_dim: int,
+        normalizes: bool,
+        steps: int,
+        more: dict[str, tuple[Shape, Any]],
+    ) -> None:
+        self.source, spec = source, source.spec
+        self.arrays = _allocate(call, spec, dtype, outputs, state_dim, normalizes, steps, more)
+        widths = {name: math.prod(array.shape[2:]) for name, array in self.arrays.items()}
+        sizes = core.Sizes(
+            native_dtype(dtype),
+            steps=steps,
+            environments=spec.num_envs,
+            agents=spec.num_agents,
+            observation=widths["observations"],
+            privileged=widths["privileged"],
+            output=widths["action_means"],
+            action=widths["actions"],
+            state=spec.num_agents * state_dim,
+        )
+        self.native = core.Collector(sizes, self.arrays)
+
+    def carried(self) -> dict[str, Array]:
+        """What one rollout leaves for the next."""
+        return {n: a for n, a in self.arrays.items() if n.startswith(("next_", "running_")) or n.endswith("_state")}
+
+
+class Collection(Loop):
+    """A loop that fills rollouts under a policy."""
 
     def __init__(
         self,
@@ -99,22 +134,9 @@ class Collection:
         steps: int,
         more: dict[str, tuple[Shape, Any]] | None = None,
     ) -> None:
-        self.source, self._policy, self._normalizer = source, policy, normalizer
-        self.arrays = _allocate(call, source.spec, policy, normalizer is not None, steps, more or {})
-        spec = source.spec
-        widths = {name: math.prod(array.shape[2:]) for name, array in self.arrays.items()}
-        sizes = core.Sizes(
-            native_dtype(policy.dtype),
-            steps=steps,
-            environments=spec.num_envs,
-            agents=spec.num_agents,
-            observation=widths["observations"],
-            privileged=widths["privileged"],
-            output=widths["action_means"],
-            action=widths["actions"],
-            state=spec.num_agents * policy._backend.state_dim,
-        )
-        self.native = core.Collector(sizes, self.arrays)
+        widths = policy._output_dim(source.spec.action_dim), policy._backend.state_dim
+        super().__init__(call, source, policy.dtype, *widths, normalizer is not None, steps, more or {})
+        self._policy, self._normalizer = policy, normalizer
         self._own_parameters: list[Array] = []
         self._acting: dict[bool, Acting] = {}
 
@@ -157,7 +179,14 @@ class Collection:
 
 
 def _allocate(
-    call: str, spec: Spec, policy: Policy, normalizes: bool, count: int, more: dict[str, tuple[Shape, Any]]
+    call: str,
+    spec: Spec,
+    dtype: np.dtype[Any],
+    outputs: int,
+    state_dim: int,
+    normalizes: bool,
+    count: int,
+    more: dict[str, tuple[Shape, Any]],
 ) -> dict[str, Array]:
     each, steps, longer = (spec.num_envs,), (count, spec.num_envs), (count + 1, spec.num_envs)
     agents = (spec.num_agents,) if spec.num_agents > 1 else ()
@@ -167,18 +196,18 @@ def _allocate(
         "privileged": longer + privileged,
         "final_observations": steps + observed,
         "final_privileged": steps + privileged,
-        "action_means": (*steps, *agents, policy._output_dim(spec.action_dim)),
+        "action_means": (*steps, *agents, outputs),
         "actions": steps if spec.discrete else (*steps, *agents, spec.action_dim),
         **dict.fromkeys(("rewards", "terminated", "truncated", "reset", "valid"), steps),
         "next_observations": each + observed,
         "next_privileged": each + privileged,
         "running_returns": each,
         "running_lengths": each,
-        "policy_state": (*each, *agents, policy._backend.state_dim),
+        "policy_state": (*each, *agents, state_dim),
     }
     shapes |= {"raw_observations": longer + observed} if normalizes else {}
     dtypes = {"valid": bool, "running_returns": np.float64, "running_lengths": np.int64}
-    wanted = {name: (shape, dtypes.get(name, policy.dtype)) for name, shape in shapes.items()} | more
+    wanted = {name: (shape, dtypes.get(name, dtype)) for name, shape in shapes.items()} | more
     _checks.fits_in_memory(call, sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in wanted.values()))
     arrays = {name: zeros(shape, dtype) for name, (shape, dtype) in wanted.items()}
     return {"raw_observations": arrays["observations"]} | arrays

@@ -177,11 +177,7 @@ class OnPolicyRunner(Component):
         return {"generator": self._generator}
 
     def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
-        carried = (name for name in self._arrays if name.startswith(("next_", "running_")) or name.endswith("_state"))
-        return {
-            "running": np.array(self._running),
-            **{name: self._arrays[name] for name in carried},
-        } | self._source.memory()
+        return {"running": np.array(self._running), **self._collection.carried(), **self._source.memory()}
 
     def _loaded(self, memory: dict[str, Any], linked: bool) -> None:
         self._running = bool(memory["running"])

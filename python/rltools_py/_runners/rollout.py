@@ -11,6 +11,7 @@ from rltools_py import _checks
 from rltools_py._advantages import gae
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._generator import Generator
+from rltools_py._native import core
 from rltools_py._saving.component import Component, Peek, Pieces, Shapes, require_shapes, saveable
 
 
@@ -100,11 +101,10 @@ class Rollout(Component):
                 raise ValueError(f"{call}: {name} has shape {array.shape}, expected it to start with {shape}.")
         order = self._generator._native.shuffled(np.flatnonzero(self.valid))
         absent = {name: None for name, array in fields.items() if array is None}
-        shuffled = {
-            name: array.reshape(self.valid.size, *array.shape[2:]).take(order, axis=0)
-            for name, array in fields.items()
-            if array is not None
-        } | {"indices": order}
+        present = {name: np.ascontiguousarray(array) for name, array in fields.items() if array is not None}
+        shuffled = {name: np.empty((len(order), *array.shape[2:]), array.dtype) for name, array in present.items()}
+        core.take_rows(list(present.values()), order, list(shuffled.values()))
+        shuffled["indices"] = order
         return (
             Minibatch(**absent, **{name: rows[first : first + batch_size] for name, rows in shuffled.items()})
             for first in range(0, len(order), batch_size)

@@ -15,6 +15,9 @@ from rltools_py._saving import container
 from rltools_py._saving.component import KINDS, construct, locked, require_loadable
 from rltools_py._saving.container import Refused
 
+# The settings that the caller of `load` gives unless they are components, and their tags in a file.
+_SUPPLIED = {"env": "supplied", "act": "supplied_act"}
+
 
 def _kind_of(value: object) -> str | None:
     return next((base.__name__ for base in type(value).__mro__ if KINDS.get(base.__name__) is base), None)
@@ -54,9 +57,9 @@ class _Encoder:
     def _place(self, name: str, kind: str, component: Any) -> int:
         if id(component) not in self._places:
             settings = component._settings()
-            supplied = _kind_of(settings.get("env")) is None
             encoded = {
-                k: {"supplied": name} if k == "env" and supplied else self.encode(name, v) for k, v in settings.items()
+                key: {_SUPPLIED[key]: name} if key in _SUPPLIED and not _kind_of(value) else self.encode(name, value)
+                for key, value in settings.items()
             }
             self._places[id(component)] = len(self.components)
             self.components.append(component)
@@ -92,8 +95,8 @@ def save(path: str | os.PathLike[str], /, **objects: Any) -> None:
 
 
 class _Decoder:
-    def __init__(self, reader: container.Reader, env: Any) -> None:
-        self._reader, self._env = reader, env
+    def __init__(self, reader: container.Reader, env: Any, act: Any) -> None:
+        self._reader, self._env, self._act = reader, env, act
         self._components: dict[int, Any] = {}
         self._arrays: dict[str, Array] = {}
 
@@ -125,6 +128,13 @@ class _Decoder:
                     f"{inner!r} runs on an environment that a file cannot hold. Pass one, as load(path, env=...)"
                 )
             return env
+        if tag == "supplied_act":
+            act = self._act.get(inner) if isinstance(self._act, Mapping) else self._act
+            if act is None:
+                raise Refused(
+                    f"{inner!r} acts by a function, which a file cannot hold. Pass it, as load(path, act=...)"
+                )
+            return act
         return {"component": self._components}[tag][inner]
 
     def _array(self, key: str, dtype: str, shape: list[int]) -> Array:
@@ -184,10 +194,13 @@ def _wanted(reader: container.Reader, only: Sequence[str] | None) -> list[str]:
     return present if only is None else [_checks.choice("load", "a name in only", name, present) for name in only]
 
 
-def load(path: str | os.PathLike[str], *, env: Any = None, only: Sequence[str] | None = None) -> dict[str, Any]:
+def load(
+    path: str | os.PathLike[str], *, env: Any = None, act: Any = None, only: Sequence[str] | None = None
+) -> dict[str, Any]:
     """Build anew what `save` wrote, by the same names and with the same links.
 
     A runner on a Gymnasium environment or on `envs.Custom` needs `env`: one, or a dict by the runners' names.
+    One that acts by a function needs `act`, in the same way.
     `only` lists the names to build. What they are not linked to takes no memory, and needs no `env`.
     """
     source = _checks.path("load", "path", path)
@@ -198,7 +211,7 @@ def load(path: str | os.PathLike[str], *, env: Any = None, only: Sequence[str] |
             reader = container.Reader(file)
             names = _wanted(reader, only)
             try:
-                objects = _Decoder(reader, env).objects(names)
+                objects = _Decoder(reader, env, act).objects(names)
             except (
                 ValueError,
                 TypeError,

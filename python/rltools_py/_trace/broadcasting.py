@@ -11,7 +11,7 @@ from rltools_py._trace.trace import FLOAT64, Held
 
 def stand_ins(operands: Sequence[Any]) -> list[StandIn]:
     trace = next(x.trace for x in operands if isinstance(x, StandIn))
-    return [x if isinstance(x, StandIn) else constant(trace, x) for x in operands]
+    return [constant(trace, x) for x in operands]
 
 
 def joint_kind(operands: Sequence[StandIn]) -> tuple[str, Held]:

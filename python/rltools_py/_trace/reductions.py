@@ -138,6 +138,34 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> StandIn:
     return x.like(x.op("take", places, attributes=along(x, axis)), places.shape)
 
 
+def argmin(a: StandIn, axis: int | None = None, *, keepdims: bool = False) -> StandIn:
+    return argmax(0 - a, axis, keepdims=keepdims)
+
+
+def any_of(a: StandIn, axis: Any = None, *, keepdims: bool = False) -> StandIn:
+    return mean(a.astype(bool), axis, keepdims=keepdims) > 0
+
+
+def all_of(a: StandIn, axis: Any = None, *, keepdims: bool = False) -> StandIn:
+    return mean(~a.astype(bool), axis, keepdims=keepdims) == 0
+
+
+def cumsum(a: StandIn, axis: int | None = None) -> StandIn:
+    x, axis = on_one_axis(a.astype(int) if a.kind == "b" else a, axis)
+    return x.like(x.op("cumsum", attributes=[*along(x, axis), False]))
+
+
+def argsort(a: StandIn, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> StandIn:
+    x, axis = on_one_axis(a, axis)
+    return StandIn(x.trace, x.op("argsort", attributes=along(x, axis)), x.shape, x.row_axes, "i", FLOAT64)
+
+
+def sort(a: StandIn, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> StandIn:
+    x, axis = on_one_axis(a, axis)
+    return take_along_axis(x, argsort(x, axis), axis)
+
+
+FUNCTIONS |= {np.argmin: argmin, np.any: any_of, np.all: all_of, np.cumsum: cumsum, np.sort: sort, np.argsort: argsort}
 FUNCTIONS |= {np.sum: sum, np.mean: mean, np.var: var, np.std: std, np.argmax: argmax}
 FUNCTIONS |= {np.max: _extreme("max"), np.amax: _extreme("max"), np.min: _extreme("min"), np.amin: _extreme("min")}
 FUNCTIONS[np.take_along_axis] = take_along_axis

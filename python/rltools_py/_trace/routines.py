@@ -31,8 +31,8 @@ class Signature:
         """Scalars, which may come with a last axis of 1."""
         return self._declare(name, core.Form.COLUMN, (core.ANY_ROWS,))
 
-    def vectors(self, name: str, width: int) -> Any:
-        return self._declare(name, core.Form.VECTORS, (core.ANY_ROWS, width))
+    def vectors(self, name: str, width: int, dtype: Held = None) -> Any:
+        return self._declare(name, core.Form.VECTORS, (core.ANY_ROWS, width), dtype)
 
     def noise(self, width: int) -> Any:
         """The argument is a generator."""

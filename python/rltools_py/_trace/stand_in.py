@@ -1,14 +1,17 @@
 """What traced code has in place of an array."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+import mmap
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from rltools_py import _checks
 from rltools_py._checks import Array
-from rltools_py._trace.trace import BOOL, FLOAT64, INT64, Held, Trace
+from rltools_py._native import core
+from rltools_py._trace.trace import BOOL, FLOAT64, INT64, Held, Trace, active
 
 Shape = tuple[int, ...]
 
@@ -23,6 +26,26 @@ def _method(function: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
+def _refusal(what: str, advice: str) -> Callable[..., NoReturn]:
+    def method(self: "StandIn", *arguments: Any, **options: Any) -> NoReturn:
+        self.trace.require_open()
+        raise TypeError(f"jit: {what} needs the numbers of a stand-in, which has none while it is traced. {advice}")
+
+    return method
+
+
+def _traced(function: Any, name: str, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
+    if function not in FUNCTIONS:
+        raise TypeError(f"jit: {name} cannot be traced. The manual lists the functions that can.")
+    has_dtype = options.get("dtype") is not None and function not in _TAKING_DTYPE
+    if has_dtype or options.get("out") is not None:
+        raise TypeError(f"jit: {name} cannot be traced with out= or dtype=.")
+    return FUNCTIONS[function](*arguments, **options)
+
+
+_TAKING_DTYPE = (np.zeros_like, np.ones_like, np.full_like)
+
+
 class StandIn(NDArrayOperatorsMixin):
     """An array of `shape` whose numbers are the trace's `value`.
 
@@ -33,8 +56,21 @@ class StandIn(NDArrayOperatorsMixin):
     def __init__(
         self, trace: Trace, value: int, shape: Shape, row_axes: Shape, kind: str = "f", held: Held = None
     ) -> None:
-        self.trace, self.value, self.shape, self.kind, self.held = trace, value, shape, kind, held
+        self.trace, self._value, self.shape, self.kind, self.held = trace, value, shape, kind, held
+        # Those that NumPy would make views of one array; None if that is an argument or a component's.
+        self.aliases: list[StandIn] | None = []
+        self._is_stale = False
         self.row_axes = tuple(axis for axis in row_axes if shape[axis] != 1)
+
+    @property
+    def value(self) -> int:
+        if self._is_stale:
+            raise ValueError("jit: this array shares memory with one that was changed in place. Write x = x + y there.")
+        return self._value
+
+    @value.setter
+    def value(self, value: int) -> None:
+        self._value = value
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -85,6 +121,8 @@ class StandIn(NDArrayOperatorsMixin):
 
     def selected(self, columns: Array, shape: Shape, row_axes: Shape) -> "StandIn":
         """The array of that shape whose rows are these columns of this one's."""
+        if not columns.size:
+            raise ValueError(f"jit: a result has shape {shape}, expected at least one number.")
         source = self.workable()
         return source.like(source.op("select", attributes=columns.ravel().tolist()), shape, row_axes)
 
@@ -106,20 +144,109 @@ class StandIn(NDArrayOperatorsMixin):
         """The axes that are longer than 1, from the slowest in memory to the fastest."""
         return [*self.row_axes, *(axis for axis, size in enumerate(self.row_shape) if size != 1)]
 
+    def in_order(self) -> "StandIn":
+        """With its numbers in C's order."""
+        return self if self._order() == sorted(self._order()) else self.with_rows(())
+
     def without_rows_on(self, axes: Sequence[int]) -> "StandIn":
         return self.with_rows(tuple(axis for axis in self.row_axes if axis not in axes))
 
+    def as_view_of(self, base: "StandIn") -> "StandIn":
+        view = self.like(self.value)
+        view.aliases = base.aliases
+        if base.aliases is not None:
+            base.aliases += [view] if base.aliases else [base, view]
+        return view
+
+    def _become(self, result: "StandIn") -> "StandIn":
+        """For `+=` and the like."""
+        if self.aliases is None:
+            raise TypeError("jit: an argument or a component's view cannot be changed in place. Write x = x + y.")
+        if result.shape != self.shape or "bif".index(result.kind) > "bif".index(self.kind):
+            raise TypeError(
+                f"jit: a result of {result.dtype} {result.shape} does not fit in {self.dtype} {self.shape}."
+            )
+        result = result.astype(self.dtype)
+        for alias in self.aliases:
+            alias._is_stale = alias is not self
+        self._value, self.row_axes, self.held = result.value, result.row_axes, result.held
+        return self
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        return FUNCTIONS[ufunc](*inputs, **options)
+        self.trace.require_open()
+        if method != "__call__":
+            return _traced((ufunc, method), f"np.{ufunc.__name__}.{method}", inputs, options)
+        (target,) = options.pop("out", [None])
+        if not isinstance(target, StandIn | None):
+            raise TypeError("jit: a plain array cannot be changed in place by a stand-in. Write x = x + y.")
+        if options:
+            raise TypeError(f"jit: np.{ufunc.__name__} cannot be traced with {', '.join(options)}=.")
+        result = _traced(ufunc, f"np.{ufunc.__name__}", inputs, {})
+        return result if target is None else target._become(result)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
-        return FUNCTIONS[function](*arguments, **options)
+        self.trace.require_open()
+        return _traced(function, f"np.{function.__name__}", arguments, options)
 
-    def __getitem__(self, key: Any) -> "StandIn":
+    def __getitem__(self, key: Any) -> Any:
         return FUNCTIONS["index"](self, key)
 
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise TypeError("jit: assigning to a part of an array cannot be traced. Use np.where or np.concatenate.")
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["StandIn"]:
+        return (self[index] for index in range(len(self)))
+
+    __bool__ = _refusal("`if`, `and`, `or`, `min` or `max`", "Use np.where, &, |, np.minimum or np.maximum.")
+    __float__ = __int__ = __index__ = item = tolist = _refusal("float() or int()", "Return it, or use NumPy on it.")
+    __array__ = _refusal("a call that cannot be traced", "To index a plain array, pass that as an argument.")
+
+    def __deepcopy__(self, memo: Any) -> "StandIn":
+        return self.copy()
+
+    def __repr__(self) -> str:
+        return f"StandIn({self.dtype}, shape={self.shape})"
+
+    def astype(self, dtype: Any, *, copy: bool = True) -> "StandIn":
+        return FUNCTIONS["astype"](self, dtype)
+
+    def copy(self) -> "StandIn":
+        return self.like(self.value)
+
+    def reshape(self, *shape: Any) -> "StandIn":
+        return FUNCTIONS[np.reshape](self, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *axes: Any) -> "StandIn":
+        return FUNCTIONS[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
+
+    def flatten(self) -> "StandIn":
+        return self.copy().reshape(-1)
+
+    def sort(self, axis: int = -1) -> None:
+        self._become(FUNCTIONS[np.sort](self, axis))
+
+    @property
+    def T(self) -> "StandIn":
+        return self.transpose()
+
     sum, mean, std, var = _method(np.sum), _method(np.mean), _method(np.std), _method(np.var)
-    min, max, argmax, clip = _method(np.min), _method(np.max), _method(np.argmax), _method(np.clip)
+    min, max, argmax, argmin = _method(np.min), _method(np.max), _method(np.argmax), _method(np.argmin)
+    any, all, cumsum, argsort = _method(np.any), _method(np.all), _method(np.cumsum), _method(np.argsort)
+    squeeze, swapaxes, ravel, dot = _method(np.squeeze), _method(np.swapaxes), _method(np.ravel), _method(np.dot)
+    repeat = _method(np.repeat)
+
+    def clip(self, min: Any = None, max: Any = None) -> "StandIn":
+        return FUNCTIONS[np.clip](self, min, max)
+
+
+def leading_axes(shape: Shape) -> Shape:
+    """The row axes that suit most arrays: all but the last, or the only one."""
+    return tuple(range(len(shape) - 1 if len(shape) > 1 else len(shape)))
 
 
 def new_input(trace: Trace, shape: Shape, row_axes: Shape = (0,), dtype: Held = None) -> StandIn:
@@ -129,16 +256,72 @@ def new_input(trace: Trace, shape: Shape, row_axes: Shape = (0,), dtype: Held = 
     return made
 
 
-def live(trace: Trace, view: Array) -> StandIn:
-    """A component's array, as it is at each call."""
-    return StandIn(trace, trace.memory(view), view.shape, ())
+def live(trace: Trace, view: Array, label: str = "value") -> StandIn:
+    """A component's floats, which an op reads when it runs."""
+    return StandIn(trace, trace.memory(view, label), view.shape, ())
 
 
-def constant(trace: Trace, given: Any, row_axes: Shape = ()) -> StandIn:
-    """A copy of an array or a number."""
-    array = np.array(given)
-    kind = "i" if array.dtype.kind == "u" else array.dtype.kind
-    made = StandIn(trace, -1, array.shape, row_axes, kind, FLOAT64 if kind == "i" else None)
-    in_memory = np.moveaxis(array, made.row_axes, range(len(made.row_axes))) if made.row_axes else array
-    made.value = trace.constant(in_memory, made.held, made.rows)
+def stored_as(dtype: np.dtype[Any], count: int) -> tuple[core.Dtype, int]:
+    """The dtype and the width of a value that holds that many such numbers: as bytes, if programs lack them."""
+    if dtype.kind not in "biuf" or not dtype.isnative:
+        raise TypeError(f"jit: an array of {dtype} cannot be traced, expected real numbers.")
+    known = core.Dtype.__members__.get(dtype.name.upper())
+    return (core.Dtype.BOOL, count * dtype.itemsize) if known is None else (known, count)
+
+
+def from_stored(trace: Trace, value: int, dtype: np.dtype[Any], shape: Shape, row_axes: Shape) -> StandIn:
+    """The stand-in for a value that is as `stored_as` says."""
+    kind = "i" if dtype.kind == "u" else dtype.kind
+    if dtype.name.upper() not in core.Dtype.__members__:
+        (value,) = trace.emit("decode", [value], how=lambda graph, x: graph.decode(x[0], np.empty(1, dtype)))
+        return StandIn(trace, value, shape, row_axes, kind, FLOAT64)
+    return StandIn(trace, value, shape, row_axes, kind, np.dtype(dtype.name))
+
+
+def owner_of(array: Array) -> object:
+    """What owns its memory, if that is a component's."""
+    base: Any = array
+    while isinstance(base, np.ndarray | memoryview):
+        base = base.base if isinstance(base, np.ndarray) else base.obj
+    return base if isinstance(base, core.Lock | mmap.mmap) or core.owns_zero_bytes(base) else None
+
+
+def _view_at_this_point(trace: Trace, view: Array, owner: object) -> StandIn:
+    if isinstance(owner, core.Lock):
+        trace.use(owner, view.dtype if isinstance(owner, core.Store) else None)
+    if isinstance(owner, core.Store) and view.flags.c_contiguous and np.may_share_memory(view, owner.values):
+        memory = live(trace, view)
+        made = memory.like(memory.op("copy"))  # with a gradient, if it is a whole parameter
+    else:
+        layout = StandIn(trace, -1, view.shape, leading_axes(view.shape))
+        dtype, width = stored_as(view.dtype, layout.width)
+        (value,) = trace.effect("read", [], 1, lambda graph, _: graph.read(view, dtype, layout.rows, width))
+        made = from_stored(trace, value, view.dtype, view.shape, layout.row_axes)
+    made.aliases = None
     return made
+
+
+def constant(trace: Trace, given: Any) -> StandIn:
+    """A stand-in for anything: a copy of an array or a number, but a component's view as it is at each call."""
+    if isinstance(given, StandIn):
+        given.trace.require_open()
+        if given.trace is not trace:
+            raise ValueError("jit: a stand-in has escaped from a function that another thread is tracing.")
+        return given
+    if isinstance(given, list | tuple) and any(isinstance(item, StandIn) for item in given):
+        return FUNCTIONS[np.stack](given)
+    array = np.array(given) if isinstance(given, int | float) else _checks.array("jit", "an operand", given)
+    if not array.size:
+        raise ValueError(f"jit: an array has shape {array.shape}, expected at least one number.")
+    owner = owner_of(array) if trace is active.trace else None
+    if owner is not None:
+        return _view_at_this_point(trace, array, owner)
+    kind = {"u": "i", "O": "f"}.get(array.dtype.kind, array.dtype.kind)  # an object is an integer beyond int64
+    made = StandIn(trace, -1, array.shape, (), kind, FLOAT64 if kind == "i" else None)
+    made.value = trace.constant(array.copy(), made.held, made.rows)
+    return made
+
+
+def as_traced(view: Array) -> Any:
+    """What a component gives for one of its views: in a trace, a stand-in."""
+    return constant(active.trace, view) if active.trace and view.size else view

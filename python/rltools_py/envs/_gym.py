@@ -1,6 +1,7 @@
 """Gymnasium's environments, and EnvPool's, in any autoreset mode."""
 
 import contextlib
+import copy
 import sys
 import traceback
 from typing import Any
@@ -57,6 +58,7 @@ class GymSource:
         self._uses, self._mark = _gym_objects.uses_of(env), object()
         self.locks = [use.lock for use in self._uses]
         self.for_collector: Any = self
+        self.last_infos: list[dict[str, Any]] | None = None  # if set, it gets those of each episode's last step
 
     @property
     def undisturbed(self) -> bool:
@@ -124,6 +126,9 @@ class GymSource:
         final = None
         if np.count_nonzero(ended):
             rewards = rewards.copy()  # a reset may write to the environment's arrays
+            if self.last_infos is not None:
+                lasts = [infos] if self._single else [_info_of(infos, index) for index in ended.nonzero()[0]]
+                self.last_infos += copy.deepcopy(lasts)
             observed, final = self._finish(observed, ended, infos)
         return observed, final, rewards, terminated, ended ^ terminated, valid
 
@@ -192,6 +197,19 @@ def _final_observation(infos: Any, index: int) -> Any:
         elif key in infos:
             return _item(infos[key], index)
     return None
+
+
+def _info_of(infos: Any, index: Any) -> dict[str, Any]:
+    """One environment's, from the step that ended its episode. In same-step mode, that is under "final_info"."""
+    if isinstance(infos, list | tuple):
+        own = infos[index]
+    else:
+        own = {
+            key: _info_of(value, index) if isinstance(value, dict) else value[index] if np.ndim(value) else value
+            for key, value in infos.items()
+            if not str(key).startswith("_") and (f"_{key}" not in infos or infos[f"_{key}"][index])
+        }
+    return own.get("final_info", {key: value for key, value in own.items() if key != "final_obs"})
 
 
 def _item(batch: Any, index: int) -> Any:

@@ -1,10 +1,11 @@
-"""Proximal policy optimization. The loop is Python; each call in it is native."""
+"""Proximal policy optimization. The loop is Python; the update is NumPy, which `rlt.jit` replays natively."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
@@ -89,36 +90,59 @@ def build(config: Config, env: Any, spec: envs.Spec) -> dict[str, Any]:
     }
 
 
+@rlt.jit
+def learn(
+    policy: nn.GaussianPolicy | nn.CategoricalPolicy,
+    critic: nn.Sequential,
+    optimizer: optim.Adam,
+    batch: rlt.Minibatch,
+    clip: float,
+    entropy_bonus: float,
+    value_weight: float,
+    max_grad_norm: float | None,
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """One step on a minibatch, or with no `max_grad_norm` only its gradient. Gives log-probabilities and entropies."""
+    distribution = policy.distribution(batch.observations)
+    log_probs, entropies = distribution.log_prob(batch.actions), distribution.entropy()
+    advantages = batch.advantages
+    if advantages.size > 1:
+        advantages = (advantages - advantages.mean()) / (advantages.std(ddof=1) + 1e-8)
+    ratios = np.exp(log_probs - batch.log_probs)
+    gains = np.minimum(ratios * advantages, ratios.clip(1 - clip, 1 + clip) * advantages)
+
+    seen = batch.observations if batch.privileged is None else batch.privileged
+    errors = critic(seen.reshape(len(seen), -1))[:, 0] - batch.returns
+    loss = -gains.mean() - entropy_bonus * entropies.mean() + value_weight * (errors**2).mean()
+    if max_grad_norm is None:
+        optimizer.zero_grad()
+        rlt.backward(loss, policy, critic)
+    else:
+        optimizer.minimize(loss, max_grad_norm=max_grad_norm)
+    return log_probs, entropies
+
+
 def update(
     agent: Agent, optimizer: optim.Adam, rollout: rlt.Rollout, after_backward: Callable[[], None] | None = None
 ) -> rlt.PPOLoss:
-    """The epochs on one rollout; returns the last minibatch's loss."""
+    """The epochs on one rollout; returns the last minibatch's loss. `after_backward` may change the gradients."""
     config, policy, critic = agent.config, agent.policy, agent.critic
     rollout.rewards *= config.reward_scale
     advantages, returns = rollout.gae(config.gamma, config.lam)
     if agent.spec.num_agents > 1:  # each agent gets the team's advantage
         advantages = advantages[..., None].repeat(agent.spec.num_agents, axis=-1)
 
+    weights = config.clip, config.entropy_bonus, config.value_weight
     for _ in range(config.epochs):
         for batch in rollout.minibatches(config.batch_size, advantages=advantages, returns=returns):
-            optimizer.zero_grad()
-            log_probs, entropies = policy.forward(batch.observations, batch.actions)
-            loss = rlt.ppo_loss(
-                log_probs,
-                batch.log_probs,
-                batch.advantages,
-                entropies,
-                clip=config.clip,
-                entropy_bonus=config.entropy_bonus,
-            )
-            policy.backward(loss.d_log_probs, loss.d_entropies)
-            values = critic.forward(batch.observations if batch.privileged is None else batch.privileged)
-            critic.backward(rlt.mse_loss(values, batch.returns, weight=config.value_weight).d_predictions)
+            limit = None if after_backward else config.max_grad_norm
+            log_probs, entropies = learn(policy, critic, optimizer, batch, *weights, limit)
             if after_backward:
                 after_backward()
-            optimizer.clip_grad_norm(config.max_grad_norm)
-            optimizer.step()
-    return loss
+                optimizer.clip_grad_norm(config.max_grad_norm)
+                optimizer.step()
+    return rlt.ppo_loss(
+        log_probs, batch.log_probs, batch.advantages, entropies, clip=config.clip, entropy_bonus=config.entropy_bonus
+    )
 
 
 def train(config: Config) -> Agent:

@@ -1,7 +1,8 @@
-"""Soft actor-critic. The loop is Python; each call in it is native."""
+"""Soft actor-critic. The loop is Python; the update is NumPy, which `rlt.jit` replays natively."""
 
 import copy
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -75,39 +76,48 @@ class Agent:
         )
 
 
-FROZEN = nn.All()
+FROZEN = nn.All()  # for `skip=`, in a backward pass by hand
+
+
+@functools.lru_cache(8)
+def learner(
+    policy: nn.SquashedGaussianPolicy,
+    temperature: nn.Temperature,
+    actor_optimizer: optim.Adam,
+    critic_optimizer: optim.Adam,
+    *networks: nn.Sequential,
+) -> Callable[..., None]:
+    """The update of these parts. `networks` are the critics, and then their targets."""
+    count = len(networks) // 2
+    critics, targets = nn.Ensemble(networks[:count]), nn.Ensemble(networks[count:])
+
+    def values(ensemble: nn.Ensemble, observations: Any, actions: Any) -> Any:
+        return ensemble(np.concatenate([observations, actions], -1))[..., 0]
+
+    @rlt.jit
+    def learn(
+        observations: Any, actions: Any, rewards: Any, reached: Any, ended: Any, discounts: Any, tau: float
+    ) -> None:
+        alpha = rlt.stop_gradient(temperature())
+        next_actions, next_log_probs = policy.distribution(reached).sample()
+        soft_values = values(targets, reached, next_actions).min(0) - alpha * next_log_probs
+        goals = rewards + discounts * (1 - ended) * soft_values
+        critic_optimizer.minimize(0.5 * ((values(critics, observations, actions) - goals) ** 2).sum(0).mean())
+
+        chosen, log_probs = policy.distribution(observations).sample()
+        actor_losses = alpha * log_probs - values(critics, observations, chosen).min(0)
+        temperature_losses = -temperature.value * rlt.stop_gradient(log_probs + temperature.target_entropy)
+        actor_optimizer.minimize((actor_losses + temperature_losses).mean())
+        targets.copy_from(critics, tau)
+
+    return learn
 
 
 def update(agent: Agent, batch: rlt.Batch, actor_optimizer: optim.Adam, critic_optimizer: optim.Adam) -> None:
     """One step for the critics, one for the actor and the temperature, and one for the targets."""
-    policy, temperature = agent.policy, agent.temperature()
-
-    next_actions, next_log_probs = policy.sample(batch.next_observations)
-    inputs = np.concatenate((batch.next_observations, next_actions), axis=1)
-    next_values = [target(inputs) for target in agent.targets]
-    goals = rlt.sac_target(batch.rewards, batch.terminated, batch.discounts, next_values, next_log_probs, temperature)
-    inputs = np.concatenate((batch.observations, batch.actions), axis=1)
-    critic_optimizer.zero_grad()
-    for critic in agent.critics:
-        critic.backward(rlt.mse_loss(critic.forward(inputs), goals, weight=0.5).d_predictions)
-    critic_optimizer.step()
-
-    # The actor learns through the critics' input gradient; their own gradients are skipped.
-    actions, log_probs = policy.forward(batch.observations)
-    action_columns = np.s_[:, batch.observations.shape[1] :]
-    inputs[action_columns] = actions
-    loss = rlt.sac_actor_loss([critic.forward(inputs) for critic in agent.critics], log_probs, temperature)
-    first, second = (
-        critic.backward(d_values, skip=FROZEN, input_gradient=True)
-        for critic, d_values in zip(agent.critics, loss.d_values, strict=True)
-    )
-    actor_optimizer.zero_grad()
-    policy.backward((first + second)[action_columns], loss.d_log_probs)
-    agent.temperature.backward(log_probs)
-    actor_optimizer.step()
-
-    for target, critic in zip(agent.targets, agent.critics, strict=True):
-        target.copy_from(critic, agent.config.tau)
+    learn = learner(agent.policy, agent.temperature, actor_optimizer, critic_optimizer, *agent.critics, *agent.targets)
+    steps = batch.observations, batch.actions, batch.rewards, batch.next_observations, batch.terminated
+    learn(*steps, batch.discounts, agent.config.tau)
 
 
 def build(config: Config, spec: envs.Spec) -> dict[str, Any]:

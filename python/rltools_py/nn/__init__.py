@@ -1,6 +1,8 @@
 """Networks, policies, and selections of their parameters."""
 
 from rltools_py.nn._categorical import CategoricalPolicy
+from rltools_py.nn._distributions import Categorical, Gaussian, SquashedGaussian
+from rltools_py.nn._ensemble import Ensemble
 from rltools_py.nn._gaussian import GaussianPolicy
 from rltools_py.nn._importing import from_torch, load_rl_tools
 from rltools_py.nn._layers import GRU, Branch, Dense, Group, Orthogonal, Parallel, Standardize
@@ -15,9 +17,12 @@ __all__ = [
     "MLP",
     "All",
     "Branch",
+    "Categorical",
     "CategoricalPolicy",
     "Category",
     "Dense",
+    "Ensemble",
+    "Gaussian",
     "GaussianPolicy",
     "Group",
     "Only",
@@ -27,6 +32,7 @@ __all__ = [
     "Role",
     "Selector",
     "Sequential",
+    "SquashedGaussian",
     "SquashedGaussianPolicy",
     "Standardize",
     "Temperature",

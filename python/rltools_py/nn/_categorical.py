@@ -1,5 +1,6 @@
 """The policy for discrete actions."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,55 +13,89 @@ from rltools_py._trace.routines import Signature
 from rltools_py._trace.stand_in import StandIn
 from rltools_py._trace.trace import INT64
 from rltools_py.nn import _formulas
+from rltools_py.nn._distributions import Categorical, checked_sizes
 from rltools_py.nn._policy import Policy
 from rltools_py.nn._selectors import Selection
-
-
-def _sample(takes: Signature, width: int) -> list[StandIn]:
-    all_log_probs = log_softmax(takes.vectors("logits", width))
-    drawn = _formulas.categorical_draw(all_log_probs, takes.noise(1))
-    actions: Any = np.where(drawn == drawn, drawn, 0)  # a NaN shows in the log-probability
-    return [actions, _formulas.categorical_log_probs(all_log_probs, actions)]
-
-
-def _weigh(logits: StandIn, actions: StandIn) -> list[StandIn]:
-    all_log_probs = log_softmax(logits)
-    return [_formulas.categorical_log_probs(all_log_probs, actions), _formulas.categorical_entropies(all_log_probs)]
-
-
-def _forward(takes: Signature, width: int) -> list[StandIn]:
-    return _weigh(takes.vectors("logits", width), takes.scalars("actions", INT64))
-
-
-def _backward(takes: Signature, width: int) -> list[StandIn]:
-    logits = takes.vectors("logits", width)
-    results = _weigh(logits, takes.scalars("actions", INT64))
-    return gradients(results, [takes.scalars("d_log_probs"), takes.scalars("d_entropies")], [logits])
 
 
 @saveable
 class CategoricalPolicy(Policy):
     """The model gives a logit for each action. Actions are int64, `[...]`; the noiseless one is the likeliest.
 
+    With `sizes`, the logits are those of several choices side by side, and actions are `[..., len(sizes)]`.
     `seed` is that of `sample`, and follows the model's unless it is given. `dtype` is for a model that is not native.
     """
 
     _head = "categorical"
 
-    def __init__(self, model: Any, *, dtype: Any = None, seed: int | None = None) -> None:
+    def __init__(
+        self, model: Any, *, sizes: Sequence[int] | None = None, dtype: Any = None, seed: int | None = None
+    ) -> None:
         super().__init__(model, dtype, seed)
+        self._sizes = checked_sizes(self._name, sizes, self._backend.output_dim)
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | ({"sizes": list(self._sizes)} if self._sizes else {})
+
+    def _kind(self) -> Any:
+        return [self._head, list(self._sizes)] if self._sizes else self._head
+
+    def to_torch(self) -> Any:
+        """A `torch.nn.Module` that gives the likeliest actions. It shares `.model`."""
+        module = super().to_torch()
+        module.sizes = self._sizes
+        return module
+
+    def distribution(
+        self, observations: ArrayLike, *, mask: Any = None, state: Any = None, reset: Any = None, training: bool = False
+    ) -> Categorical:
+        """Over the actions, of which `mask` may rule some out. Its `sample` draws from the policy's own stream."""
+        return self._owning(self._distribution(self._outputs(observations, state, reset, training), mask))
+
+    def _distribution(self, outputs: Any, mask: Any = None) -> Categorical:
+        return Categorical(outputs, mask=mask, sizes=self._sizes)
+
+    def _parts(self, logits: StandIn) -> list[Any]:
+        sizes = checked_sizes(self._name, self._sizes, logits.shape[-1])
+        return [log_softmax(part) for part in _formulas.categorical_parts(logits, sizes)]
+
+    def _write_sample(self, takes: Signature, width: int) -> list[StandIn]:
+        parts = self._parts(takes.vectors("logits", width))
+        noise = takes.noise(len(parts))
+        drawn = np.stack([_formulas.categorical_draw(part, noise[..., i : i + 1]) for i, part in enumerate(parts)], -1)
+        actions: Any = np.where(drawn == drawn, drawn, 0)  # a NaN shows in the log-probability
+        return [actions if self._sizes else actions[..., 0], _formulas.categorical_log_probs(parts, actions)]
+
+    def _weigh(self, takes: Signature, logits: StandIn) -> list[StandIn]:
+        parts = self._parts(logits)
+        actions = (
+            takes.vectors("actions", len(parts), INT64) if self._sizes else takes.scalars("actions", INT64)[:, None]
+        )
+        return [_formulas.categorical_log_probs(parts, actions), _formulas.categorical_entropies(parts)]
+
+    def _write_forward(self, takes: Signature, width: int) -> list[StandIn]:
+        return self._weigh(takes, takes.vectors("logits", width))
+
+    def _write_backward(self, takes: Signature, width: int) -> list[StandIn]:
+        logits = takes.vectors("logits", width)
+        results = self._weigh(takes, logits)
+        return gradients(results, [takes.scalars("d_log_probs"), takes.scalars("d_entropies")], [logits])
 
     def _fit(self, call: str, action_dim: int) -> None:
+        if self._sizes:
+            raise ValueError(f"{call}: the policy has sizes, expected one choice, as the environment takes.")
         if self._backend.output_dim not in (None, action_dim):
             raise ValueError(f"{call}: the policy has {self._backend.output_dim} logits, expected {action_dim}.")
 
     def _mode(self, call: str, outputs: Array) -> Array:
+        if self._sizes:
+            return self._distribution(outputs).mode()
         if not (outputs.max(-1) > -np.inf).all():
             raise ValueError(f"{call}: a row of logits holds NaN, or rules out every action.")
         return np.asarray(outputs.argmax(-1), np.int64)
 
     def _draw(self, call: str, outputs: Array) -> tuple[Array, Array]:
-        return self._routine(_sample, outputs.shape[-1]).run(call, (outputs, self._generator))
+        return self._routine(self._write_sample, outputs.shape[-1]).run(call, (outputs, self._generator))
 
     def _emit_actions(self, outputs: StandIn, noise: StandIn | None) -> StandIn:
         if noise is not None:
@@ -70,7 +105,7 @@ class CategoricalPolicy(Policy):
         return likeliest
 
     def _log_probs(self, call: str, outputs: Array, *more: Array) -> Array:
-        return self._routine(_forward, outputs.shape[-1]).run(call, (outputs, *more))[0]
+        return self._routine(self._write_forward, outputs.shape[-1]).run(call, (outputs, *more))[0]
 
     def forward(
         self,
@@ -86,17 +121,20 @@ class CategoricalPolicy(Policy):
         """
         call = "CategoricalPolicy.forward"
         rows, given = self._backend.rows(call, observations), _checks.array(call, "actions", actions)
-        if given.shape not in (rows.shape[:-1], (*rows.shape[:-1], 1)):
-            raise ValueError(f"{call}: actions has shape {given.shape}, expected {rows.shape[:-1]}.")
+        shape = (*rows.shape[:-1], len(self._sizes)) if self._sizes else rows.shape[:-1]
+        if given.shape not in (shape, (*shape, 1)):
+            raise ValueError(f"{call}: actions has shape {given.shape}, expected {shape}.")
+        given = given.reshape(shape)
 
         def check(count: int) -> None:
-            if not ((given >= 0) & (given < count)).all() or (given.dtype.kind == "f" and (given % 1).any()):
-                raise _checks.wrong_value(call, "actions", given.tolist(), f"whole numbers from 0 to {count - 1}")
+            limits = np.array(self._sizes) if self._sizes else count
+            if not ((given >= 0) & (given < limits)).all() or (given.dtype.kind == "f" and (given % 1).any()):
+                raise _checks.wrong_value(call, "actions", given.tolist(), f"whole numbers from 0 to {limits - 1}")
 
         with self._locked_for_a_pass:
             logits = self._backend.forward(call, rows, state, reset, check)
-            self._kept = logits, given.astype(np.int64).reshape(rows.shape[:-1])
-            return self._routine(_forward, logits.shape[-1]).run(call, self._kept)
+            self._kept = logits, given.astype(np.int64)
+            return self._routine(self._write_forward, logits.shape[-1]).run(call, self._kept)
 
     def backward(
         self, d_log_probs: ArrayLike, d_entropies: ArrayLike | None = None, *, skip: Selection | None = None
@@ -106,5 +144,5 @@ class CategoricalPolicy(Policy):
         with self._locked_for_a_pass:
             logits, actions = self._last_forward(call)
             given = d_log_probs, self._or_zeros(d_entropies, logits)
-            (d_logits,) = self._routine(_backward, logits.shape[-1]).run(call, (logits, actions, *given))
+            (d_logits,) = self._routine(self._write_backward, logits.shape[-1]).run(call, (logits, actions, *given))
             self._backend.backward(call, d_logits, self._skipped(call, skip))

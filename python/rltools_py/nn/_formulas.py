@@ -1,14 +1,18 @@
-"""The policies' distributions, as NumPy to be traced. An action's parts lie on the last axis."""
+"""The policies' distributions, as NumPy on arrays or stand-ins. An action's parts lie on the last axis."""
 
+import functools
+import itertools
 import math
+import operator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from rltools_py import _checks
 from rltools_py._checks import Array
-from rltools_py._trace import arithmetic
-from rltools_py._trace.broadcasting import expanded
+from rltools_py._trace.functions import log_softmax as log_softmax
+from rltools_py._trace.functions import softplus
 from rltools_py._trace.stand_in import StandIn
 from rltools_py._trace.trace import FLOAT64
 
@@ -30,8 +34,12 @@ def gaussian_log_probs(means: Any, log_std: Any, actions: Any) -> Any:
 
 
 def gaussian_entropies(means: Any, log_std: Any) -> Any:
-    entropy = (log_std + (HALF_LOG_TWO_PI + 0.5)).sum(-1)
-    return expanded(entropy, means.shape[:-1], tuple(axis for axis in means.row_axes if axis < means.ndim - 1))
+    return (log_std + (HALF_LOG_TWO_PI + 0.5)).sum(-1) + np.zeros_like(means[..., 0])
+
+
+def gaussian_kl(means: Any, log_std: Any, other_means: Any, other_log_std: Any) -> Any:
+    log_ratios, scores = log_std - other_log_std, (means - other_means) * np.exp(-other_log_std)
+    return (0.5 * (np.expm1(2 * log_ratios) + np.square(scores)) - log_ratios).sum(-1)
 
 
 def squashed_parts(outputs: Any) -> tuple[Any, Any]:
@@ -57,9 +65,16 @@ def squash(draws: Any, bounds: Bounds) -> Any:
     return ((high + low) / 2 + (high - low) / 2 * np.tanh(draws)).clip(low, high)
 
 
+def unsquash(actions: Any, bounds: Bounds, dtype: np.dtype[Any]) -> Any:
+    inside = 1 - float(np.finfo(dtype).eps)
+    unit = actions if bounds is None else (2 * actions - (bounds[1] + bounds[0])) / (bounds[1] - bounds[0])
+    unit = unit.clip(-inside, inside)
+    return 0.5 * (np.log1p(unit) - np.log1p(-unit))
+
+
 def squashed_log_probs(draws: Any, log_std: Any, noise: Any, bounds: Bounds) -> Any:
     """Of `squash(draws)`. `log(1 - tanh(u)**2)` is `2 (log 2 - u - softplus(-2 u))`, also where tanh is flat."""
-    terms = 2 * (draws + arithmetic.softplus(-2 * draws)) - log_std - 0.5 * np.square(noise)
+    terms = 2 * (draws + softplus(-2 * draws)) - log_std - 0.5 * np.square(noise)
     stretch = 0.0 if bounds is None else float(np.log((bounds[1] - bounds[0]) / 2).mean())
     return terms.sum(-1) - draws.shape[-1] * (HALF_LOG_TWO_PI + math.log(4) + stretch)
 
@@ -76,10 +91,34 @@ def categorical_draw(log_probs: Any, noise: Any) -> Any:
     return StandIn(noise.trace, probabilities.op("choose", noise), noise.shape[:-1], noise.row_axes, "i", FLOAT64)
 
 
-def categorical_log_probs(log_probs: Any, actions: Any) -> Any:
-    return np.take_along_axis(log_probs, actions[..., None], -1)[..., 0]
+def categorical_parts(logits: Any, sizes: tuple[int, ...] | None) -> list[Any]:
+    """The logits of each of an action's choices. The functions below take the `log_softmax` of these."""
+    if sizes is None:
+        return [logits]
+    return [logits[..., start:end] for start, end in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
 
 
-def categorical_entropies(log_probs: Any) -> Any:
+def _total(terms: Iterable[Any]) -> Any:
+    return functools.reduce(operator.add, terms)
+
+
+def categorical_log_probs(parts: list[Any], actions: Any) -> Any:
+    """`actions` is `[..., parts]`."""
+    ndim = max(actions.ndim, parts[0].ndim)
+    actions, *parts = (x[(None,) * (ndim - x.ndim)] for x in (actions, *parts))
+    return _total(np.take_along_axis(part, actions[..., i : i + 1], -1)[..., 0] for i, part in enumerate(parts))
+
+
+def _expectation(log_probs: Any, values: Any) -> Any:
+    """A choice that is never made counts for nothing, even if its value is infinite."""
     probabilities = np.exp(log_probs)
-    return -(probabilities * np.where(probabilities == 0, 0.0, log_probs)).sum(-1)
+    return (probabilities * np.where(probabilities == 0, 0.0, values)).sum(-1)
+
+
+def categorical_entropies(parts: list[Any]) -> Any:
+    return -_total(_expectation(part, part) for part in parts)
+
+
+def categorical_kl(parts: list[Any], others: list[Any]) -> Any:
+    with np.errstate(invalid="ignore"):
+        return _total(_expectation(part, part - other) for part, other in zip(parts, others, strict=True))

@@ -12,6 +12,7 @@ from rltools_py._trace.functions import gradients
 from rltools_py._trace.routines import Signature
 from rltools_py._trace.stand_in import StandIn, live
 from rltools_py.nn import _formulas
+from rltools_py.nn._distributions import Gaussian
 from rltools_py.nn._parameters import Parameter, memory_of
 from rltools_py.nn._policy import Policy
 from rltools_py.nn._selectors import Selection
@@ -88,10 +89,28 @@ class GaussianPolicy(Policy):
             self._values, self._gradients = store.values, store.gradients
             self._values[:] = self._start
             self._locks.append(store)
+            self._own_stores.append(store)
             self._locked = core.Locks(self._name, [], self._locks)
             self._log_std = Parameter(store, 0, (action_dim,), "output", "log_std", (self._group,))
         elif action_dim != len(self._values):
             raise ValueError(f"{call}: the policy's actions are {len(self._values)} wide, expected {action_dim}.")
+
+    def distribution(
+        self,
+        observations: ArrayLike,
+        *,
+        mask: None = None,
+        state: Any = None,
+        reset: Any = None,
+        training: bool = False,
+    ) -> Gaussian:
+        """Over the actions. Its `sample` draws from the policy's own stream."""
+        self._refuse_mask(mask)
+        return self._owning(self._distribution(self._outputs(observations, state, reset, training)))
+
+    def _distribution(self, outputs: Any) -> Gaussian:
+        self._fit(self._name, outputs.shape[-1])
+        return Gaussian(outputs, self.parameters()["log_std"].value.copy())
 
     def _mode(self, call: str, outputs: Array) -> Array:
         self._fit(call, outputs.shape[-1])
@@ -163,13 +182,6 @@ class GaussianPolicy(Policy):
                 "Call the policy once, or give log_std one number for each component."
             )
         return {**super().parameters(), "log_std": self._log_std}
-
-    def zero_grad(self) -> None:
-        """Set every gradient to 0."""
-        with self._locked:
-            super().zero_grad()
-            if self._log_std is not None:
-                self._gradients.fill(0)
 
     def _settings(self) -> dict[str, Any]:
         start = self._start.tolist() if self._log_std is None else [0.0] * len(self._values)

@@ -7,6 +7,8 @@ from typing import Any
 from rltools_py._checks import Array
 from rltools_py._native import core, native_dtype
 from rltools_py._saving.component import Component, Pieces
+from rltools_py._trace.stand_in import as_traced
+from rltools_py._trace.trace import active, refuse_in_a_trace
 
 
 class Parameter:
@@ -37,12 +39,13 @@ class Parameter:
         return flat[self._offset : self._offset + self._size].reshape(self._shape)
 
     def _assign(self, name: str, view: Array, new: Any) -> None:
+        refuse_in_a_trace(f"Assigning to a parameter's {name}")
         view[...] = core.shaped("Parameter", name, new, native_dtype(view.dtype), self._shape)
 
     @property
     def value(self) -> Array:
         """A view of the values. Weights are `[output, input]`. Assigning copies into it."""
-        return self._view(self._store.values)
+        return as_traced(self._view(self._store.values))
 
     @value.setter
     def value(self, new: Any) -> None:
@@ -52,7 +55,7 @@ class Parameter:
     @property
     def grad(self) -> Array:
         """A view of the accumulated gradient. Assigning copies into it."""
-        return self._view(self._store.gradients)
+        return as_traced(self._view(self._store.gradients))
 
     @grad.setter
     def grad(self, new: Any) -> None:
@@ -83,6 +86,13 @@ class Trainable(Component, abc.ABC):
     @abc.abstractmethod
     def parameters(self) -> dict[str, Parameter]:
         """The parameters by name, in the order in which they lie in memory."""
+
+
+def zero_grad(call: str, store: core.Store) -> None:
+    if active.trace:
+        active.trace.effect("zero_grad", [], 0, lambda graph, _: graph.zero_store(store))
+    else:
+        store.zero_grad(call)
 
 
 def memory_of(parameters: dict[str, Parameter]) -> dict[str, Pieces]:

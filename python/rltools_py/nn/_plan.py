@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rltools_py._native import core
+from rltools_py._trace.broadcasting import expanded
+from rltools_py._trace.products import as_rows
 from rltools_py._trace.shapes import concatenate
-from rltools_py._trace.stand_in import StandIn, new_input
+from rltools_py._trace.stand_in import Shape, StandIn, constant, new_input
 from rltools_py._trace.trace import BOOL, Trace
 from rltools_py.nn._layers.base import Layer, Node, Recurrence, Site, emit_chain
 
@@ -36,6 +38,29 @@ class Plan:
         recurrence = Recurrence(state, reset.held_as(None))
         outputs = emit_chain(self.chain, x, recurrence)
         return outputs, concatenate(recurrence.next_states, -1)
+
+    def emit_call(self, trace: Trace, call: str, x: Any, state: Any, reset: Any, is_step: bool) -> tuple[Any, Any]:
+        """The same for a user's arguments, which may be plain arrays."""
+        rows = constant(trace, x)
+        rows = rows[None] if not rows.ndim else rows
+        if rows.shape[-1] != self.inputs:
+            raise ValueError(f"{call}: x has shape {rows.shape}, expected (..., {self.inputs}).")
+        leading = rows.shape[:-1]
+        if not self.state_dim:
+            if not is_step and (state is not None or reset is not None):
+                raise ValueError(f"{call}: state or reset was given, expected None: the model is not recurrent.")
+            return self.emit(as_rows(rows), None, None)[0], np.zeros((*leading, 0), trace.dtype)
+        if not is_step and rows.ndim != 3:
+            raise ValueError(f"{call}: x has shape {rows.shape}, expected (steps, batch, {self.inputs}).")
+
+        def laid_out(name: str, given: Any, axes: Shape, *row: int) -> StandIn:
+            made = constant(trace, 0.0 if given is None else given).astype(float)
+            if given is not None and made.shape != (*axes, *row):
+                raise ValueError(f"{call}: {name} has shape {made.shape}, expected {(*axes, *row)}.")
+            return expanded(made, (*axes, *row), tuple(range(len(axes))))
+
+        start = laid_out("state", state, leading if is_step else leading[1:], self.state_dim)
+        return self.emit(laid_out("x", rows, leading, self.inputs), start, laid_out("reset", reset, leading))
 
     def ends(self, trace: Trace, sequences: int) -> "Ends":
         """Its inputs for any number of rows, with a state of that many rows."""

@@ -4,7 +4,7 @@ import abc
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,11 +15,15 @@ from rltools_py._native import core
 from rltools_py._saving.component import Component, Peek, Pieces
 from rltools_py._trace.routines import Signature
 from rltools_py._trace.stand_in import StandIn
+from rltools_py._trace.trace import active
 from rltools_py.nn import _exporting
 from rltools_py.nn._backends import backend_for
-from rltools_py.nn._parameters import Parameter, Trainable
+from rltools_py.nn._distributions import Distribution
+from rltools_py.nn._parameters import Parameter, Trainable, zero_grad
 from rltools_py.nn._selectors import Masks, Selection
 from rltools_py.nn._sequential import Sequential
+
+Kind = TypeVar("Kind", bound=Distribution)
 
 
 class Policy(Trainable):
@@ -38,6 +42,7 @@ class Policy(Trainable):
         self._generator = self._stream._native
         self._locks: list[core.Lock] = [self._generator, *self._backend.locks]
         self._locked = core.Locks(call, [], self._locks)
+        self._own_stores: list[core.Store] = []  # of the parameters beside the model's
         self._kept: Any = None  # by `forward`, for `backward`
         self._routines: dict[tuple[str, int], core.Routine] = {}
 
@@ -66,10 +71,14 @@ class Policy(Trainable):
 
     def __call__(self, observations: ArrayLike) -> Array:
         """The noiseless actions, for `[observation_dim]` or `[..., observation_dim]`."""
+        if active.trace:
+            return self._distribution(self._outputs(observations)).mode()
         return self._mode(self._name, self._backend.evaluate(self._name, self._backend.rows(self._name, observations)))
 
     def sample(self, observations: ArrayLike) -> tuple[Array, Array]:
         """Draw `(actions, log_probs)`."""
+        if active.trace:
+            return self._owning(self._distribution(self._outputs(observations))).sample()
         call = f"{self._name}.sample"
         return self._draw(call, self._backend.evaluate(call, self._backend.rows(call, observations)))
 
@@ -84,8 +93,36 @@ class Policy(Trainable):
         """One time step of a recurrent policy; returns `(actions, next state)`. `sample` adds the noise."""
         call = f"{self._name}.step"
         noisy = _checks.flag(call, "sample", sample)
+        if active.trace:
+            outputs, state = self._native_model().step(observations, state, reset=reset)
+            distribution = self._owning(self._distribution(outputs))
+            return distribution.sample()[0] if noisy else distribution.mode(), state
         outputs, state = self._backend.step(call, self._backend.rows(call, observations), state, reset)
         return self._draw(call, outputs)[0] if noisy else self._mode(call, outputs), state
+
+    def _native_model(self) -> Sequential:
+        if not isinstance(self.model, Sequential):
+            raise TypeError(f"jit: the model of this {self._name} cannot be traced, expected an nn.Sequential.")
+        return self.model
+
+    def _outputs(self, observations: ArrayLike, state: Any = None, reset: Any = None, training: bool = False) -> Any:
+        call = f"{self._name}.distribution"
+        _checks.flag(call, "training", training)
+        if active.trace:
+            return self._native_model()(observations, state=state, reset=reset)
+        return self._backend.evaluate(call, self._backend.rows(call, observations), state, reset)
+
+    def _owning(self, distribution: Kind) -> Kind:
+        distribution._random = self._stream
+        return distribution
+
+    def _refuse_mask(self, mask: Any) -> None:
+        if mask is not None:
+            raise ValueError(f"{self._name}.distribution: mask was given, expected None: the actions are continuous.")
+
+    @abc.abstractmethod
+    def _distribution(self, outputs: Any) -> Any:
+        """For the model's outputs."""
 
     def to_torch(self) -> Any:
         """A `torch.nn.Module` that gives the noiseless actions. It shares `.model`, and `.log_std` if there is one."""
@@ -129,8 +166,10 @@ class Policy(Trainable):
 
     def zero_grad(self) -> None:
         """Set every gradient to 0."""
-        with self._locked:
-            self._backend.zero_grad()
+        with contextlib.nullcontext() if active.trace else self._locked:
+            (self._native_model() if active.trace else self._backend).zero_grad()
+            for store in self._own_stores:
+                zero_grad(f"{self._name}.zero_grad", store)
 
     @functools.cached_property
     def _skips(self) -> Masks:

@@ -16,10 +16,13 @@ from rltools_py._native import core, native_dtype
 from rltools_py._normalizer import RunningNormalizer
 from rltools_py._saving.component import Peek, Pieces, Shapes, require_shapes, saveable
 from rltools_py._signals import uninterrupted
+from rltools_py._trace.functions import setting
+from rltools_py._trace.stand_in import as_traced
+from rltools_py._trace.trace import Trace, active, refuse_in_a_trace
 from rltools_py.nn import _exporting
 from rltools_py.nn._layers import Dense, Orthogonal, Standardize
 from rltools_py.nn._layers.base import MAX_LAYERS, Layer, checked_layers, from_plain, to_plain
-from rltools_py.nn._parameters import Parameter, Trainable, memory_of
+from rltools_py.nn._parameters import Parameter, Trainable, memory_of, zero_grad
 from rltools_py.nn._plan import Plan
 from rltools_py.nn._selectors import Masks, Selection
 
@@ -35,6 +38,7 @@ class Sequential(Trainable):
 
     def __init__(self, input_dim: int, *layers: Layer, dtype: Any = "float32", seed: int | None = None) -> None:
         call = type(self).__name__
+        refuse_in_a_trace(f"Making an {call}")
         self._input_dim = _checks.width(call, "input_dim", input_dim)
         self._dtype = _checks.dtype(call, dtype)
         self._seed = _seeds.resolve(call, seed)
@@ -62,7 +66,7 @@ class Sequential(Trainable):
             for name, shape in node.parameter_shapes.items():
                 parameter = Parameter(self._store, offset, shape, node.role, name.partition("_")[0], node.groups)
                 self._parameters[f"{node.name}.{name}"] = parameter
-                node.arrays[name] = parameter.value
+                node.arrays[name] = parameter._view(self._store.values)
                 offset += parameter._size
         self._constants: dict[str, Array] = {}
         for node in self._plan.nodes:
@@ -99,12 +103,22 @@ class Sequential(Trainable):
         A recurrent model starts from `state`, `[batch, state_dim]`, or from 0, and from 0 again before each
         step that `reset`, `[steps, batch]`, marks.
         """
+        if active.trace:
+            if out is not None:
+                raise TypeError("jit: a model's call cannot be traced with out=.")
+            return self._traced(active.trace, "Sequential", x, state, reset, is_step=False)[0]
         return self._native.evaluate("Sequential", x, out, state, reset)
+
+    def _traced(self, trace: Trace, call: str, x: Any, state: Any, reset: Any, is_step: bool) -> Any:
+        trace.use(self._store, self._dtype)
+        return self._plan.emit_call(trace, call, x, state, reset, is_step)
 
     def step(
         self, x: ArrayLike, state: ArrayLike | None = None, *, reset: ArrayLike | None = None
     ) -> tuple[Array, Array]:
         """One time step for each row of `x`; returns `(output, next state)`."""
+        if active.trace:
+            return self._traced(active.trace, "Sequential.step", x, state, reset, is_step=True)
         return self._stepper.step("Sequential.step", x, state, reset)
 
     def forward(self, x: ArrayLike, *, state: ArrayLike | None = None, reset: ArrayLike | None = None) -> Array:
@@ -135,16 +149,24 @@ class Sequential(Trainable):
 
     def zero_grad(self) -> None:
         """Set every gradient to 0."""
-        self._store.zero_grad("Sequential.zero_grad")
+        zero_grad("Sequential.zero_grad", self._store)
 
     def copy_from(self, other: "Sequential", tau: float = 1.0) -> None:
         """Set each value to `tau * other + (1 - tau) * self`. The layers' sizes must match; groups need not."""
         call = "Sequential.copy_from"
+        self._require_alike(call, "other", other)
+        trace = active.trace
+        if trace is None:
+            return self._store.copy_from(call, other._store, tau)
+        share = setting(trace, call, "tau", tau, 0, 1)
+        trace.effect("copy_from", [share], 0, lambda graph, x: graph.copy_from(x[0], self._store, other._store))
+        trace.overwrite(self._store.values)
+
+    def _require_alike(self, call: str, name: str, other: object) -> None:
         if not isinstance(other, Sequential):
-            raise _checks.wrong_type(call, "other", other, "an nn.Sequential")
+            raise _checks.wrong_type(call, name, other, "an nn.Sequential")
         if other._structure != self._structure or other._dtype != self._dtype:
-            raise ValueError(f"{call}: other is {other!r}, expected the sizes and dtype of {self!r}.")
-        self._store.copy_from(call, other._store, tau)
+            raise ValueError(f"{call}: {name} is {other!r}, expected the sizes and dtype of {self!r}.")
 
     def parameters(self) -> dict[str, Parameter]:
         """`{"0.weights": ..., "0.biases": ..., "1.weights": ...}`."""
@@ -152,7 +174,7 @@ class Sequential(Trainable):
 
     def statistics(self) -> dict[str, Array]:
         """Views of each `Standardize` layer's constants: `{"0.mean": ..., "0.precision": ..., "0.clip": ...}`."""
-        return {name: array.view() for name, array in self._constants.items()}
+        return {name: as_traced(array.view()) for name, array in self._constants.items()}
 
     def set_statistics(self, normalizer: RunningNormalizer, layer: str | None = None) -> None:
         """Make a `Standardize` layer do what the normalizer does now. `layer`, such as "0", picks one of several."""
@@ -236,7 +258,7 @@ class Sequential(Trainable):
     @property
     def flat_gradients(self) -> Array:
         """One flat view of all the gradients, as for reducing them between processes."""
-        return self._store.gradients
+        return as_traced(self._store.gradients)
 
     def _state_locks(self) -> list[Any]:
         return [self._store]

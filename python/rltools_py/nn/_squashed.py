@@ -8,6 +8,7 @@ from rltools_py._trace.functions import gradients
 from rltools_py._trace.routines import Signature
 from rltools_py._trace.stand_in import StandIn
 from rltools_py.nn import _formulas
+from rltools_py.nn._distributions import SquashedGaussian
 from rltools_py.nn._policy import Policy
 from rltools_py.nn._selectors import Selection
 
@@ -83,6 +84,25 @@ class SquashedGaussianPolicy(Policy):
 
     def _output_dim(self, action_dim: int) -> int:
         return 2 * action_dim
+
+    def distribution(
+        self,
+        observations: ArrayLike,
+        *,
+        mask: None = None,
+        state: Any = None,
+        reset: Any = None,
+        training: bool = False,
+    ) -> SquashedGaussian:
+        """Over the actions. Its `sample` draws from the policy's own stream."""
+        self._refuse_mask(mask)
+        return self._owning(self._distribution(self._outputs(observations, state, reset, training)))
+
+    def _distribution(self, outputs: Any) -> SquashedGaussian:
+        self._action_dim(self._name, outputs.shape[-1])
+        made = SquashedGaussian(*_formulas.squashed_parts(outputs))
+        made._bounds = self._bounds
+        return made
 
     def _mode(self, call: str, outputs: Array) -> Array:
         self._action_dim(call, outputs.shape[-1])

@@ -11,13 +11,13 @@ from rltools_py._checks import Array, ArrayLike
 from rltools_py._native import core, native_dtype
 from rltools_py._saving.component import Peek, Pieces, Shapes, require_shapes, saveable
 from rltools_py._trace.routines import Signature
-from rltools_py._trace.trace import FLOAT64
-from rltools_py.nn._parameters import Parameter, Trainable, memory_of
+from rltools_py._trace.trace import FLOAT64, active
+from rltools_py.nn._parameters import Parameter, Trainable, memory_of, zero_grad
 
 
 @saveable
 class Variable(Trainable):
-    """A free-standing array that an optimizer can train. Add to its `grad` yourself. It never decays."""
+    """A free-standing array that an optimizer can train. It never decays."""
 
     def __init__(self, value: ArrayLike, *, group: str = "default", dtype: Any = "float32") -> None:
         call = type(self).__name__
@@ -47,13 +47,17 @@ class Variable(Trainable):
     def grad(self, new: ArrayLike) -> None:
         self._parameter.grad = new
 
+    def __call__(self) -> Any:
+        """A copy of the values; inside `jit`, with a gradient."""
+        return self.value.copy()
+
     def parameters(self) -> dict[str, Parameter]:
         """`{"value": ...}`."""
         return {"value": self._parameter}
 
     def zero_grad(self) -> None:
         """Set the gradient to 0."""
-        self._native.zero_grad("Variable.zero_grad")
+        zero_grad("Variable.zero_grad", self._native)
 
     def _settings(self) -> dict[str, Any]:
         return {"shape": self.value.shape, "group": self._parameter.groups[0], "dtype": self.value.dtype.name}
@@ -96,8 +100,15 @@ class Temperature(Variable):
         self._values, self._gradients = self._native.values, self._native.gradients
         self._locked = core.Locks("Temperature.backward", [self._native], [])
 
-    def __call__(self) -> float:
-        """The temperature."""
+    @property
+    def target_entropy(self) -> float:
+        """As it was given."""
+        return self._target
+
+    def __call__(self) -> Any:
+        """The temperature, as a float; inside `jit`, with a gradient."""
+        if active.trace:
+            return np.exp(np.minimum(self.value, 80.0))
         return math.exp(min(self._values.item(), 80.0))
 
     def backward(self, log_probs: ArrayLike) -> None:

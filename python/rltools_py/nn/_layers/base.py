@@ -40,7 +40,7 @@ class Node:
 
     def stand_ins(self, x: StandIn) -> list[StandIn]:
         """Its arrays, for the trace that `x` is in."""
-        return [live(x.trace, array) for array in self.arrays.values()]
+        return [live(x.trace, array, f"layer{self.name}.{name}") for name, array in self.arrays.items()]
 
     def __str__(self) -> str:
         extra = f", {self.activation}" if hasattr(self.layer, "activation") else ""

@@ -7,6 +7,7 @@ from typing import Any
 from numpy.random import Generator
 
 from rltools_py import _checks
+from rltools_py._native import core
 from rltools_py._trace.stand_in import StandIn
 from rltools_py.nn._layers.base import Layer, Node, Recurrence, Site, fill_uniformly
 from rltools_py.nn._layers.dense import dense
@@ -48,7 +49,10 @@ class GRU(Layer):
         state = recurrence.state[..., node.state_offset : node.state_offset + self.hidden_dim]
         inputs = dense(x, weights_input, biases_input), state, recurrence.reset, weights_hidden, biases_hidden
         outputs, last = x.trace.emit("gru", [each.value for each in inputs], [self.fast_tanh], outputs=2)
-        recurrence.next_states.append(state.like(last))
+        has_one_step = (
+            x.shape[:-1] == state.shape[:-1] != (core.ANY_ROWS,)
+        )  # its output then is the state, with a gradient
+        recurrence.next_states.append(state.like(outputs if has_one_step else last))
         return x.like(outputs, (*x.shape[:-1], self.hidden_dim))
 
     def _saved(self) -> list[Any]:

@@ -1,0 +1,53 @@
+// What acts for an off-policy runner, where that is no policy.
+#pragma once
+
+#include "python/program.h"
+#include "rl/collector.h"
+
+namespace rltools_py::python {
+
+// A traced function, whose first input is the observations. It holds the program's components.
+class ProgramActor final : public rl::Actor {
+public:
+    ProgramActor(const char* call, Program& program, const nb::list& given)
+        : program_(program), arguments_(program.read(call, given)), claimed_(call, program.claims) {
+        program.set_inputs(arguments_);
+    }
+
+    double work(size_t) const override { return program_.work; }
+
+    void act(const rl::Acting& acting, Progress& progress) override {
+        program_.executor.set_input(0, acting.observations);
+        program_.executor.set_output(0, acting.actions);
+        program_.run_once(progress);
+    }
+
+private:
+    Program& program_;
+    std::vector<Program::Argument> arguments_;
+    Claimed claimed_;
+};
+
+// Python code, from a new array of the observations to the actions.
+class FunctionActor final : public rl::Actor {
+public:
+    FunctionActor(const char* call, nb::handle function, const rl::Sizes& sizes)
+        : name_{call, "act's result"}, function_(function), sizes_(sizes) {}
+
+    double work(size_t) const override { return 0; }
+
+    void act(const rl::Acting& acting, Progress&) override {
+        const AnyOutput seen(numpy_type(sizes_.dtype), {acting.rows, sizes_.observation});
+        std::memcpy(seen.bytes(), acting.observations, seen.byte_count());
+        const Converted actions(name_, call(function_, seen.object()), numpy_type(sizes_.dtype));
+        actions.expect_rows({acting.rows, sizes_.action});
+        std::memcpy(acting.actions, actions.bytes(), actions.byte_count());
+    }
+
+private:
+    Name name_;
+    nb::handle function_;
+    const rl::Sizes& sizes_;
+};
+
+}  // namespace rltools_py::python

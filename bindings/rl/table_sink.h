@@ -1,0 +1,51 @@
+// Off-policy collection: each step goes into a ReplayBuffer's table.
+#pragma once
+
+#include "rl/collector.h"
+#include "rl/table.h"
+
+namespace rltools_py::rl {
+
+// Takes rollouts of one step. The bounds are those of an action's numbers.
+class TableSink : public Sink {
+public:
+    TableSink(Table& table, size_t steps, const double* low, const double* high)
+        : table_(table), missing_(steps), low_(low), high_(high) {}
+    virtual ~TableSink() = default;
+
+    bool take(const Sizes& s, const RolloutMemory& m, const std::vector<Episode>& ended) override {
+        with_float(s.dtype, [&](auto zero) { complete<decltype(zero)>(s, m); });
+        const char* const columns[REPLAY_COLUMNS] = {
+            m.observations, m.actions,   m.rewards,    m.final_observations,
+            m.terminated,   m.truncated, m.privileged, m.final_privileged,
+            nullptr,        nullptr};
+        table_.write({1, columns, m.valid});
+        episodes.insert(episodes.end(), ended.begin(), ended.end());
+        return --missing_ > 0;
+    }
+
+    std::vector<Episode> episodes;
+
+private:
+    // Makes the final observations those that every step reached, and the actions those taken.
+    template <class T>
+    void complete(const Sizes& s, const RolloutMemory& m) const {
+        const auto at = [](char* array) { return reinterpret_cast<T*>(array); };
+        for (size_t i = 0; i < s.environments; i++) {
+            T* action = at(m.actions) + i * s.action;
+            for (size_t k = 0; k < s.action; k++)
+                action[k] = T(std::clamp<double>(action[k], low_[k], high_[k]));
+            if (at(m.terminated)[i] + at(m.truncated)[i] != 0) continue;
+            std::copy_n(at(m.next_observations) + i * s.observation, s.observation,
+                        at(m.final_observations) + i * s.observation);
+            std::copy_n(at(m.next_privileged) + i * s.privileged, s.privileged,
+                        at(m.final_privileged) + i * s.privileged);
+        }
+    }
+
+    Table& table_;
+    size_t missing_;
+    const double *low_, *high_;
+};
+
+}  // namespace rltools_py::rl

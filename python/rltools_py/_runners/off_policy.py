@@ -1,0 +1,194 @@
+"""The off-policy runner."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rltools_py import _checks, _seeds
+from rltools_py._checks import Array
+from rltools_py._generator import Generator
+from rltools_py._native import core
+from rltools_py._replay.buffer import ReplayBuffer
+from rltools_py._runners.collection import Acting, Loop, check_parts, warn_if_out_of_range
+from rltools_py._saving.component import Component, Peek, Pieces, saveable
+from rltools_py._trace.jit import Jit
+from rltools_py._trace.stand_in import StandIn, constant
+from rltools_py._trace.trace import active
+from rltools_py.envs import Custom, _sources
+from rltools_py.envs._gym import GymSource
+from rltools_py.nn._backends import NativeBackend
+from rltools_py.nn._policy import Policy
+
+_COLLECT = "OffPolicyRunner.collect"
+
+
+class Episodes(NamedTuple):
+    """The episodes that ended, in order. `infos` has a dict for each, from its last step."""
+
+    returns: Array
+    lengths: Array
+    infos: list[dict[str, Any]]
+
+
+class _Actions:
+    """Checks what a function gives, and draws at random. Either is `[num_envs, width]`."""
+
+    def __init__(self, source: _sources.Source, generator: Generator, dtype: np.dtype[Any]) -> None:
+        spec, self._generator, self._dtype = source.spec, generator, dtype
+        self._choices = spec.action_dim if spec.discrete else 0
+        self.shape = spec.num_envs, 1 if spec.discrete else spec.action_dim
+        ends = (0, spec.action_dim - 1) if spec.discrete else (spec.action_low.ravel(), spec.action_high.ravel())
+        self.bounds = np.array([np.broadcast_to(end, self.shape[1]) for end in ends], np.float64)
+
+    def checked(self, result: Any) -> Any:
+        call, name = _COLLECT, "act's result"
+        if isinstance(result, tuple):
+            raise _checks.wrong_type(call, name, result, "the actions alone")
+        actions: Any = constant(active.trace, result) if active.trace else _checks.array(call, name, result)
+        if actions.shape != self.shape and (*actions.shape, 1) != self.shape:
+            raise ValueError(f"{call}: {name} has shape {actions.shape}, expected {self.shape}.")
+        if isinstance(actions, StandIn):
+            if actions.trace.dtype != self._dtype:
+                raise ValueError(f"{call}: act is {actions.trace.dtype}, expected the buffer's {self._dtype}.")
+        elif self._choices and not np.isin(actions, np.arange(self._choices)).all():
+            raise _checks.wrong_value(call, name, actions.tolist(), f"whole numbers from 0 to {self._choices - 1}")
+        return actions.astype(float).reshape(self.shape)
+
+    def random(self, observations: Any) -> Any:
+        if not np.isfinite(self.bounds).all():
+            raise ValueError(f"{_COLLECT}: random is set, but the actions have no finite bounds to draw within.")
+        shares, (low, high) = self._generator._draw(self.shape, normal=False), self.bounds
+        return np.floor(shares * self._choices) if self._choices else low + (high - low) * shares
+
+
+@saveable
+class OffPolicyRunner(Component):
+    """Steps the environments, and adds each step to `buffer`. Episodes run on from one `collect` to the next.
+
+    `act` is a policy, which is sampled, or a function `act(observations, *arguments)` that gives the actions. With a
+    native environment, and a native policy or a `jit` function, the loop never enters the interpreter. The buffer gets
+    the actions as clipped to their bounds, each episode's true final observation, and no row that only reset.
+    """
+
+    def __init__(self, env: Any, act: Any, buffer: ReplayBuffer, *, seed: int | None = None) -> None:
+        call, seed = "OffPolicyRunner", _seeds.resolve("OffPolicyRunner", seed)
+        if not isinstance(buffer, ReplayBuffer):
+            raise _checks.wrong_type(call, "buffer", buffer, "an rlt.ReplayBuffer")
+        if not callable(act):
+            raise _checks.wrong_type(call, "act", act, "a policy, or a function of the observations")
+        self._env, self._act, self._buffer = env, act, buffer
+        self._source = source = _sources.source_for(call, env, buffer._dtype, None, None, seed)
+        self._check_buffer(call)
+        outputs = state_dim = 0
+        if isinstance(act, Policy):
+            warn_if_out_of_range(call, act, check_parts(call, env, act, None, None))
+            if act.dtype != buffer._dtype:
+                raise ValueError(f"{call}: act is {act.dtype}, expected the buffer's {buffer._dtype}.")
+            outputs, state_dim = act._output_dim(source.spec.action_dim), act._backend.state_dim
+        self._loop = Loop(call, source, buffer._dtype, outputs, state_dim, False, 1, {})
+        source.call = _COLLECT
+        self._use(Generator(_seeds.derive(seed, "runner")))
+        self._running = False
+        self._acting: Acting | None = None
+
+    def _use(self, generator: Generator) -> None:
+        self._generator = generator
+        self._locked = core.Locks(_COLLECT, [self._loop.native, *self._source.locks], [generator._native])
+        self._actions = actions = _Actions(self._source, generator, self._buffer._dtype)
+        self._random = Jit(actions.random, actions.checked)
+        self._traced = Jit(self._act._function, actions.checked) if isinstance(self._act, Jit) else None
+        self._example = np.zeros((actions.shape[0], self._source.spec.observation_dim), self._buffer._dtype)
+
+    def _check_buffer(self, call: str) -> None:
+        spec, has = self._source.spec, self._buffer._settings()
+        if spec.num_agents > 1:
+            raise ValueError(f"{call}: env has {spec.num_agents} agents, expected one.")
+        needed = {
+            "observation_dim": spec.observation_dim,
+            "action_dim": 1 if spec.discrete else spec.action_dim,
+            "num_envs": spec.num_envs,
+            "privileged_dim": has["privileged_dim"] and spec.privileged_dim,
+            "state_dim": None,
+        }
+        for name, value in (has | {"num_envs": has["num_envs"] or 1}).items():
+            if value != needed.get(name, value):
+                raise ValueError(f"{call}: buffer has {name}={has[name]}, expected {needed[name]} for this env.")
+
+    def collect(self, steps: int, *arguments: Any, random: bool = False) -> Episodes:
+        """That many steps of each environment. With `random`, the actions are drawn evenly from their space.
+
+        After an error or Ctrl-C, the steps so far are in the buffer, and the next call starts new episodes.
+        """
+        steps, source = _checks.size(_COLLECT, "steps", steps), self._source
+        infos: list[dict[str, Any]] = []
+        with self._locked:
+            act, more, locked = self._actor(arguments, _checks.flag(_COLLECT, "random", random))
+            if not source.undisturbed:
+                source.reseed(self._generator._native.state["noise"].tobytes())
+            resume, self._running = self._running and source.undisturbed, False
+            if not resume:
+                self._buffer.end_episode()
+            if isinstance(source, GymSource):
+                source.last_infos = infos
+            parts = source.for_collector, act, more, self._generator._native, self._buffer
+            with locked:
+                try:
+                    returns, lengths = self._loop.native.fill(_COLLECT, resume, *parts, steps, self._actions.bounds)
+                except Exception as error:
+                    _sources.locate(error, source, self._loop.native.steps_taken)
+                    raise
+            self._running = True
+        return Episodes(returns, lengths, [{} for _ in lengths] if source.is_native else infos)
+
+    def _actor(self, arguments: tuple[Any, ...], random: bool) -> tuple[Any, Any, Any]:
+        """What the collector's `fill` takes as `act` and `more`, and what to hold meanwhile."""
+        act, is_native, nothing = self._act, self._source.is_native, contextlib.nullcontext()
+        if isinstance(act, Policy) and not random:
+            if arguments:
+                raise TypeError(f"{_COLLECT}: arguments were given, but act is a policy, which takes none.")
+            has_model = isinstance(act._backend, NativeBackend)
+            in_python = not has_model or not is_native
+            acting = self._acting or Acting(
+                act, self._source.spec, noisy=True, has_model=has_model, on_copies=in_python
+            )
+            self._acting = acting
+            model = None if has_model else act._backend.as_function(_COLLECT)
+            return acting.native, model, acting.locked(_COLLECT, *([] if in_python else [self._buffer]))
+        traced, given = (self._random, ()) if random else (self._traced, arguments)
+        if traced is not None and (is_native or random):
+            leaves: list[Any] = []
+            compiled = traced._program((self._example, *given), {}, leaves)
+            if is_native:
+                return compiled.native, leaves, core.Locks(_COLLECT, [], [self._buffer])
+        function: Callable[..., Any] = self._random if random else act
+        return lambda observations: self._actions.checked(function(observations, *given)), None, nothing
+
+    def _settings(self) -> dict[str, Any]:
+        kind = {"env_kind": self._env._kind()} if isinstance(self._env, Custom) else {}
+        return {"env": self._env, "act": self._act, "buffer": self._buffer, "generator": self._generator} | kind
+
+    def _construct(self, settings: dict[str, Any]) -> None:
+        OffPolicyRunner.__init__(self, settings["env"], settings["act"], settings["buffer"])
+        if settings.get("env_kind") not in (None, self._kind()[1]):
+            raise ValueError(f"env is {self._kind()[1]}, expected {settings['env_kind']}")
+        if not isinstance(settings["generator"], Generator):
+            raise ValueError("it has no generator")
+        self._use(settings["generator"])
+
+    def _kind(self) -> Any:
+        return ["OffPolicyRunner", self._env._kind() if isinstance(self._env, Component) else "Gymnasium"]
+
+    def _members(self) -> dict[str, Component]:
+        return {"generator": self._generator}
+
+    def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
+        return {"running": np.array(self._running), **self._loop.carried(), **self._source.memory()}
+
+    def _loaded(self, memory: dict[str, Any], linked: bool) -> None:
+        self._running = bool(memory["running"])
+        self._source.loaded(memory, linked)
+
+    def _state_locks(self) -> list[Any]:
+        return [self._loop.native]

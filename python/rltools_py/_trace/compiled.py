@@ -1,0 +1,109 @@
+"""One trace of a function, as a native program."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rltools_py import _checks
+from rltools_py._native import core
+from rltools_py._trace import names, trees
+from rltools_py._trace.places import name_the_line
+from rltools_py._trace.stand_in import StandIn, constant, leading_axes, new_input
+from rltools_py._trace.trace import BOOL, FLOAT64, INT64, Trace, tracing
+
+
+class _Output:
+    """Where a result's array is among the program's."""
+
+    def __init__(self, place: int) -> None:
+        self.place = place
+
+
+class Call(NamedTuple):
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    options: dict[str, Any]
+
+    def traced(self, trace: Trace) -> Any:
+        trace.variables += names.variables_of(self.function)
+        return names.with_live_views(self.function, trace)(*self.arguments, **self.options)
+
+
+def _numpys_streams(variables: list[names.Variable]) -> list[str]:
+    named = [value for _, read in variables if isinstance(value := read(), np.random.Generator)]
+    _, key, position, *_ = np.random.get_state()
+    return [repr((key[:2], position)), *(repr(each.bit_generator.state) for each in named)]
+
+
+class Compiled:
+    """`leaves` are the call's run-time values. With `finish`, the program gives what that makes of the result."""
+
+    def __init__(self, name: str, call: Call, leaves: list[Any], finish: Callable[[Any], Any] | None = None) -> None:
+        floats = [leaf.dtype for leaf in leaves if isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f"]
+        is_single = floats and all(dtype.itemsize <= 4 for dtype in floats)
+        trace = Trace(np.dtype("float32") if is_single else FLOAT64)
+        trace.has_float_arguments = bool(floats)
+        inputs: list[int] = []
+        outputs: list[StandIn] = []
+        self._fixed: list[Any] = []  # kept, since a trace is looked up by the identity of some
+
+        def take(leaf: Any) -> Any:
+            if not trees.is_run_time(leaf):
+                self._fixed.append(leaf)
+                return leaf
+            made = _argument(name, trace, leaves[len(inputs)])
+            inputs.append(made.value)
+            return made
+
+        def give(leaf: Any) -> Any:
+            if not isinstance(leaf, StandIn) and not (isinstance(leaf, np.ndarray) and leaf.size):
+                return leaf
+            outputs.append(_result(trace, leaf))
+            return _Output(len(outputs) - 1)
+
+        own = names.variables_of(call.function)
+        streams = _numpys_streams(own)
+        try:
+            with tracing(trace):
+                result = Call(call.function, *trees.mapped((call.arguments, call.options), take)).traced(trace)
+                self._result = trees.mapped(finish(result) if finish else result, give)
+        except (TypeError, ValueError, IndexError, AttributeError) as error:
+            name_the_line(error)
+            raise
+        if streams != _numpys_streams(own):
+            warnings.warn(
+                f"{name}: NumPy's random numbers are drawn once, as it is traced. Use rlt.Random.", stacklevel=5
+            )
+        self.watch = names.Watch(trace.variables)
+        graph, values = trace.lower()
+        self.native = core.Program(
+            graph, [values[x] for x in inputs], [values[x.value] for x in outputs], [x.shape for x in outputs]
+        )
+        self.labels = {values[value]: label for value, label in trace.labels.items()}
+        self.labels |= {values[value]: f"argument{place}" for place, value in enumerate(inputs)}
+        self._name = name
+
+    def run(self, count: int, leaves: list[Any]) -> Any:
+        arrays = self.native.run(self._name, count, leaves)
+        if not arrays and self._result is None:
+            return None
+        return trees.mapped(self._result, lambda leaf: arrays[leaf.place] if type(leaf) is _Output else leaf)
+
+
+def _argument(call: str, trace: Trace, leaf: Any) -> StandIn:
+    if isinstance(leaf, float):
+        return new_input(trace, (), (), FLOAT64)
+    kind = _checks.array(call, "an argument", leaf).dtype.kind
+    if not leaf.size:
+        raise ValueError(f"{call}: an argument has shape {leaf.shape}, expected at least one number.")
+    made = new_input(trace, leaf.shape, leading_axes(leaf.shape), {"f": None, "b": BOOL}.get(kind, INT64))
+    made.aliases = None
+    return made
+
+
+def _result(trace: Trace, leaf: Any) -> StandIn:
+    """In C's order, and in the dtype that the caller gets."""
+    x = constant(trace, leaf)
+    return x.in_order().held_as(None if x.kind == "f" else x.dtype)

@@ -1,0 +1,123 @@
+"""Functions that are traced once, and replayed natively."""
+
+import functools
+import inspect
+import sys
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from rltools_py import _checks
+from rltools_py._trace import explaining, trees
+from rltools_py._trace.compiled import Call, Compiled
+from rltools_py._trace.trace import active
+
+Result = TypeVar("Result")
+
+MOST_TRACES = 32
+# A call that is traced adds 1 to a count, and one that is not takes off this many. At the limit, it warns.
+_RELIEF, _WARNING_LIMIT = 4, 8
+
+
+class Jit(Generic[Result]):
+    """What `rlt.jit` returns. Call it as the function."""
+
+    def __init__(self, function: Callable[..., Result], finish: Callable[[Any], Any] | None = None) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._finish = function, finish
+        self._name = str(getattr(function, "__name__", type(function).__name__))
+        self._traces: dict[tuple[Any, ...], Compiled] = {}
+        self._last: tuple[tuple[Any, ...], Compiled] | None = None
+        self._tracing = threading.RLock()
+        self._retraces, self._has_warned = 0, False
+        self._attribute: str | None = None
+
+    def __call__(self, /, *arguments: Any, **options: Any) -> Result:
+        """One call. Inside another traced function, it is traced through."""
+        if active.trace:
+            return Call(self._function, arguments, options).traced(active.trace)
+        leaves: list[Any] = []
+        return self._program(arguments, options, leaves).run(1, leaves)
+
+    def repeat(self, count: int, /, *arguments: Any, **options: Any) -> Result:
+        """`count` calls, with no Python between them; returns the last result, or None for no call."""
+        result: Any = None
+        count = _checks.size(f"{self._name}.repeat", "count", count, 0)
+        if count and not active.trace:
+            leaves: list[Any] = []
+            return self._program(arguments, options, leaves).run(count, leaves)
+        for _ in range(count):
+            result = self(*arguments, **options)
+        return result
+
+    def explain(self, /, *arguments: Any, **options: Any) -> str:
+        """The program for these arguments, or else the last call's, as text. Nothing is run."""
+        compiled = self._program(arguments, options, []) if arguments or options or not self._last else self._last[1]
+        return explaining.explain(self._name, compiled.native, compiled.labels)
+
+    def _program(self, arguments: tuple[Any, ...], options: dict[str, Any], leaves: list[Any]) -> Compiled:
+        key = tuple([trees.describe(self._name, argument, leaves) for argument in arguments])
+        if options:
+            key += tuple((name, trees.describe(self._name, value, leaves)) for name, value in options.items())
+        compiled = self._traces.get(key)
+        rebound = compiled.watch.rebound() if compiled else None
+        if compiled is None or rebound:
+            compiled = self._trace(key, Call(self._function, arguments, options), leaves, rebound)
+        elif self._retraces:
+            self._retraces = max(self._retraces - _RELIEF, 0)
+        self._last = key, compiled
+        return compiled
+
+    def _trace(self, key: tuple[Any, ...], call: Call, leaves: list[Any], rebound: str | None) -> Compiled:
+        with self._tracing:
+            compiled = Compiled(self._name, call, leaves, self._finish)
+            self._traces[key] = compiled
+            if len(self._traces) > MOST_TRACES:
+                del self._traces[next(iter(self._traces))]
+            self._retraces += 1
+            if self._retraces >= _WARNING_LIMIT and not self._has_warned:
+                self._has_warned = True
+                cause = f"the variable {rebound!r} is rebound" if rebound else self._changing_argument(key, call)
+                warnings.warn(
+                    f"{self._name} is traced again at nearly every call, because {cause}. "
+                    "Pass what changes as a float, or as an array of one shape.",
+                    stacklevel=4,
+                )
+            return compiled
+
+    def _changing_argument(self, key: tuple[Any, ...], call: Call) -> str:
+        named = list(inspect.signature(self._function).parameters)[: len(call.arguments)]
+        named += [f"number {place}" for place in range(len(named), len(call.arguments))] + list(call.options)
+        pairs = zip(named, key, self._last[0] if self._last else (), strict=False)
+        changed = [repr(name) for name, new, old in pairs if new != old]
+        return f"the argument {' and '.join(changed) or 'list'} has a new value, shape or dtype"
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._attribute = name
+
+    def __get__(self, instance: Any, owner: type | None = None) -> "Jit[Result]":
+        """As a method, each instance has traces of its own."""
+        if instance is None or self._attribute is None:
+            return self
+        return vars(instance).setdefault(self._attribute, Jit(functools.partial(self._function, instance)))
+
+    def __reduce__(self) -> Any:
+        """As a function is: by its name, where it has taken that."""
+        name = getattr(self, "__qualname__", "")
+        return name if getattr(sys.modules.get(self.__module__), name, None) is self else (Jit, (self._function,))
+
+    def __repr__(self) -> str:
+        return f"jit({self._name})"
+
+
+def jit(function: Callable[..., Result]) -> Jit[Result]:
+    """Runs a function of NumPy and components once on stand-ins, and from then on replays it natively.
+
+    Arrays and floats are run-time values. A new integer, bool, text, shape or dtype is traced again, and so is the
+    function if a variable that it names has been rebound. Components and their views are read at each call; other
+    arrays and attributes are copied as it is traced.
+    """
+    if not callable(function):
+        raise _checks.wrong_type("jit", "function", function, "a function")
+    return function if isinstance(function, Jit) else Jit(function)

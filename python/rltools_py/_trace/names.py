@@ -1,0 +1,112 @@
+"""The global and enclosing variables that a function names, and those of the helpers that it names."""
+
+import dis
+import functools
+import inspect
+import sysconfig
+from collections.abc import Callable, Iterator
+from types import CellType, CodeType, FunctionType, MethodType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rltools_py._trace.places import is_users
+from rltools_py._trace.stand_in import constant, owner_of
+from rltools_py._trace.trace import Trace
+
+_UNBOUND = object()
+_INSTALLED = tuple(sysconfig.get_paths()[name] for name in ("stdlib", "purelib", "platlib"))
+
+
+class Variable(NamedTuple):
+    name: str
+    read: Callable[[], Any]
+
+
+@functools.lru_cache(1024)
+def _global_names(code: CodeType) -> frozenset[str]:
+    own = (each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+    return frozenset(own).union(*(_global_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
+
+
+def _contents(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return _UNBOUND
+
+
+def _own_variables(function: FunctionType) -> Iterator[Variable]:
+    for name in _global_names(function.__code__):
+        yield Variable(name, functools.partial(function.__globals__.get, name, _UNBOUND))
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        yield Variable(name, functools.partial(_contents, cell))
+
+
+def _function_in(value: Any) -> FunctionType | None:
+    while isinstance(value, functools.partial | MethodType):
+        value = value.func if isinstance(value, functools.partial) else value.__func__
+    if callable(value) and not isinstance(value, FunctionType | type):
+        value = inspect.getattr_static(type(value), "__call__", None)
+    return value if isinstance(value, FunctionType) else None
+
+
+def _is_helper(function: FunctionType, caller: FunctionType) -> bool:
+    """An installed library's functions are not followed, except from within it."""
+    file = function.__code__.co_filename
+    packages = {str(each.__module__).partition(".")[0] for each in (function, caller)}
+    return is_users(file) and (len(packages) == 1 or not file.startswith(_INSTALLED))
+
+
+def variables_of(callable_: Any) -> list[Variable]:
+    root = _function_in(callable_)
+    functions, found = [root] if root else [], []
+    for function in functions:  # which grows
+        for variable in _own_variables(function):
+            found.append(variable)
+            helper = _function_in(variable.read())
+            if helper and helper not in functions and _is_helper(helper, function):
+                functions.append(helper)
+    return found
+
+
+def with_live_views(function: Any, trace: Trace, callers: tuple[Any, ...] = ()) -> Any:
+    """The function, or a copy in which the views that it names are stand-ins.
+
+    NumPy would otherwise work out `2 * view` at once, and the trace would keep that number.
+    """
+    if not isinstance(function, FunctionType) or function in callers:
+        return function
+    replaced = {}
+    for name, read in _own_variables(function):
+        value = live = read()
+        if isinstance(value, np.ndarray) and value.size and owner_of(value) is not None:
+            live = constant(trace, value)
+        elif isinstance(value, FunctionType) and _is_helper(value, function):
+            live = with_live_views(value, trace, (*callers, function))
+        if live is not value:
+            replaced[name] = live
+    if not replaced:
+        return function
+    enclosing = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    cells = tuple(CellType(replaced.pop(name)) if name in replaced else cell for name, cell in enclosing)
+    scope = function.__globals__ | replaced if replaced else function.__globals__
+    twin = FunctionType(function.__code__, scope, function.__name__, function.__defaults__, cells)
+    twin.__kwdefaults__ = function.__kwdefaults__
+    return twin
+
+
+class Watch:
+    """Remembers what variables were bound to."""
+
+    def __init__(self, variables: list[Variable]) -> None:
+        self._bound = [(name, read, read()) for name, read in variables]
+
+    def rebound(self) -> str | None:
+        """The name of one that has changed. An equal number or text is no change."""
+        for name, read, old in self._bound:
+            if read() is not old:
+                new = read()
+                if type(new) is not type(old) or not isinstance(old, int | float | str) or repr(new) != repr(old):
+                    return name
+        return None

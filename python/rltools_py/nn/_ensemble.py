@@ -1,0 +1,130 @@
+"""Several alike models as one."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from rltools_py import _checks
+from rltools_py._checks import Array, ArrayLike
+from rltools_py._native import core, native_dtype
+from rltools_py._saving.component import Component, Peek, Pieces, saveable
+from rltools_py._signals import uninterrupted
+from rltools_py._trace.trace import active
+from rltools_py.nn._parameters import Parameter, Trainable
+from rltools_py.nn._selectors import Selection
+from rltools_py.nn._sequential import Sequential
+
+
+@saveable
+class Ensemble(Trainable):
+    """Alike models on one input; its output is `[members, ...]`. It shares their parameters, and is their sequence."""
+
+    def __init__(self, models: Sequence[Sequential]) -> None:
+        if not isinstance(models, list | tuple) or not all(isinstance(model, Sequential) for model in models):
+            raise _checks.wrong_type("Ensemble", "models", models, "a list of models")
+        if not models or len({id(model) for model in models}) < len(models):
+            raise ValueError("Ensemble: models is empty or repeats a model, expected each member once.")
+        for model in models:
+            models[0]._require_alike("Ensemble", "a member", model)
+        self._models = tuple(models)
+        self._locked = core.Locks("Ensemble", [], [model._store for model in models])
+
+    @property
+    def input_dim(self) -> int:
+        """The width of a row of input."""
+        return self._models[0].input_dim
+
+    @property
+    def output_dim(self) -> int:
+        """The width of a member's row of output."""
+        return self._models[0].output_dim
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of its parameters and results."""
+        return self._models[0].dtype
+
+    def __len__(self) -> int:
+        return len(self._models)
+
+    def __getitem__(self, index: int) -> Sequential:
+        return self._models[index]
+
+    def __iter__(self) -> Iterator[Sequential]:
+        return iter(self._models)
+
+    def __call__(self, x: ArrayLike) -> Array:
+        """Every member's output. Recurrent ones start from a state of 0."""
+        if active.trace:
+            return np.stack([model(x) for model in self._models])
+        with self._locked:
+            return np.stack([model(x) for model in self._models])
+
+    def forward(self, x: ArrayLike) -> Array:
+        """As a call, but keeps what `backward` needs."""
+        with self._locked:
+            outputs = np.stack([model.forward(x) for model in self._models])
+            self._kept = outputs.shape, [model._native.forwards for model in self._models]
+        return outputs
+
+    def backward(
+        self, d_output: ArrayLike, *, skip: Selection | None = None, input_gradient: bool = False
+    ) -> Array | None:
+        """As a model's. The input's gradient is the sum over the members."""
+        call = "Ensemble.backward"
+        with self._locked, uninterrupted():
+            shape, forwards = getattr(self, "_kept", ((), None))
+            if forwards != [model._native.forwards for model in self._models]:
+                raise ValueError(f"{call}: the members' last pass is not the ensemble's: call forward first.")
+            given = core.shaped(call, "d_output", d_output, native_dtype(self.dtype), shape)
+            found: list[Any] = [
+                model.backward(d, skip=skip, input_gradient=input_gradient)
+                for model, d in zip(self._models, given, strict=True)
+            ]
+        return np.sum(found, 0) if input_gradient else None
+
+    def zero_grad(self) -> None:
+        """Set every gradient to 0."""
+        for model in self._models:
+            model.zero_grad()
+
+    def copy_from(self, other: "Ensemble", tau: float = 1.0) -> None:
+        """Each member's `copy_from`, from the other's in the same place."""
+        call = "Ensemble.copy_from"
+        if not isinstance(other, Ensemble):
+            raise _checks.wrong_type(call, "other", other, "an nn.Ensemble")
+        if len(other) != len(self):
+            raise ValueError(f"{call}: other has {len(other)} members, expected {len(self)}.")
+        with uninterrupted():
+            for model, source in zip(self._models, other._models, strict=True):
+                model.copy_from(source, tau)
+
+    def parameters(self) -> dict[str, Parameter]:
+        """The members', each name after its member's place: `"1/0.weights"`."""
+        return {f"{i}/{name}": p for i, model in enumerate(self._models) for name, p in model.parameters().items()}
+
+    @property
+    def flat_gradients(self) -> Array:
+        """A single member's. Those of several lie apart, and have no one view."""
+        if len(self) > 1:
+            raise ValueError("Ensemble.flat_gradients: the members' gradients lie apart. Use each member's.")
+        return self._models[0].flat_gradients
+
+    def _settings(self) -> dict[str, Any]:
+        return {"models": list(self._models)}
+
+    def _construct(self, settings: dict[str, Any]) -> None:
+        Ensemble.__init__(self, settings["models"])
+
+    def _kind(self) -> Any:
+        return ["Ensemble", len(self)]
+
+    def _members(self) -> dict[str, Component]:
+        return {str(place): model for place, model in enumerate(self._models)}
+
+    def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
+        return {}
+
+    def __repr__(self) -> str:
+        return f"Ensemble({len(self)} of {self._models[0]!r})"

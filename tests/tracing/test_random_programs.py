@@ -1,0 +1,76 @@
+"""Seeded random programs, against the same function on NumPy and on torch."""
+
+import numpy as np
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from differentiating import check
+
+
+def smooth(xp, x, y, axis):
+    return xp.tanh(x) + xp.sin(x)
+
+
+def product(xp, x, y, axis):
+    return x * xp.cos(y) if fits(x, y) else x / (2 + xp.sin(y).mean())
+
+
+def choice(xp, x, y, axis):
+    return xp.where(y > 0.123, x, y - x) if fits(x, y) else x + y.sum()
+
+
+def centred(xp, x, y, axis):
+    return x - 0.5 * x.mean(axis, keepdims=True)
+
+
+def reduced(xp, x, y, axis):
+    return xp.amax(x, axis) + x.sum(axis) if x.ndim > 1 else x.cumsum(0)
+
+
+def swapped(xp, x, y, axis):
+    return x.swapaxes(axis, -1)
+
+
+def merged(xp, x, y, axis):
+    return x.reshape(*x.shape[:axis], -1)
+
+
+def widened(xp, x, y, axis):
+    return xp.stack([x, xp.exp(-x * x)], axis) if x.ndim < 4 else x[..., 0]
+
+
+def cut(xp, x, y, axis):
+    return xp.concatenate([x, 3 * x[(*[slice(None)] * axis, slice(None, None, 2))]], axis)
+
+
+def outer(xp, x, y, axis):
+    return x[..., None] - y.reshape(-1)[:3] if x.ndim < 4 else x[0]
+
+
+def projected(xp, x, y, axis):
+    row = x.reshape(-1, x.shape[-1])[:2]
+    return xp.tanh(0.1 * x @ row.T)
+
+
+def fits(x, y):
+    return all(1 in pair or pair[0] == pair[1] for pair in zip(x.shape[::-1], y.shape[::-1], strict=False))
+
+
+STEPS = [smooth, product, choice, centred, reduced, swapped, merged, widened, cut, outer, projected]
+SHAPES = st.lists(st.sampled_from([1, 2, 3, 9]), min_size=1, max_size=3) | st.just([260, 3]) | st.just([260])
+PROGRAMS = st.lists(st.tuples(st.sampled_from(STEPS), st.integers(0, 9), st.integers(0, 3)), min_size=1, max_size=7)
+
+
+@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@given(PROGRAMS, SHAPES, SHAPES)
+def test_a_random_program(program, first, second):
+    def run(xp, *values):
+        for step, other, axis in program:
+            x = values[-1]
+            values += (step(xp, x, values[other % len(values)], axis % x.ndim),)
+        return values[-1]
+
+    random = np.random.default_rng(0)
+    arrays = random.normal(size=first), random.normal(size=second)
+    check(lambda *x: run(np, *x), lambda *x: run(torch, *x), *arrays, tolerance=1e-7)
