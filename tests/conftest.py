@@ -1,6 +1,8 @@
 import os
+import signal
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,14 @@ settings.load_profile("seeded")
 # A cache of the run's own, unless one is named to save compiling time between runs.
 _cache = tempfile.TemporaryDirectory()
 os.environ.setdefault("RLTOOLS_PY_CACHE", _cache.name)
+
+
+@pytest.fixture
+def ctrl_c():
+    """Call it to get a KeyboardInterrupt soon, from a thread that needs the GIL. A background job would ignore it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield lambda: threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture

@@ -203,16 +203,24 @@ inline T sum_lanes(Vector<T> vector) {
     return vector[0];
 }
 
-// Long arrays are halved, so that rounding errors do not grow with them.
 template <class T>
-inline T sum(const T* numbers, size_t count) {
-    if (count > 64 * LANES<T>) {
-        const size_t half = count / 2 / LANES<T> * LANES<T>;
-        return sum(numbers, half) + sum(numbers + half, count - half);
-    }
+inline T sum_in_one_pass(const T* numbers, size_t count) {
     Vector<T> total = load(numbers, count % LANES<T>);
     for (size_t i = count % LANES<T>; i < count; i += LANES<T>) total += load(numbers + i);
     return sum_lanes<T>(total);
+}
+
+// Long arrays are halved, so that rounding errors do not grow with them.
+template <class T>
+T sum_by_halves(const T* numbers, size_t count) {
+    if (count <= 64 * LANES<T>) return sum_in_one_pass(numbers, count);
+    const size_t half = count / 2 / LANES<T> * LANES<T>;
+    return sum_by_halves(numbers, half) + sum_by_halves(numbers + half, count - half);
+}
+
+template <class T>
+inline T sum(const T* numbers, size_t count) {
+    return count <= 64 * LANES<T> ? sum_in_one_pass(numbers, count) : sum_by_halves(numbers, count);
 }
 
 }  // namespace rltools_py::simd

@@ -14,7 +14,8 @@ Type broadcast_inputs(Request& request) {
     for (size_t i = 0; i < request.inputs.size(); i++) {
         const Type type = request.type(i);
         request.require(type.width == 1 || type.width == result.width, "widths that are alike");
-        if (!type.is_scalar())
+        constexpr size_t WIDE_ROW = 64;  // which is worth a loop of its own
+        if (!type.is_scalar() && !(type.is_shared() && type.width >= WIDE_ROW))
             request.inputs[i] = request.builder.broadcast(request.inputs[i], result);
     }
     return result;

@@ -30,7 +30,10 @@ public:
     Elementwise(const Request& request, const Type& result) : width_(result.width) {
         for (size_t i = 0; i < F::INPUTS; i++) {
             scalar_[i] = request.type(i).is_scalar();
-            request.expect(i, scalar_[i] ? Type{result.dtype, 1, 1} : result);
+            shared_[i] = request.type(i).is_shared();
+            by_row_ |= shared_[i] && !scalar_[i] && !result.is_shared();
+            request.expect(i,
+                           {result.dtype, shared_[i] ? 1 : result.rows, scalar_[i] ? 1 : width_});
         }
         outputs = {result};
         rows = result.rows;
@@ -56,22 +59,28 @@ private:
             return;
         }
         const Vector<T> copies[] = {scalar_[I] ? broadcast(*call.at<T>(I)) : Vector<T>{}...};
-        const T* from[] = {scalar_[I] ? reinterpret_cast<const T*>(copies + I) : call.at<T>(I)...};
         const size_t steps[] = {scalar_[I] ? 0 : LANES<T>...};
-        T* to = call.at<T>(F::INPUTS);
-        size_t left = call.rows * width_;
-        for (; left >= LANES<T>; left -= LANES<T>, to += LANES<T>) {
-            store(to, F::value(load(from[I])...));
-            ((from[I] += steps[I]), ...);
+        const size_t count = by_row_ ? width_ : call.rows * width_;
+        for (size_t first = 0; first < call.rows * width_; first += count) {
+            const T* from[] = {scalar_[I] ? reinterpret_cast<const T*>(copies + I)
+                                          : call.at<T>(I) + (shared_[I] ? 0 : first)...};
+            T* to = call.at<T>(F::INPUTS) + first;
+            size_t left = count;
+#pragma GCC unroll 2
+            for (; left >= LANES<T>; left -= LANES<T>, to += LANES<T>) {
+                store(to, F::value(load(from[I])...));
+                ((from[I] += steps[I]), ...);
+            }
+            if (left) store(to, F::value(load(from[I], left)...), left);
         }
-        if (left) store(to, F::value(load(from[I], left)...), left);
     }
 
     size_t width_;
-    bool scalar_[F::INPUTS];
+    bool scalar_[F::INPUTS], shared_[F::INPUTS];
+    bool by_row_ = false;  // since an input is one row for all
 };
 
-// Broadcasts all inputs but the scalars to one size, which it returns.
+// Broadcasts all inputs but scalars and wide shared rows to one size, which it returns.
 Type broadcast_inputs(Request& request);
 
 template <class F>

@@ -103,16 +103,30 @@ struct Huber : Function<2, 2> {
     }
     static void gradient(Backward& b) {
         const Term x = b.input(0), delta = b.input(1);
-        b.give(0, b.d() * x.apply("clip", {-delta, delta}));
+        b.give(0, b.d().apply("huber_gradient", {x, delta}));
         b.give(1, b.d() * (x.apply("absolute") - delta).apply("maximum", {0}));
     }
 };
 
+// huber_gradient(d, x, delta) saves a pass, since this loss is often on all pairs of quantiles.
+struct HuberGradient : Function<3> {
+    template <class V>
+    static V value(V d, V x, V delta) {
+        const V above = -delta > x ? -delta : x;
+        return d * (delta < above ? delta : above);
+    }
+};
+
 const Registration ALL[] = {
-    {"huber", elementwise<Huber>},       {"exp", elementwise<Exp>},
-    {"expm1", elementwise<Expm1>},       {"log", elementwise<Log>},
-    {"log1p", elementwise<Log1p>},       {"sqrt", elementwise<Sqrt>},
-    {"tanh", elementwise<TanhFunction>}, {"sigmoid", elementwise<SigmoidFunction>},
+    {"huber_gradient", elementwise<HuberGradient>},
+    {"huber", elementwise<Huber>},
+    {"exp", elementwise<Exp>},
+    {"expm1", elementwise<Expm1>},
+    {"log", elementwise<Log>},
+    {"log1p", elementwise<Log1p>},
+    {"sqrt", elementwise<Sqrt>},
+    {"tanh", elementwise<TanhFunction>},
+    {"sigmoid", elementwise<SigmoidFunction>},
     {"softplus", elementwise<Softplus>},
 };
 

@@ -37,6 +37,7 @@ std::vector<Run> runs_of(const Request& request, const Attributes& columns, size
 // Calls function(offset) on vectors that cover a run, of which the last may overlap.
 template <class T, class Function>
 void cover(size_t length, Function function) {
+#pragma GCC unroll 4
     for (size_t i = 0; i + LANES<T> < length; i += LANES<T>) function(i);
     function(length - LANES<T>);
 }
@@ -67,9 +68,12 @@ public:
                 continue;
             }
             for (size_t row = 0; row < rows; row++, x += from, y += to) {
-                const Vector<T> same = broadcast(*x);
-                cover<T>(run.length,
-                         [&](size_t i) { store(y + i, run.repeats ? same : load(x + i)); });
+                if (run.repeats) {
+                    cover<T>(run.length,
+                             [y, same = broadcast(*x)](size_t i) { store(y + i, same); });
+                } else {
+                    cover<T>(run.length, [x, y](size_t i) { store(y + i, load(x + i)); });
+                }
             }
         }
     }
@@ -133,7 +137,16 @@ Values select(const Request& request) {
     return same ? request.inputs : emit<Select>(request);
 }
 
-const Registration ALL[] = {{"select", select}, {"scatter", emit<Scatter>}};
+// A difference's gradient is negated after it has been summed, when there is less of it.
+Values scatter(const Request& request) {
+    const Node* producer = request.builder.producer(request.inputs.at(0));
+    if (!producer || producer->name != "negative" || request.size(0) >= request.type(0).width)
+        return emit<Scatter>(request);
+    const Term negated{&request.builder, producer->inputs[0]};
+    return {(-negated.apply("scatter", {}, request.attributes)).value};
+}
+
+const Registration ALL[] = {{"select", select}, {"scatter", scatter}};
 
 }  // namespace
 }  // namespace rltools_py::ops

@@ -41,7 +41,7 @@ void Executor::fit(const ops::Counts& counts) {
         const Stage& stage = plan_->stages[index];
         Cut& cut = cuts_[index];
         cut.rows = counts.of(stage.rows);
-        cut.tile_rows = std::clamp<size_t>(cut.rows, 1, stage.tile_rows);
+        cut.tile_rows = std::clamp<size_t>(cut.rows, 1, TILE_ROWS);
         cut.tiles = (cut.rows + cut.tile_rows - 1) / cut.tile_rows;
         const size_t most = stage.sums.empty()
                                 ? pool::MAX_THREADS
@@ -111,13 +111,20 @@ void Executor::run_tile(Worker& worker, const Stage& stage, const Cut& cut, size
         }
     }
     Unstoppable unstoppable;
-    const ops::Call call{std::min(cut.tile_rows, cut.rows - first), worker.operands.data(),
-                         worker.scratch.data(), counts_, unstoppable};
-    for (const Instruction& instruction : stage.instructions) {
-        char** operand = worker.operands.data();
-        for (const Operand& each : instruction.operands)
-            *operand++ = addresses[each.value] + first * each.stride;
-        instruction.op->run(call);
+    ops::Call call{0, worker.operands.data(), worker.scratch.data(), counts_, unstoppable};
+    const size_t rows = std::min(cut.tile_rows, cut.rows - first);
+    const Instruction *run = stage.instructions.data(), *end = run + stage.instructions.size();
+    for (; run != end; run += run->run_length) {
+        for (size_t done = 0; done < rows; done += run->pass_rows) {
+            call.rows = std::min(run->pass_rows, rows - done);
+            for (const Instruction* next = run; next != run + run->run_length; next++) {
+                char** operand = worker.operands.data();
+                for (const Operand& each : next->operands)
+                    *operand++ =
+                        addresses[each.value] + first * each.stride + done * each.pass_stride;
+                next->op->run(call);
+            }
+        }
     }
 }
 

@@ -50,16 +50,18 @@ public:
         for (size_t i = 0; i < node.inputs.size(); i++) {
             const Value gradient = backward.d_inputs[i];
             if (gradient == NONE) continue;
-            const bool spread = lazy && graph_.type(node.inputs[i]).is_scalar();
-            add(node.inputs[i], spread ? total(gradient, node.op->outputs[0]) : gradient);
+            const Type input = graph_.type(node.inputs[i]), output = node.op->outputs[0];
+            const bool spread = input.is_scalar() || (input.is_shared() && !output.is_shared());
+            add(node.inputs[i], lazy && spread ? total(gradient, input, output) : gradient);
         }
     }
 
 private:
-    // For a scalar that went into every number of an output.
-    Value total(Value gradient, const Type& output) {
-        const Value all = graph_.broadcast(gradient, output);
-        return graph_.apply("sum_rows", graph_.apply("sum", {all}, {int64_t(output.width), 1}))[0];
+    // For a scalar that went into every number of an output, or a row that went into every row.
+    Value total(Value gradient, const Type& input, const Type& output) {
+        Values all{graph_.broadcast(gradient, output)};
+        if (input.is_scalar()) all = graph_.apply("sum", all, {int64_t(output.width), 1});
+        return graph_.apply("sum_rows", all)[0];
     }
 
     Graph& graph_;

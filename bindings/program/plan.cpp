@@ -19,6 +19,49 @@ void give_outputs_their_own_values(Graph& graph, const Values& inputs, Values& o
     }
 }
 
+size_t widest_row(const Graph& graph, const Instruction& instruction) {
+    size_t widest = 0;
+    for (const Operand& operand : instruction.operands) {
+        const Type type = graph.type(operand.value);
+        if (!type.is_shared()) widest = std::max(widest, type.row_bytes());
+    }
+    return widest;
+}
+
+// Marks a stretch's runs on wide rows. Returns the values that live within one pass.
+std::set<Value> find_passes(const Graph& graph, const std::vector<bool>& is_local, Stage& stage) {
+    constexpr size_t NARROW_ROW = 512, PASS_BYTES = 5 << 10;  // of a value; a few fit the L1 cache
+    std::vector<Instruction>& ops = stage.instructions;
+    size_t narrow = NARROW_ROW;
+    std::map<Value, size_t> last_use;
+    for (size_t i = 0; i < ops.size(); i++) {
+        if (ops[i].op->is_product) narrow = std::max(narrow, widest_row(graph, ops[i]));
+        for (const Operand& operand : ops[i].operands) last_use[operand.value] = i;
+    }
+    std::set<Value> within_a_pass;
+    for (size_t first = 0; first < ops.size(); first += ops[first].run_length) {
+        if (widest_row(graph, ops[first]) <= narrow) continue;
+        size_t end = first, widest = 0;
+        for (size_t i = first; i < ops.size() && !ops[i].op->is_product; i++) {
+            widest = std::max(widest, widest_row(graph, ops[i]));
+            if (widest_row(graph, ops[i]) > narrow) end = i + 1;
+        }
+        ops[first].run_length = end - first;
+        ops[first].pass_rows = std::max<size_t>(PASS_BYTES / widest, 1);
+        for (size_t i = first; i < end; i++) {
+            for (Value output : ops[i].node->outputs) {
+                if (is_local[output] && last_use[output] < end) within_a_pass.insert(output);
+            }
+            for (Operand& operand : ops[i].operands) {
+                const Type type = graph.type(operand.value);
+                const bool stays = type.is_shared() || within_a_pass.count(operand.value);
+                operand.pass_stride = stays ? 0 : type.row_bytes();
+            }
+        }
+    }
+    return within_a_pass;
+}
+
 // A tile's values take over the memory of those that are done with, which is still in the cache.
 void place_locals(const Graph& graph, const std::vector<bool>& is_local, Stage& stage) {
     std::map<Value, const Instruction*> last_use;
@@ -26,12 +69,16 @@ void place_locals(const Graph& graph, const std::vector<bool>& is_local, Stage& 
         for (const Operand& operand : instruction.operands) last_use[operand.value] = &instruction;
     }
     std::map<Value, size_t> offsets;
-    std::map<size_t, std::vector<size_t>> free_by_size;
+    const std::set<Value> within_a_pass = find_passes(graph, is_local, stage);
+    std::map<std::pair<size_t, bool>, std::vector<size_t>> free_lists;
+    const auto free_for = [&](Value value) -> std::vector<size_t>& {
+        return free_lists[{graph.type(value).row_bytes(), within_a_pass.count(value)}];
+    };
     for (const Instruction& instruction : stage.instructions) {
         for (Value output : instruction.node->outputs) {
             if (!is_local[output]) continue;
             const size_t bytes = graph.type(output).row_bytes();
-            std::vector<size_t>& free = free_by_size[bytes];
+            std::vector<size_t>& free = free_for(output);
             if (free.empty()) {
                 free.push_back(stage.local_bytes);
                 stage.local_bytes += (bytes + 3) / 4 * 4;  // so that 16 rows are whole cache lines
@@ -41,28 +88,10 @@ void place_locals(const Graph& graph, const std::vector<bool>& is_local, Stage& 
         }
         for (const Operand& operand : instruction.operands) {
             if (!is_local[operand.value] || last_use[operand.value] != &instruction) continue;
-            free_by_size[graph.type(operand.value).row_bytes()].push_back(offsets[operand.value]);
+            free_for(operand.value).push_back(offsets[operand.value]);
             last_use[operand.value] = nullptr;
         }
     }
-}
-
-// Rows that are far wider than the products', such as all pairs of quantiles, get short tiles, so
-// that they stay in the cache.
-size_t rows_of_a_tile(const Graph& graph, const Stage& stage) {
-    constexpr size_t LEAST_ROWS = 4, VALUE_BYTES = 20 << 10, NARROW_ROW = 512;
-    size_t widest = 0, widest_product = NARROW_ROW;
-    for (const Instruction& instruction : stage.instructions) {
-        size_t& most = instruction.op->is_product ? widest_product : widest;
-        for (const Operand& operand : instruction.operands) {
-            const Type type = graph.type(operand.value);
-            if (!type.is_shared()) most = std::max(most, type.row_bytes());
-        }
-    }
-    size_t rows = TILE_ROWS;
-    while (widest > 2 * widest_product && rows > LEAST_ROWS && rows * widest > VALUE_BYTES)
-        rows /= 2;
-    return rows;
 }
 
 // The values that are made and read within one stretch.
@@ -125,8 +154,7 @@ Plan::Plan(Graph given, Values given_inputs, Values given_outputs)
                 (type.is_shared() ? shared : whole).push_back(output);
             }
         }
-        place_locals(graph, is_local, stage);
-        stage.tile_rows = rows_of_a_tile(graph, stage);
+        if (stage.is_stretch()) place_locals(graph, is_local, stage);
     }
 }
 

@@ -10,12 +10,17 @@ inline constexpr size_t TILE_ROWS = 256;
 struct Operand {
     Value value;
     size_t stride;  // in bytes from a row to the next; 0 if every tile finds it in one place
+    size_t pass_stride = 0;  // the same from one pass over a tile to the next
 };
 
 struct Instruction {
     const Node* node;
     const ops::Op* op;
     std::vector<Operand> operands;
+    // Rows that are far wider than the products', such as all pairs of quantiles, would not stay in
+    // the cache. A run of ops on those takes a tile in passes of a few rows. Its first op says how
+    // many ops it has, and how many rows a pass.
+    size_t run_length = 1, pass_rows = TILE_ROWS;
 };
 
 struct Placed {
@@ -28,7 +33,6 @@ struct Stage {
     size_t rows = 1;  // of a stretch; 1 for the other kind
     std::vector<Instruction> instructions;
     double work = 0;  // a stretch's, for a row
-    size_t tile_rows = TILE_ROWS;
 
     // Values that live within one tile. The offsets and the size are for one row of it.
     std::vector<Placed> locals;

@@ -1,9 +1,7 @@
 """The off-policy runner, against plain loops."""
 
 import copy
-import signal
 import sys
-import threading
 
 import gymnasium
 import numpy as np
@@ -70,7 +68,7 @@ def test_a_native_loop_stores_pendulums_steps_with_or_without_jit():
 
 
 @pytest.mark.parametrize("act", [nn.SquashedGaussianPolicy(mlp(2)), rlt.jit(lambda observations: observations[:, :1])])
-def test_a_native_loop_never_enters_the_interpreter_and_answers_ctrl_c(act):
+def test_a_native_loop_never_enters_the_interpreter_and_answers_ctrl_c(act, ctrl_c):
     runner, buffer = runner_for(envs.Pendulum(2), act)
     runner.collect(1)
     calls = {1: [], 300: []}
@@ -80,7 +78,7 @@ def test_a_native_loop_never_enters_the_interpreter_and_answers_ctrl_c(act):
         sys.setprofile(None)
     assert len(calls[300]) <= len(calls[1]) + 4
     with pytest.raises(KeyboardInterrupt):
-        threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+        ctrl_c()
         runner.collect(10**11)
     newest = (buffer.position - 1) % 500
     runner.collect(1)

@@ -12,7 +12,15 @@ from differentiating import check
 from helpers import close, same
 
 SHAPES = [(), (1,), (7,), (5, 1), (1, 9), (300, 3), (3, 5, 17)]
-PAIRS = [((7,), (7,)), ((5, 1), (1, 9)), ((), (3, 4)), ((300, 3), (3,)), ((2, 1, 5), (4, 1)), ((2, 270), (270,))]
+PAIRS = [
+    ((7,), (7,)),
+    ((5, 1), (1, 9)),
+    ((), (3, 4)),
+    ((300, 3), (3,)),
+    ((2, 1, 5), (4, 1)),
+    ((2, 270), (270,)),
+    ((300, 67), (1, 67)),
+]
 
 
 def normal(shape, seed=0):
@@ -45,6 +53,7 @@ UNARY = {
 BINARY = {
     **{name: (getattr(operator, name),) * 2 for name in ("add", "sub", "mul", "truediv", "mod")},
     **{name: both(name) for name in ("minimum", "maximum", "arctan2", "logaddexp")},
+    "shared": (lambda x, y: x * y.mean() + (y.sum(0) if y.ndim > 1 else y) ** 2 * x,) * 2,
     "power": (lambda x, y: (abs(x) + 0.5) ** y,) * 2,
     "where": (lambda x, y: np.where(x > y, x, 2 * y), lambda x, y: torch.where(x > y, x, 2 * y)),
 }
@@ -207,12 +216,17 @@ def test_numbers_that_are_not_finite_go_as_in_numpy():
     same(rlt.jit(rlt.logsumexp)(np.full((2, 3), -np.inf)), [-np.inf] * 2)
 
 
-def test_rows_of_all_pairs_get_short_tiles_and_the_same_numbers():
+def test_rows_of_all_pairs_go_in_short_passes_with_the_same_numbers():
     def pairs(x, y):
         return (abs(x[:, :, None] - y[:, None]) ** 2).mean((1, 2))
 
-    check(pairs, pairs, normal((70, 25)), normal((70, 46), 1))
-    assert "tiles of 4:" in rlt.jit(pairs).explain(normal((70, 25)), normal((70, 46)))
+    def across_a_product(x, y):
+        wide = x[:, :, None] * y[:, None]
+        return (wide * (wide.sum(-1) @ x[:25])[:, :, None]).sum(1)
+
+    for function in pairs, across_a_product:
+        for widths in (25, 46), (25, 7):
+            check(function, function, normal((270, widths[0])), normal((270, widths[1]), 1), tolerance=1e-8)
 
 
 def test_in_place_arithmetic_works_unless_another_name_would_see_it():

@@ -4,8 +4,6 @@ import collections
 import copy
 import gc
 import pickle
-import signal
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -212,14 +210,13 @@ def test_any_number_of_threads_gives_the_same_bits():
     same(results[0], results[2])
 
 
-def test_ctrl_c_stops_a_repeat_between_two_calls():
+def test_ctrl_c_stops_a_repeat_between_two_calls(ctrl_c):
     model = mlp()
     first, second = optim.Adam(model), optim.Adam(model)
     step = rlt.jit(lambda: [each.minimize((model(X) ** 2).mean()) for each in (first, second)])
     step()
-    timer = threading.Timer(0.1, signal.raise_signal, [signal.SIGINT])  # which needs the GIL
     with pytest.raises(KeyboardInterrupt):
-        timer.start()
+        ctrl_c()
         step.repeat(10**10)
     assert first.age == second.age > 1
 

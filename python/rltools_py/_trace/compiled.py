@@ -84,11 +84,17 @@ class Compiled:
         self.labels = {values[value]: label for value, label in trace.labels.items()}
         self.labels |= {values[value]: f"argument{place}" for place, value in enumerate(inputs)}
         self._name = name
+        self.argument_keys = [
+            core.describe(name, x, trees.ROLES, []) for x in (*call.arguments, *call.options.values())
+        ]
+        self._is_flat = type(self._result) is tuple and all(type(leaf) is _Output for leaf in self._result)
 
     def run(self, count: int, leaves: list[Any]) -> Any:
         arrays = self.native.run(self._name, count, leaves)
-        if not arrays and self._result is None:
+        if self._result is None:  # the usual results need no walk
             return None
+        if self._is_flat or type(self._result) is _Output:
+            return tuple(arrays) if self._is_flat else arrays[0]
         return trees.mapped(self._result, lambda leaf: arrays[leaf.place] if type(leaf) is _Output else leaf)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from rltools_py import _checks
+from rltools_py._native import core
 from rltools_py._trace import explaining, trees
 from rltools_py._trace.compiled import Call, Compiled
 from rltools_py._trace.trace import active
@@ -28,7 +29,7 @@ class Jit(Generic[Result]):
         self._function, self._finish = function, finish
         self._name = str(getattr(function, "__name__", type(function).__name__))
         self._traces: dict[tuple[Any, ...], Compiled] = {}
-        self._last: tuple[tuple[Any, ...], Compiled] | None = None
+        self._last: Compiled | None = None
         self._tracing = threading.RLock()
         self._retraces, self._has_warned = 0, False
         self._attribute: str | None = None
@@ -53,20 +54,21 @@ class Jit(Generic[Result]):
 
     def explain(self, /, *arguments: Any, **options: Any) -> str:
         """The program for these arguments, or else the last call's, as text. Nothing is run."""
-        compiled = self._program(arguments, options, []) if arguments or options or not self._last else self._last[1]
+        compiled = self._program(arguments, options, []) if arguments or options or not self._last else self._last
         return explaining.explain(self._name, compiled.native, compiled.labels)
 
     def _program(self, arguments: tuple[Any, ...], options: dict[str, Any], leaves: list[Any]) -> Compiled:
-        key = tuple([trees.describe(self._name, argument, leaves) for argument in arguments])
-        if options:
-            key += tuple((name, trees.describe(self._name, value, leaves)) for name, value in options.items())
+        key = (
+            core.describe(self._name, (arguments, options) if options else arguments, trees.ROLES, leaves),
+            not options,
+        )
         compiled = self._traces.get(key)
         rebound = compiled.watch.rebound() if compiled else None
         if compiled is None or rebound:
             compiled = self._trace(key, Call(self._function, arguments, options), leaves, rebound)
         elif self._retraces:
             self._retraces = max(self._retraces - _RELIEF, 0)
-        self._last = key, compiled
+        self._last = compiled
         return compiled
 
     def _trace(self, key: tuple[Any, ...], call: Call, leaves: list[Any], rebound: str | None) -> Compiled:
@@ -78,7 +80,7 @@ class Jit(Generic[Result]):
             self._retraces += 1
             if self._retraces >= _WARNING_LIMIT and not self._has_warned:
                 self._has_warned = True
-                cause = f"the variable {rebound!r} is rebound" if rebound else self._changing_argument(key, call)
+                cause = f"the variable {rebound!r} is rebound" if rebound else self._changing_argument(compiled, call)
                 warnings.warn(
                     f"{self._name} is traced again at nearly every call, because {cause}. "
                     "Pass what changes as a float, or as an array of one shape.",
@@ -86,10 +88,10 @@ class Jit(Generic[Result]):
                 )
             return compiled
 
-    def _changing_argument(self, key: tuple[Any, ...], call: Call) -> str:
+    def _changing_argument(self, compiled: Compiled, call: Call) -> str:
         named = list(inspect.signature(self._function).parameters)[: len(call.arguments)]
         named += [f"number {place}" for place in range(len(named), len(call.arguments))] + list(call.options)
-        pairs = zip(named, key, self._last[0] if self._last else (), strict=False)
+        pairs = zip(named, compiled.argument_keys, self._last.argument_keys if self._last else (), strict=False)
         changed = [repr(name) for name, new, old in pairs if new != old]
         return f"the argument {' and '.join(changed) or 'list'} has a new value, shape or dtype"
 

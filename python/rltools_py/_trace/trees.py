@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,72 +14,82 @@ from rltools_py._native import core
 from rltools_py._saving.component import Component
 
 _FIXED = (int, str, bytes, np.integer, np.bool_, np.dtype, type(None))
+_MOST_TYPES = 1000
+
+# A container's names, and its items in their order.
+Contents = tuple[tuple[Any, ...], Any]
 
 
-@functools.cache
-def _field_names(kind: type) -> tuple[str, ...]:
-    """A batch's private slots are among them."""
-    slots = [name for base in kind.__mro__ for name in vars(base).get("__slots__", ()) if not name.startswith("__")]
-    return tuple(dict.fromkeys([*(field.name for field in dataclasses.fields(kind)), *slots]))
+def _of_namespace(value: Any) -> Contents:
+    return tuple(value.__dict__), value.__dict__.values()
 
 
-def _attributes(value: Any) -> Iterable[str] | None:
-    """None unless it is a container that has some."""
-    if hasattr(type(value), "__dataclass_fields__"):
-        return _field_names(value.__class__)
-    return getattr(value, "__dict__", ()) if isinstance(value, SimpleNamespace | dict) else None
+def _of_dict(value: dict[Any, Any]) -> Contents:
+    """A `DictBatch` has attributes too."""
+    attributes = getattr(value, "__dict__", {})
+    return (tuple(value), *attributes), [*value.values(), *attributes.values()]
 
 
-def _is_array(value: Any) -> bool:
-    return isinstance(value, np.ndarray | np.generic) or hasattr(value, "__dlpack__") or hasattr(value, "__array__")
+def _of_fields(names: tuple[str, ...], value: Any) -> Contents:
+    return names, [getattr(value, name, None) for name in names]
+
+
+def _converted(call: str, value: Any) -> Any:
+    if isinstance(value, float):
+        return float(value)
+    if not isinstance(value, np.generic) and not hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        raise _checks.wrong_type(call, "an argument", value, "arrays, numbers, text, components or containers of those")
+    return np.asarray(_checks.array(call, "an argument", value))
+
+
+def _role_of(kind: type) -> tuple[core.TypeRole, Any]:
+    if issubclass(kind, _FIXED):
+        return core.TypeRole.FIXED, None
+    if issubclass(kind, tuple | list):
+        return core.TypeRole.SEQUENCE, None
+    if issubclass(kind, dict | SimpleNamespace):
+        return core.TypeRole.CONTAINER, _of_dict if issubclass(kind, dict) else _of_namespace
+    if dataclasses.is_dataclass(kind):  # a batch's private slots count too
+        slots = [name for base in kind.__mro__ for name in vars(base).get("__slots__", ()) if name[:2] != "__"]
+        names = dict.fromkeys([*(field.name for field in dataclasses.fields(kind)), *slots])
+        return core.TypeRole.CONTAINER, functools.partial(_of_fields, tuple(names))
+    if issubclass(kind, Component | core.Lock) or any("__call__" in vars(base) for base in kind.__mro__):
+        return core.TypeRole.IDENTITY, None  # its trace keeps it alive
+    return core.TypeRole.CONVERTED, _converted
+
+
+class _Roles(dict[type, tuple[core.TypeRole, Any]]):
+    def __missing__(self, kind: type) -> tuple[core.TypeRole, Any]:
+        if len(self) > _MOST_TYPES:
+            self.clear()
+        return self.setdefault(kind, _role_of(kind))
+
+
+# For `core.describe`, which lists the run-time values in the order of `mapped`.
+ROLES = _Roles()
 
 
 def is_run_time(leaf: Any) -> bool:
-    return isinstance(leaf, float) or (not isinstance(leaf, _FIXED) and not callable(leaf) and _is_array(leaf))
-
-
-def describe(call: str, value: Any, leaves: list[Any]) -> Any:
-    """All that a trace depends on. The run-time values are added to `leaves`, in the order of `mapped`."""
-    kind = type(value)
-    if kind is np.ndarray:
-        leaves.append(value)
-        return value.shape, value.dtype
-    if value is None:
-        return None
-    if kind is float:
-        leaves.append(value)
-        return float
-    if isinstance(value, tuple | list):
-        return kind, tuple([describe(call, item, leaves) for item in value])
-    names = _attributes(value)
-    if names is not None:
-        items = [*value.values()] if isinstance(value, dict) else []
-        items += [getattr(value, name, None) for name in names]
-        keys = tuple(value) if isinstance(value, dict) else ()
-        return kind, keys, tuple(names), tuple([describe(call, item, leaves) for item in items])
-    if isinstance(value, _FIXED):
-        return kind, value
-    if isinstance(value, Component | core.Lock) or callable(value):
-        return id(value)  # which its trace keeps alive
-    if not is_run_time(value):
-        raise _checks.wrong_type(call, "an argument", value, "arrays, numbers, text, components or containers of those")
-    return describe(
-        call, float(value) if isinstance(value, float) else _checks.array(call, "an argument", value), leaves
-    )
+    return ROLES[type(leaf)][0] is core.TypeRole.CONVERTED
 
 
 def mapped(value: Any, function: Callable[[Any], Any]) -> Any:
     """The same containers, with the function's result for each leaf."""
-    if isinstance(value, tuple | list):
-        items = [mapped(item, function) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    names = _attributes(value)
-    if names is None:
-        return function(value)
     kind: Any = type(value)
-    twin = copy.copy(value) if isinstance(value, dict) else kind.__new__(kind)
+    role, contents = ROLES[kind]
+    if role is core.TypeRole.SEQUENCE:
+        items = [mapped(item, function) for item in value]
+        return kind(*items) if hasattr(value, "_fields") else kind(items)
+    if role is not core.TypeRole.CONTAINER:
+        return function(value)
+    names, old = contents(value)
+    items = [mapped(item, function) for item in old]
     if isinstance(value, dict):
-        twin.update({key: mapped(item, function) for key, item in value.items()})
-    for name in names:
-        object.__setattr__(twin, name, mapped(getattr(value, name, None), function))
+        twin, names = copy.copy(value), names[1:]
+        twin.update(zip(value, items, strict=False))
+        items = items[len(value) :]
+    else:
+        twin = kind.__new__(kind)
+    for name, item in zip(names, items, strict=True):
+        object.__setattr__(twin, name, item)
     return twin

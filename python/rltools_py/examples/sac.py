@@ -154,6 +154,13 @@ def train(config: Config) -> Agent:
         parts |= {"observations": spec.flatten(env.reset(seed=config.seed + start)[0]), "score": 0.0}
         parts |= {"env": env} if isinstance(env, envs.NativeEnv) else {}
     env, observations, score = parts.get("env", env), parts["observations"], parts["score"]
+    is_native = isinstance(env, envs.NativeEnv)
+
+    @rlt.jit
+    def explore(observations: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        actions, _ = agent.policy.distribution(observations).sample()
+        return actions, agent.stretch(actions)
+
     with (
         _checkpoints.Saver(config, parts) as saver,
         _logs.Log(config, start, "return", "temperature") as log,
@@ -161,10 +168,14 @@ def train(config: Config) -> Agent:
     ):
         for steps in range(start + 1, config.total_steps + 1):
             warm = steps > config.warmup_steps
-            actions = (
-                agent.policy.sample(observations)[0] if warm else parts["random"].uniform(-1, 1, (1, spec.action_dim))
+            if warm:
+                actions, stretched = explore(observations)
+            else:
+                actions = parts["random"].uniform(-1, 1, (1, spec.action_dim))
+                stretched = agent.stretch(actions)
+            following, rewards, terminated, truncated, infos = env.step(
+                stretched if is_native else spec.to_env(stretched)
             )
-            following, rewards, terminated, truncated, infos = env.step(spec.to_env(agent.stretch(actions)))
             ended, following = terminated[0] or truncated[0], spec.flatten(following)
             outcomes = spec.flatten(infos["final_obs"][0])[None] if ended else following
             buffer.add(observations, actions, rewards, outcomes, terminated, truncated)

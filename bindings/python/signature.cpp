@@ -1,0 +1,80 @@
+// What a traced function's arguments are like, which picks its program at each call.
+#include "python/arrays.h"
+
+namespace rltools_py::python {
+namespace {
+
+// What values of a type are to a trace. See _trace/trees.py.
+enum class TypeRole { FIXED, IDENTITY, SEQUENCE, CONTAINER, CONVERTED };
+
+class Describer {
+public:
+    // `roles` maps a type to its TypeRole and a function. That gives a container's names and items,
+    // or converts a value to an array or a float.
+    Describer(nb::handle call, nb::handle roles, nb::list leaves)
+        : call_(call), roles_(roles), leaves_(std::move(leaves)) {}
+
+    void add(nb::handle value, nb::list& key, int depth = 0) {
+        if (PyArray_CheckExact(value.ptr())) {
+            PyArrayObject* array = numpy(value);
+            key.append(nb::handle(reinterpret_cast<PyObject*>(PyArray_DESCR(array))));
+            key.append(nb::bytes(PyArray_DIMS(array), PyArray_NDIM(array) * sizeof(npy_intp)));
+            return leaves_.append(value);
+        }
+        key.append(value.type());
+        if (PyFloat_CheckExact(value.ptr())) return leaves_.append(value);
+        if (depth > DEEPEST)
+            throw nb::value_error("jit: an argument contains itself, or nests too deeply.");
+        const nb::object entry = checked(PyObject_GetItem(roles_.ptr(), value.type().ptr()));
+        const nb::object function = entry[1];
+        switch (nb::cast<TypeRole>(entry[0])) {
+            case TypeRole::FIXED:
+                return key.append(value);
+            case TypeRole::IDENTITY:
+                return key.append(nb::int_(uintptr_t(value.ptr())));
+            case TypeRole::SEQUENCE:
+                return add_all(value, key, depth);
+            case TypeRole::CONTAINER: {
+                const nb::object contents = call(function, value);
+                key.append(contents[0]);
+                return add_all(contents[1], key, depth);
+            }
+            case TypeRole::CONVERTED:
+                return add(call(function, call_, value), key, depth + 1);
+        }
+    }
+
+private:
+    static constexpr int DEEPEST = 100;
+
+    void add_all(nb::handle items, nb::list& key, int depth) {
+        const nb::object tuple = checked(PySequence_Tuple(items.ptr()));
+        key.append(nb::len(tuple));
+        for (const nb::handle item : nb::borrow<nb::tuple>(tuple)) add(item, key, depth + 1);
+    }
+
+    nb::handle call_, roles_;
+    nb::list leaves_;
+};
+
+// A key that two calls share if one trace serves both. Run-time values are added to `leaves`.
+Any describe(nb::handle call, nb::handle value, nb::handle roles, nb::list leaves) {
+    nb::list key;
+    Describer(call, roles, std::move(leaves)).add(value, key);
+    return checked(PyList_AsTuple(key.ptr()));
+}
+
+}  // namespace
+
+void init_signature(nb::module_ module) {
+    nb::enum_<TypeRole>(module, "TypeRole")
+        .value("FIXED", TypeRole::FIXED)
+        .value("IDENTITY", TypeRole::IDENTITY)
+        .value("SEQUENCE", TypeRole::SEQUENCE)
+        .value("CONTAINER", TypeRole::CONTAINER)
+        .value("CONVERTED", TypeRole::CONVERTED);
+    module.def("describe", describe, nb::arg("call"), any("value"), nb::arg("roles"),
+               nb::arg("leaves"));
+}
+
+}  // namespace rltools_py::python
