@@ -18,37 +18,58 @@ Any shuffled(Generator& generator, nb::handle values) {
         LongCall call(input.size() * 8 * MOVE);
         Random random = generator.random;
         int64_t* out = output.data();
+        const int64_t* in = input.data();
         call.in_runs(input.size(), 8 * MOVE, [&](size_t first, size_t count) {
-            for (size_t i = first; i < first + count; i++) {
-                out[i] = input.data()[i];
-                std::swap(out[i], out[random.below(i + 1)]);
+            // The places are drawn some way ahead, so that their memory is on its way.
+            constexpr size_t AHEAD = 64;
+            Random own = random;
+            size_t places[AHEAD];
+            for (size_t start = first, end = first + count; start < end; start += AHEAD) {
+                const size_t taken = std::min(AHEAD, end - start);
+                for (size_t k = 0; k < taken; k++) {
+                    places[k] = own.below(start + k + 1);
+                    __builtin_prefetch(out + places[k], 1);
+                }
+                for (size_t k = 0; k < taken; k++) {
+                    out[start + k] = out[places[k]];
+                    out[places[k]] = in[start + k];
+                }
             }
+            random = own;
         });
         generator.random = random;
     }
     return output.object();
 }
 
-// Fills each target with those rows of its source. All are contiguous, and the rows exist.
-void take_rows(const std::vector<nb::object>& sources, nb::handle order,
-               const std::vector<nb::object>& targets) {
-    const Input<int64_t> rows({"take_rows", "order"}, order);
-    if (!rows.size()) return;
+// Those rows of each contiguous array, [steps, environments, ...], as if its first two axes were
+// one.
+Any take_rows(const std::vector<nb::object>& sources, nb::handle order) {
+    const Name name{"Rollout.minibatches", "an array"};
+    const Input<int64_t> rows(name, order);
     std::vector<Gathering> fields;
+    nb::list targets;
     double work = 0;
-    for (size_t i = 0; i < sources.size(); i++) {
-        const size_t bytes = PyArray_NBYTES(numpy(targets.at(i))) / rows.size();
-        if (bytes)
-            fields.push_back({{PyArray_BYTES(numpy(sources[i])), bytes, bytes},
-                              rows.data(),
-                              PyArray_BYTES(numpy(targets[i]))});
+    for (const nb::object& source : sources) {
+        const Shape whole(name, numpy(source));
+        Shape shape{rows.size()};
+        for (int axis = 2; axis < whole.ndim(); axis++) shape.append(whole[axis]);
+        const AnyOutput target(PyArray_TYPE(numpy(source)), shape);
+        targets.append(target.object());
+        if (!target.size()) continue;
+        const size_t bytes = target.byte_count() / rows.size();
+        fields.push_back(
+            {{PyArray_BYTES(numpy(source)), bytes, bytes}, rows.data(), target.bytes()});
         work += double(rows.size()) * (4 * MOVE + double(bytes));
     }
-    const LongCall call(work);
-    pool::spread(pool::parts_for(rows.size(), work), rows.size(),
-                 [&](size_t, size_t first, size_t end) {
-                     gather(fields.data(), fields.size(), first, end - first);
-                 });
+    if (!fields.empty()) {
+        const LongCall call(work);
+        pool::spread(pool::parts_for(rows.size(), work), rows.size(),
+                     [&](size_t, size_t first, size_t end) {
+                         gather(fields.data(), fields.size(), first, end - first);
+                     });
+    }
+    return targets;
 }
 
 Any draw(Generator& generator, bool normal, size_t count) {

@@ -1,4 +1,4 @@
-// What a traced function's arguments are like, which picks its program at each call.
+// What a traced function checks at each call: what its arguments are like, and its variables.
 #include "python/arrays.h"
 
 namespace rltools_py::python {
@@ -21,13 +21,17 @@ public:
             key.append(nb::bytes(PyArray_DIMS(array), PyArray_NDIM(array) * sizeof(npy_intp)));
             return leaves_.append(value);
         }
-        key.append(value.type());
-        if (PyFloat_CheckExact(value.ptr())) return leaves_.append(value);
+        if (PyFloat_CheckExact(value.ptr())) {
+            key.append(value.type());
+            return leaves_.append(value);
+        }
         if (depth > DEEPEST)
             throw nb::value_error("jit: an argument contains itself, or nests too deeply.");
         const nb::object entry = checked(PyObject_GetItem(roles_.ptr(), value.type().ptr()));
         const nb::object function = entry[1];
-        switch (nb::cast<TypeRole>(entry[0])) {
+        const TypeRole role = nb::cast<TypeRole>(entry[0]);
+        if (role != TypeRole::CONVERTED) key.append(value.type());
+        switch (role) {
             case TypeRole::FIXED:
                 return key.append(value);
             case TypeRole::IDENTITY:
@@ -64,6 +68,18 @@ Any describe(nb::handle call, nb::handle value, nb::handle roles, nb::list leave
     return checked(PyList_AsTuple(key.ptr()));
 }
 
+// The place of the first (holder, name, value) from `start` on whose variable is bound to something
+// else, or -1. A holder is a cell or a dict of globals.
+ptrdiff_t first_rebound(const nb::list& variables, size_t start, nb::handle unbound) {
+    for (size_t i = start; i < variables.size(); i++) {
+        PyObject* entry = PyList_GET_ITEM(variables.ptr(), i);
+        PyObject *holder = PyTuple_GET_ITEM(entry, 0), *name = PyTuple_GET_ITEM(entry, 1);
+        PyObject* now = PyCell_Check(holder) ? PyCell_GET(holder) : PyDict_GetItem(holder, name);
+        if ((now ? now : unbound.ptr()) != PyTuple_GET_ITEM(entry, 2)) return ptrdiff_t(i);
+    }
+    return -1;
+}
+
 }  // namespace
 
 void init_signature(nb::module_ module) {
@@ -73,6 +89,7 @@ void init_signature(nb::module_ module) {
         .value("SEQUENCE", TypeRole::SEQUENCE)
         .value("CONTAINER", TypeRole::CONTAINER)
         .value("CONVERTED", TypeRole::CONVERTED);
+    module.def("first_rebound", first_rebound);
     module.def("describe", describe, nb::arg("call"), any("value"), nb::arg("roles"),
                nb::arg("leaves"));
 }

@@ -201,3 +201,18 @@ def test_a_run_resumes_exactly_from_a_checkpoint(tmp_path):
     run(loaded["runner"], loaded_update)
     same(values(loaded["policy"]), values(policy))
     assert loaded["buffer"] == parts["buffer"]
+
+
+def test_a_reopened_folder_takes_traced_priorities(tmp_path):
+    def opened():
+        return rlt.DictReplayBuffer(9, sampler=rlt.Prioritized(), path=tmp_path / "rows", seed=0)
+
+    opened().extend({"x": X[:2]})
+    buffer = opened()
+    rlt.jit(lambda rows: buffer.update_priorities([0, 1], rows))([1e-9, 3.0])
+    assert buffer.sample(20).indices.all()
+
+
+def test_nested_lists_are_arrays():
+    model = mlp()
+    close(rlt.jit(lambda x: model(x).sum(0, dtype=None))(X[:2].tolist()), model(X[:2]).sum(0))

@@ -14,6 +14,8 @@ from rltools_py._checks import Array, ArrayLike
 from rltools_py._errors import CheckpointError
 from rltools_py._native import core, zeros
 from rltools_py._replay import episodes, schema, tracing
+from rltools_py._replay.dict_batch import DictBatch as DictBatch  # pickles name it here
+from rltools_py._replay.dict_batch import arrays_of, traced_arrays
 from rltools_py._replay.files import Folder, Layout
 from rltools_py._replay.index import Index, Prioritized, checked_rings, checked_sampler, require_priorities
 from rltools_py._saving.component import Component, Peek, Pieces, construct, saveable
@@ -23,18 +25,6 @@ from rltools_py._trace.stand_in import as_traced
 from rltools_py._trace.trace import active
 
 Fields = Mapping[str, Any]
-
-
-class DictBatch(dict[str, Any]):
-    """Sampled fields, nested as they were written, with the storage rows' `indices` and their `weights`.
-
-    `discounts` is `gamma**k` for the k steps that each row spans.
-    """
-
-    indices: Array
-    weights: Array
-    discounts: Array
-    _stamp: Any = None  # as a `Drawn` has
 
 
 @saveable
@@ -239,14 +229,11 @@ class DictReplayBuffer(Component):
                 "so steps may cross them. Name the flags 'terminated' and 'truncated', or call end_episode.",
                 stacklevel=3,
             )
-        table, targets = self._stored(call), None if out is None else self._arrays_of(call, out)
+        table, targets = self._stored(call), None if out is None else arrays_of(call, self._fields, out)
         width = len(self._columns)
         if active.trace and out is None:
-            rewards, single = self._columns.get(("rewards",)), np.dtype("float32")
-            sums = rewards.dtype if rewards is not None and rewards.dtype == np.float64 else single
-            active.trace.suggest(sums)
-            columns, request = list(self._columns.values()), (count, length, n_step, gamma)
-            results = tracing.sample(active.trace, table, call, columns, sums, single, self._sampler, request, rewards)
+            request = count, length, n_step, gamma
+            results = traced_arrays(active.trace, table, call, self._columns, self._sampler, request)
         else:
             beta = self._sampler._beta if self._sampler else None
             results = table._sample(call, count, length, n_step, gamma, beta, targets, rows)
@@ -254,13 +241,6 @@ class DictReplayBuffer(Component):
         batch.indices, batch.discounts, batch.weights = results[width : width + 3]
         batch._stamp = self._index.stamp(results[-1]) if self._sampler else None
         return batch
-
-    def _arrays_of(self, call: str, out: DictBatch) -> tuple[Array, ...]:
-        if not isinstance(out, DictBatch) or not hasattr(out, "discounts"):
-            raise _checks.wrong_type(call, "out", out, "a DictBatch from an earlier call")
-        leaves = schema.flatten(call, out)
-        schema.require_same_names(call, self._fields, leaves)
-        return *(leaves[path] for path in self._columns), out.indices, out.discounts, out.weights
 
     def sample(
         self, batch_size: int, *, n_step: int = 1, gamma: float = 0.99, out: DictBatch | None = None
@@ -297,10 +277,11 @@ class DictReplayBuffer(Component):
         call = "DictReplayBuffer.update_priorities"
         require_priorities(call, self._sampler)
         table = self._stored(call)
-        self._claim(call)
         if active.trace:
+            active.trace.afterwards(lambda: self._claim(call))
             return tracing.update_priorities(active.trace, table, call, self._index, indices, priorities)
         rows, serials = self._index.rows_of(indices)
+        self._claim(call)
         table._update_priorities(call, rows, priorities, serials)
 
     def clear(self) -> None:

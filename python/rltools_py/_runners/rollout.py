@@ -101,10 +101,8 @@ class Rollout(Component):
                 raise ValueError(f"{call}: {name} has shape {array.shape}, expected it to start with {shape}.")
         order = self._generator._native.shuffled(np.flatnonzero(self.valid))
         absent = {name: None for name, array in fields.items() if array is None}
-        present = {name: np.ascontiguousarray(array) for name, array in fields.items() if array is not None}
-        shuffled = {name: np.empty((len(order), *array.shape[2:]), array.dtype) for name, array in present.items()}
-        core.take_rows(list(present.values()), order, list(shuffled.values()))
-        shuffled["indices"] = order
+        present = {name: np.ascontiguousarray(a, a.dtype.type) for name, a in fields.items() if a is not None}
+        shuffled = dict(zip(present, core.take_rows(list(present.values()), order), strict=True), indices=order)
         return (
             Minibatch(**absent, **{name: rows[first : first + batch_size] for name, rows in shuffled.items()})
             for first in range(0, len(order), batch_size)

@@ -32,7 +32,8 @@ class Call(NamedTuple):
 
 
 def _numpys_streams(variables: list[names.Variable]) -> list[str]:
-    named = [value for _, read in variables if isinstance(value := read(), np.random.Generator)]
+    values = [variable.read() for variable in variables]
+    named = [value for value in values if isinstance(value, np.random.Generator)]
     _, key, position, *_ = np.random.get_state()
     return [repr((key[:2], position)), *(repr(each.bit_generator.state) for each in named)]
 

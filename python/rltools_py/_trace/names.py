@@ -4,12 +4,13 @@ import dis
 import functools
 import inspect
 import sysconfig
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from rltools_py._native import core
 from rltools_py._trace.places import is_users
 from rltools_py._trace.stand_in import constant, owner_of
 from rltools_py._trace.trace import Trace
@@ -19,8 +20,16 @@ _INSTALLED = tuple(sysconfig.get_paths()[name] for name in ("stdlib", "purelib",
 
 
 class Variable(NamedTuple):
+    holder: CellType | dict[str, Any]
     name: str
-    read: Callable[[], Any]
+
+    def read(self) -> Any:
+        if isinstance(self.holder, dict):
+            return self.holder.get(self.name, _UNBOUND)
+        try:
+            return self.holder.cell_contents
+        except ValueError:
+            return _UNBOUND
 
 
 @functools.lru_cache(1024)
@@ -29,18 +38,11 @@ def _global_names(code: CodeType) -> frozenset[str]:
     return frozenset(own).union(*(_global_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
 
 
-def _contents(cell: CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return _UNBOUND
-
-
 def _own_variables(function: FunctionType) -> Iterator[Variable]:
     for name in _global_names(function.__code__):
-        yield Variable(name, functools.partial(function.__globals__.get, name, _UNBOUND))
+        yield Variable(function.__globals__, name)
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        yield Variable(name, functools.partial(_contents, cell))
+        yield Variable(cell, name)
 
 
 def _function_in(value: Any) -> FunctionType | None:
@@ -78,14 +80,14 @@ def with_live_views(function: Any, trace: Trace, callers: tuple[Any, ...] = ()) 
     if not isinstance(function, FunctionType) or function in callers:
         return function
     replaced = {}
-    for name, read in _own_variables(function):
-        value = live = read()
+    for variable in _own_variables(function):
+        value = live = variable.read()
         if isinstance(value, np.ndarray) and value.size and owner_of(value) is not None:
             live = constant(trace, value)
         elif isinstance(value, FunctionType) and _is_helper(value, function):
             live = with_live_views(value, trace, (*callers, function))
         if live is not value:
-            replaced[name] = live
+            replaced[variable.name] = live
     if not replaced:
         return function
     enclosing = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
@@ -100,13 +102,16 @@ class Watch:
     """Remembers what variables were bound to."""
 
     def __init__(self, variables: list[Variable]) -> None:
-        self._bound = [(name, read, read()) for name, read in variables]
+        once = {(id(variable.holder), variable.name): variable for variable in variables}
+        self._bound = [(*variable, variable.read()) for variable in once.values()]
 
     def rebound(self) -> str | None:
         """The name of one that has changed. An equal number or text is no change."""
-        for name, read, old in self._bound:
-            if read() is not old:
-                new = read()
-                if type(new) is not type(old) or not isinstance(old, int | float | str) or repr(new) != repr(old):
-                    return name
+        place = core.first_rebound(self._bound, 0, _UNBOUND)
+        while place >= 0:
+            holder, name, old = self._bound[place]
+            new = Variable(holder, name).read()
+            if type(new) is not type(old) or not isinstance(old, int | float | str) or repr(new) != repr(old):
+                return name
+            place = core.first_rebound(self._bound, place + 1, _UNBOUND)
         return None

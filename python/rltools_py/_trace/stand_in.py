@@ -37,8 +37,8 @@ def _refusal(what: str, advice: str) -> Callable[..., NoReturn]:
 def _traced(function: Any, name: str, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
     if function not in FUNCTIONS:
         raise TypeError(f"jit: {name} cannot be traced. The manual lists the functions that can.")
-    has_dtype = options.get("dtype") is not None and function not in _TAKING_DTYPE
-    if has_dtype or options.get("out") is not None:
+    options = {key: value for key, value in options.items() if value is not None or key not in ("out", "dtype")}
+    if "out" in options or ("dtype" in options and function not in _TAKING_DTYPE):
         raise TypeError(f"jit: {name} cannot be traced with out= or dtype=.")
     return FUNCTIONS[function](*arguments, **options)
 
@@ -301,6 +301,10 @@ def _view_at_this_point(trace: Trace, view: Array, owner: object) -> StandIn:
     return made
 
 
+def _holds_a_stand_in(given: Any) -> bool:
+    return any(map(_holds_a_stand_in, given)) if isinstance(given, list | tuple) else isinstance(given, StandIn)
+
+
 def constant(trace: Trace, given: Any) -> StandIn:
     """A stand-in for anything: a copy of an array or a number, but a component's view as it is at each call."""
     if isinstance(given, StandIn):
@@ -308,8 +312,8 @@ def constant(trace: Trace, given: Any) -> StandIn:
         if given.trace is not trace:
             raise ValueError("jit: a stand-in has escaped from a function that another thread is tracing.")
         return given
-    if isinstance(given, list | tuple) and any(isinstance(item, StandIn) for item in given):
-        return FUNCTIONS[np.stack](given)
+    if _holds_a_stand_in(given):
+        return FUNCTIONS[np.stack]([constant(trace, item) for item in given])
     array = np.array(given) if isinstance(given, int | float) else _checks.array("jit", "an operand", given)
     if not array.size:
         raise ValueError(f"jit: an array has shape {array.shape}, expected at least one number.")

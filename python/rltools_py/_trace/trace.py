@@ -89,6 +89,15 @@ class Trace:
 
         return self.emit(name, inputs, (), outputs, lowering)
 
+    def afterwards(self, action: Callable[[], None]) -> None:
+        """Runs it once, when the tracing is over and locks can be taken again."""
+
+        def how(graph: core.Graph, _: list[int]) -> list[int]:
+            action()
+            return []
+
+        self.emit("afterwards", [], (), 0, how)
+
     def resolve(self, held: Held) -> np.dtype[Any]:
         return self.dtype if held is None else held
 
