@@ -77,6 +77,7 @@ struct Recurrence : Op {
         rows = request.type(0).rows;
         reach = sequences == rows ? Reach::ROW : Reach::ALL;
         work = 3.0 * hidden * (hidden + 4 * MOVE);
+        is_product = true;
     }
 
     size_t batch(size_t count, const Counts& counts) const {

@@ -30,12 +30,13 @@ size_t widest_row(const Graph& graph, const Instruction& instruction) {
 
 // Marks a stretch's runs on wide rows. Returns the values that live within one pass.
 std::set<Value> find_passes(const Graph& graph, const std::vector<bool>& is_local, Stage& stage) {
-    constexpr size_t NARROW_ROW = 512, PASS_BYTES = 5 << 10;  // of a value; a few fit the L1 cache
+    constexpr size_t NARROW_ROW = 1 << 10,
+                     PASS_BYTES = 5 << 10;  // of a value; a few fit the L1 cache
     std::vector<Instruction>& ops = stage.instructions;
     size_t narrow = NARROW_ROW;
     std::map<Value, size_t> last_use;
     for (size_t i = 0; i < ops.size(); i++) {
-        if (ops[i].op->is_product) narrow = std::max(narrow, widest_row(graph, ops[i]));
+        if (ops[i].op->is_product) narrow = std::max(narrow, 2 * widest_row(graph, ops[i]));
         for (const Operand& operand : ops[i].operands) last_use[operand.value] = i;
     }
     std::set<Value> within_a_pass;

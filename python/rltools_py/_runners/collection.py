@@ -117,10 +117,6 @@ class Loop:
         )
         self.native = core.Collector(sizes, self.arrays)
 
-    def carried(self) -> dict[str, Array]:
-        """What one rollout leaves for the next."""
-        return {n: a for n, a in self.arrays.items() if n.startswith(("next_", "running_")) or n.endswith("_state")}
-
 
 class Collection(Loop):
     """A loop that fills rollouts under a policy."""

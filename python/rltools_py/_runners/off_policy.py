@@ -12,11 +12,12 @@ from rltools_py._generator import Generator
 from rltools_py._native import core
 from rltools_py._replay.buffer import ReplayBuffer
 from rltools_py._runners.collection import Acting, Loop, check_parts, warn_if_out_of_range
-from rltools_py._saving.component import Component, Peek, Pieces, saveable
+from rltools_py._runners.runner import Runner
+from rltools_py._saving.component import saveable
 from rltools_py._trace.jit import Jit
 from rltools_py._trace.stand_in import StandIn, constant
 from rltools_py._trace.trace import active
-from rltools_py.envs import Custom, _sources
+from rltools_py.envs import _sources
 from rltools_py.envs._gym import GymSource
 from rltools_py.nn._backends import NativeBackend
 from rltools_py.nn._policy import Policy
@@ -64,13 +65,15 @@ class _Actions:
 
 
 @saveable
-class OffPolicyRunner(Component):
+class OffPolicyRunner(Runner):
     """Steps the environments, and adds each step to `buffer`. Episodes run on from one `collect` to the next.
 
     `act` is a policy, which is sampled, or a function `act(observations, *arguments)` that gives the actions. With a
     native environment, and a native policy or a `jit` function, the loop never enters the interpreter. The buffer gets
     the actions as clipped to their bounds, each episode's true final observation, and no row that only reset.
     """
+
+    _label = "OffPolicyRunner"
 
     def __init__(self, env: Any, act: Any, buffer: ReplayBuffer, *, seed: int | None = None) -> None:
         call, seed = "OffPolicyRunner", _seeds.resolve("OffPolicyRunner", seed)
@@ -90,12 +93,10 @@ class OffPolicyRunner(Component):
         self._loop = Loop(call, source, buffer._dtype, outputs, state_dim, False, 1, {})
         source.call = _COLLECT
         self._use(Generator(_seeds.derive(seed, "runner")))
-        self._running = False
         self._acting: Acting | None = None
 
     def _use(self, generator: Generator) -> None:
-        self._generator = generator
-        self._locked = core.Locks(_COLLECT, [self._loop.native, *self._source.locks], [generator._native])
+        super()._use(generator)
         self._actions = actions = _Actions(self._source, generator, self._buffer._dtype)
         self._random = Jit(actions.random, actions.checked)
         self._traced = Jit(self._act._function, actions.checked) if isinstance(self._act, Jit) else None
@@ -125,9 +126,7 @@ class OffPolicyRunner(Component):
         infos: list[dict[str, Any]] = []
         with self._locked:
             act, more, locked = self._actor(arguments, _checks.flag(_COLLECT, "random", random))
-            if not source.undisturbed:
-                source.reseed(self._generator._native.state["noise"].tobytes())
-            resume, self._running = self._running and source.undisturbed, False
+            resume = self._begin()
             if not resume:
                 self._buffer.end_episode()
             if isinstance(source, GymSource):
@@ -166,29 +165,13 @@ class OffPolicyRunner(Component):
         return lambda observations: self._actions.checked(function(observations, *given)), None, nothing
 
     def _settings(self) -> dict[str, Any]:
-        kind = {"env_kind": self._env._kind()} if isinstance(self._env, Custom) else {}
-        return {"env": self._env, "act": self._act, "buffer": self._buffer, "generator": self._generator} | kind
+        return {
+            "env": self._env,
+            "act": self._act,
+            "buffer": self._buffer,
+            "generator": self._generator,
+        } | self._recognizing()
 
     def _construct(self, settings: dict[str, Any]) -> None:
         OffPolicyRunner.__init__(self, settings["env"], settings["act"], settings["buffer"])
-        if settings.get("env_kind") not in (None, self._kind()[1]):
-            raise ValueError(f"env is {self._kind()[1]}, expected {settings['env_kind']}")
-        if not isinstance(settings["generator"], Generator):
-            raise ValueError("it has no generator")
-        self._use(settings["generator"])
-
-    def _kind(self) -> Any:
-        return ["OffPolicyRunner", self._env._kind() if isinstance(self._env, Component) else "Gymnasium"]
-
-    def _members(self) -> dict[str, Component]:
-        return {"generator": self._generator}
-
-    def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
-        return {"running": np.array(self._running), **self._loop.carried(), **self._source.memory()}
-
-    def _loaded(self, memory: dict[str, Any], linked: bool) -> None:
-        self._running = bool(memory["running"])
-        self._source.loaded(memory, linked)
-
-    def _state_locks(self) -> list[Any]:
-        return [self._loop.native]
+        self._restore(settings)

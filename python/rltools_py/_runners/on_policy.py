@@ -7,13 +7,13 @@ import numpy as np
 from rltools_py import _checks, _seeds
 from rltools_py._checks import Array
 from rltools_py._generator import Generator
-from rltools_py._native import core
 from rltools_py._normalizer import RunningNormalizer
 from rltools_py._runners import hybrid
 from rltools_py._runners.collection import Collection, check_parts
 from rltools_py._runners.rollout import Rollout
-from rltools_py._saving.component import Component, Peek, Pieces, saveable
-from rltools_py.envs import Custom, _sources
+from rltools_py._runners.runner import Runner
+from rltools_py._saving.component import saveable
+from rltools_py.envs import _sources
 from rltools_py.nn._backends import Backend, backend_for
 from rltools_py.nn._categorical import CategoricalPolicy
 from rltools_py.nn._gaussian import GaussianPolicy
@@ -22,7 +22,7 @@ _COLLECT = "OnPolicyRunner.collect"
 
 
 @saveable
-class OnPolicyRunner(Component):
+class OnPolicyRunner(Runner):
     """Collects `steps` steps from each of the environments. Episodes run on from one `collect` to the next.
 
     `env` is native, or any Gymnasium environment, vector or single. With a `critic`, rollouts have values; it sees
@@ -30,6 +30,9 @@ class OnPolicyRunner(Component):
     fixed during a `collect`, and then updated with its raw observations. `step_limit` replaces a native
     environment's own. `seed` sets the episodes' starts, the noise and the minibatches' order.
     """
+
+    _label = "OnPolicyRunner"
+    _loop: Collection
 
     def __init__(
         self,
@@ -55,15 +58,10 @@ class OnPolicyRunner(Component):
         self._check_critic_and_normalizer(call)
 
         self._source = _sources.source_for(call, env, policy.dtype, privileged_key, step_limit, seed)
-        self._collection = Collection(call, self._source, policy, normalizer, self._steps, self._more_arrays())
-        self._arrays, self._source.call = self._collection.arrays, _COLLECT
+        self._loop = Collection(call, self._source, policy, normalizer, self._steps, self._more_arrays())
+        self._arrays, self._source.call = self._loop.arrays, _COLLECT
         self._use(Generator(_seeds.derive(seed, "runner")))
-        self._running = False
         self._devices: dict[tuple[str, int | None], hybrid.OnDevice] = {}
-
-    def _use(self, generator: Generator) -> None:
-        self._generator = generator
-        self._locked = core.Locks(_COLLECT, [self._collection.native, *self._source.locks], [generator._native])
 
     def _check_critic_and_normalizer(self, call: str) -> None:
         critic, normalizer, spec = self._critic, self._normalizer, self._spec
@@ -112,14 +110,12 @@ class OnPolicyRunner(Component):
             states = {
                 name: arrays[name].copy() if arrays[name].size else None for name in ("policy_state", "critic_state")
             }
-            if not self._source.undisturbed:
-                self._source.reseed(self._generator._native.state["noise"].tobytes())
-            resume, self._running = self._running and self._source.undisturbed, False
-            returns, lengths = self._collection.run(resume=resume, generator=self._generator._native, model=model)
+            resume = self._begin()
+            returns, lengths = self._loop.run(resume=resume, generator=self._generator._native, model=model)
             if self._spec.discrete:
                 arrays["choices"][...] = arrays["actions"]
             actions = arrays["choices" if self._spec.discrete else "actions"]
-            arrays["log_probs"][...] = self._collection.log_probs(actions)
+            arrays["log_probs"][...] = self._loop.log_probs(actions)
             if self._critic:
                 _estimate_values(self._critic, arrays)
             if normalizer:
@@ -156,35 +152,13 @@ class OnPolicyRunner(Component):
             "step_limit": self._step_limit,
             "privileged_key": self._privileged_key,
         }
-        if isinstance(self._env, Custom):  # which a file does not hold, and so must recognize
-            options["env_kind"] = self._env._kind()
-        return links | {"normalizer": self._normalizer, "generator": self._generator} | options
+        return links | {"normalizer": self._normalizer, "generator": self._generator} | options | self._recognizing()
 
     def _construct(self, settings: dict[str, Any]) -> None:
         OnPolicyRunner.__init__(
             self, **{k: value for k, value in settings.items() if k not in ("generator", "env_kind")}
         )
-        if settings.get("env_kind") not in (None, self._kind()[1]):
-            raise ValueError(f"env is {self._kind()[1]}, expected {settings['env_kind']}")
-        if not isinstance(settings["generator"], Generator):
-            raise ValueError("it has no generator")
-        self._use(settings["generator"])
-
-    def _kind(self) -> Any:
-        return ["OnPolicyRunner", self._env._kind() if isinstance(self._env, Component) else "Gymnasium"]
-
-    def _members(self) -> dict[str, Component]:
-        return {"generator": self._generator}
-
-    def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
-        return {"running": np.array(self._running), **self._collection.carried(), **self._source.memory()}
-
-    def _loaded(self, memory: dict[str, Any], linked: bool) -> None:
-        self._running = bool(memory["running"])
-        self._source.loaded(memory, linked)
-
-    def _state_locks(self) -> list[Any]:
-        return [self._collection.native]
+        self._restore(settings)
 
 
 def _estimate_values(critic: Backend, arrays: dict[str, Array]) -> None:
