@@ -1,6 +1,7 @@
 """The off-policy runner, against plain loops."""
 
 import copy
+import pickle
 import sys
 
 import gymnasium
@@ -85,11 +86,19 @@ def test_a_native_loop_never_enters_the_interpreter_and_answers_ctrl_c(act, ctrl
     assert buffer.truncated[[0, 1], newest].all()
 
 
-def test_a_policy_is_sampled_and_a_copy_goes_on_alike():
+def loaded(parts, folder):
+    rlt.save(folder / "file", parts=parts)
+    return rlt.load(folder / "file")["parts"]
+
+
+@pytest.mark.parametrize(
+    "duplicate", [loaded, lambda x, _: copy.deepcopy(x), lambda x, _: pickle.loads(pickle.dumps(x))]
+)
+def test_a_policy_is_sampled_and_a_copy_goes_on_alike(duplicate, tmp_path):
     policy = nn.GaussianPolicy(mlp(), np.log(0.1))
     runner, buffer = runner_for(envs.Pendulum(2), policy)
     runner.collect(250)
-    twin, twins_buffer = copy.deepcopy((runner, buffer))
+    twin, twins_buffer = duplicate((runner, buffer), tmp_path)
     runner.collect(250), twin.collect(250)
     assert buffer == twins_buffer
     close((buffer.actions - policy(buffer.observations))[abs(buffer.actions) < 1].std(), 0.1, 0.01)

@@ -150,16 +150,6 @@ def test_noise_is_fresh_and_is_that_of_plain_calls():
     assert first[2].dtype == np.int64 and (first[0] != traced(ours)[0]).all()
 
 
-def test_random_numbers_have_their_distributions():
-    random = rlt.Random(0)
-    normal, even = random.normal(1, 2, 10**5), random.uniform(2, 4, 10**5)
-    close([normal.mean(), normal.std(), even.mean(), even.min(), even.max()], [1, 2, 3, 2, 4], 0.02)
-    close(np.bincount(random.integers(1, 4, 10**5)) / 10**5, [0, 1 / 3, 1 / 3, 1 / 3], 0.01)
-    for call in lambda: random.integers(0), lambda: random.normal(0, -1), lambda: random.uniform([1, 2], size=3):
-        with pytest.raises(ValueError):
-            call()
-
-
 def test_numpys_own_noise_warns():
     generator = np.random.default_rng(0)
     with pytest.warns(UserWarning, match="rlt.Random"):

@@ -204,7 +204,9 @@ class StandIn(NDArrayOperatorsMixin):
 
     __bool__ = _refusal("`if`, `and`, `or`, `min` or `max`", "Use np.where, &, |, np.minimum or np.maximum.")
     __float__ = __int__ = __index__ = item = tolist = _refusal("float() or int()", "Return it, or use NumPy on it.")
-    __array__ = _refusal("a call that cannot be traced", "To index a plain array, pass that as an argument.")
+    __array__ = _refusal(
+        "a call that cannot be traced", "Join a list with np.stack; pass an array to index as an argument."
+    )
 
     def __deepcopy__(self, memo: Any) -> "StandIn":
         return self.copy()
