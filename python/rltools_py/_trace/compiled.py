@@ -94,8 +94,10 @@ class Compiled:
         arrays = self.native.run(self._name, count, leaves)
         if self._result is None:  # the usual results need no walk
             return None
-        if self._is_flat or type(self._result) is _Output:
-            return tuple(arrays) if self._is_flat else arrays[0]
+        if self._is_flat:
+            return tuple(arrays)
+        if type(self._result) is _Output:
+            return arrays[0]
         return trees.mapped(self._result, lambda leaf: arrays[leaf.place] if type(leaf) is _Output else leaf)
 
 

@@ -12,13 +12,19 @@ from rltools_py._trace.stand_in import StandIn, as_traced, constant, owner_of
 from rltools_py._trace.trace import FLOAT64, Trace
 
 
+def _operand(call: str, name: str, x: Any) -> Any:
+    """A stand-in, also for a component's view in a trace, or else an array."""
+    if isinstance(x, StandIn):
+        return x
+    array = _checks.array(call, name, x)
+    return array if owner_of(array) is None else as_traced(array)
+
+
 def numbers(call: str, name: str, x: Any) -> Any:
     """A stand-in, or else an array of floats: float32 if it is that or narrower, and else float64."""
-    if isinstance(x, StandIn):
-        return x if x.kind == "f" else x.astype(float)
-    array = _checks.array(call, name, x)
-    if owner_of(array) is not None and isinstance(view := as_traced(array), StandIn):
-        return view.astype(float)
+    array = _operand(call, name, x)
+    if isinstance(array, StandIn):
+        return array if array.kind == "f" else array.astype(float)
     is_single = array.dtype.kind == "f" and array.dtype.itemsize <= 4
     return array.astype(np.float32 if is_single else np.float64, copy=False)
 
@@ -34,9 +40,7 @@ def setting(trace: Trace, call: str, name: str, given: Any, low: float, high: fl
 
 def stop_gradient(x: Any) -> Any:
     """The same numbers, through which no gradient flows."""
-    array = x if isinstance(x, StandIn) else _checks.array("stop_gradient", "x", x)
-    if not isinstance(array, StandIn) and owner_of(array) is not None:
-        array = as_traced(array)
+    array = _operand("stop_gradient", "x", x)
     return arithmetic.stop_gradient(array) if isinstance(array, StandIn) else array.copy()[()]
 
 

@@ -35,12 +35,16 @@ class Distribution:
             raise _checks.wrong_type(f"{type(self).__name__}.sample", "random", random, "an rlt.Random")
         return _like(example, source._draw(shape))
 
-    def _require_alike(self, other: Any, width: Any) -> None:
+    def _extent(self) -> str:
+        """What it is over, in words."""
+        raise NotImplementedError
+
+    def _require_alike(self, other: Any) -> None:
         call = f"{type(self).__name__}.kl"
         if type(other) is not type(self):
             raise _checks.wrong_type(call, "other", other, f"another {type(self).__name__}")
-        if width(other) != width(self):
-            raise ValueError(f"{call}: other is over {width(other)}, expected {width(self)}.")
+        if other._extent() != self._extent():
+            raise ValueError(f"{call}: other is over {other._extent()}, expected {self._extent()}.")
 
 
 class _OnGaussian(Distribution):
@@ -75,7 +79,7 @@ class _OnGaussian(Distribution):
 
     def kl(self, other: Any) -> Any:
         """The expectation under this one of `log_prob - other.log_prob`."""
-        self._require_alike(other, lambda each: each._extent())
+        self._require_alike(other)
         return _formulas.gaussian_kl(self._means, self._log_std, other._means, other._log_std)
 
     def _extent(self) -> str:
@@ -172,6 +176,9 @@ class Categorical(Distribution):
             raise ValueError(f"{call}: a row of logits holds NaN, or rules out every action.")
         self._log_probs = [_formulas.log_softmax(part) for part in self._logits]
 
+    def _extent(self) -> str:
+        return f"{[part.shape[-1] for part in self._logits]} choices"
+
     def _joined(self, parts: list[Any]) -> Any:
         return parts[0] if self._sizes is None else np.stack(parts, -1)
 
@@ -195,7 +202,7 @@ class Categorical(Distribution):
 
     def kl(self, other: "Categorical") -> Any:
         """The expectation under this one of `log_prob - other.log_prob`."""
-        self._require_alike(other, lambda each: f"{[part.shape[-1] for part in each._logits]} choices")
+        self._require_alike(other)
         return _formulas.categorical_kl(self._log_probs, other._log_probs)
 
     def mode(self) -> Any:
