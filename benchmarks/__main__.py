@@ -12,6 +12,7 @@ NAMES = (
     "traced",
     "collect",
     "networks",
+    "layers",
     "scaling",
     "training_parts",
     "replay",

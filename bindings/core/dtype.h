@@ -7,10 +7,10 @@
 namespace rltools_py {
 
 // Arithmetic is done in the first two. The others are only converted from and to.
-enum class Dtype { FLOAT32, FLOAT64, INT64, BOOL };
+enum class Dtype { FLOAT32, FLOAT64, INT64, BOOL, UINT8 };
 
 constexpr size_t item_bytes(Dtype dtype) {
-    return dtype == Dtype::BOOL ? 1 : dtype == Dtype::FLOAT32 ? 4 : 8;
+    return dtype == Dtype::BOOL || dtype == Dtype::UINT8 ? 1 : dtype == Dtype::FLOAT32 ? 4 : 8;
 }
 
 constexpr bool is_float(Dtype dtype) {
@@ -28,7 +28,7 @@ decltype(auto) with_float(Dtype dtype, Function function) {
 template <class Function>
 void with_item(Dtype dtype, Function function) {
     if (dtype == Dtype::INT64) return function(int64_t{});
-    if (dtype == Dtype::BOOL) return function(uint8_t{});
+    if (item_bytes(dtype) == 1) return function(uint8_t{});
     with_float(dtype, function);
 }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "core/bfloat16.h"
 #include "core/pool.h"
 #include "core/simd.h"
 
@@ -35,6 +36,7 @@ struct Product {
     bool relu = false;
     const T* gate = nullptr;  // the result is zeroed where this is not positive
     size_t gate_stride = 0;
+    Factors factors = Factors::NUMBERS;
 };
 
 // Calls function(part, first row, end row), in threads if a pass of that depth is worth it. Every
@@ -74,7 +76,7 @@ Finish finish_of(const Product<T>& p) {
 }
 
 // The blocks of ROWS rows from `row` up to `end`. It works on a copy, which no store can alias.
-template <class T, size_t ROWS, size_t VECTORS, Finish FINISH>
+template <class T, size_t ROWS, size_t VECTORS, Finish FINISH, Factors FACTORS = Factors::NUMBERS>
 [[gnu::noinline]] void multiply_blocks(const Product<T>& given, size_t row, size_t end) {
     using namespace simd;
     constexpr size_t W = LANES<T>;
@@ -105,7 +107,8 @@ template <class T, size_t ROWS, size_t VECTORS, Finish FINISH>
             for (size_t r = 0; r < ROWS; r++) {
                 const T factor = left[r * p.left_row_stride];
 #pragma GCC unroll 4
-                for (size_t v = 0; v < VECTORS; v++) sums[r][v] += factor * line[v];
+                for (size_t v = 0; v < VECTORS; v++)
+                    sums[r][v] = multiply_add<FACTORS>(sums[r][v], factor, line[v]);
             }
             left += p.left_depth_stride;
             right += p.right_stride;
@@ -126,10 +129,17 @@ template <class T, size_t ROWS, size_t VECTORS, Finish FINISH>
 }
 
 // The last block, of fewer rows than the others.
-template <class T, size_t VECTORS, size_t ROWS = BLOCK_ROWS - 1>
+template <class T, size_t VECTORS, Factors FACTORS = Factors::NUMBERS, size_t ROWS = BLOCK_ROWS - 1>
 inline void multiply_short_block(const Product<T>& p, size_t row) {
-    if (p.rows - row == ROWS) return multiply_blocks<T, ROWS, VECTORS, Finish::ANY>(p, row, p.rows);
-    if constexpr (ROWS > 1) multiply_short_block<T, VECTORS, ROWS - 1>(p, row);
+    if (p.rows - row == ROWS)
+        return multiply_blocks<T, ROWS, VECTORS, Finish::ANY, FACTORS>(p, row, p.rows);
+    if constexpr (ROWS > 1) multiply_short_block<T, VECTORS, FACTORS, ROWS - 1>(p, row);
+}
+
+template <size_t VECTORS, Factors FACTORS>
+[[gnu::noinline]] void multiply_pairs(const Product<float>& p, size_t end) {
+    if (end) multiply_blocks<float, BLOCK_ROWS, VECTORS, Finish::ANY, FACTORS>(p, 0, end);
+    if (end < p.rows) multiply_short_block<float, VECTORS, FACTORS>(p, end);
 }
 
 // A panel of that many whole vectors.
@@ -139,6 +149,10 @@ inline void multiply_vectors(const Product<T>& p, size_t vectors) {
         if (vectors < VECTORS) return multiply_vectors<T, VECTORS - 1>(p, vectors);
     }
     const size_t end = p.rows / BLOCK_ROWS * BLOCK_ROWS;
+    if constexpr (std::is_same_v<T, float>) {
+        if (p.factors == BEST_PAIRS) return multiply_pairs<VECTORS, BEST_PAIRS>(p, end);
+        if (p.factors == Factors::PAIRS) return multiply_pairs<VECTORS, Factors::PAIRS>(p, end);
+    }
     if (end) {
         constexpr decltype(&multiply_blocks<T, 1, 1, Finish::ANY>) BY_FINISH[] = {
             multiply_blocks<T, BLOCK_ROWS, VECTORS, Finish::ANY>,
@@ -201,7 +215,8 @@ template <class T>
             p.addend_stride,
             p.relu,
             p.gate ? p.gate + column : nullptr,
-            p.gate_stride};
+            p.gate_stride,
+            p.factors};
 }
 
 // The rows of the right factor must be readable up to a whole number of vectors.
@@ -343,9 +358,8 @@ simd::Vector<T> dot_rows(const T* matrix, size_t rows, size_t depth, const T* ve
     for (size_t k = 0; k + W <= depth; k += W) accumulate(k, load(vector + k));
     if (depth % W) {
         // The last vector overlaps the one before it; the lanes already counted are zeroed.
-        Vector<T> lane;
-        for (size_t i = 0; i < W; i++) lane[i] = T(i);
-        accumulate(depth - W, lane < T(W - depth % W) ? Vector<T>{} : load(vector + depth - W));
+        accumulate(depth - W,
+                   lane_numbers<T>() < T(W - depth % W) ? Vector<T>{} : load(vector + depth - W));
     }
     return sum_each<T>(sums);
 }

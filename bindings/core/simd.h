@@ -127,27 +127,48 @@ inline void map(size_t count, T* out, Function function, const Inputs*... inputs
 }
 
 namespace detail {
+// Those lanes of a and b, which are numbered on from a's.
+template <size_t... LANE, class V>
+inline V shuffle(V a, V b) {
+#if defined(__clang__)
+    return __builtin_shufflevector(a, b, LANE...);
+#else
+    return __builtin_shuffle(a, b, Vector<Bits<Element<V>>>{LANE...});
+#endif
+}
+
 template <size_t STEP, bool HIGH, class V, size_t... I>
 inline V butterfly(V a, V b, std::index_sequence<I...>) {
     constexpr size_t N = sizeof...(I);
     constexpr size_t SHIFT = HIGH ? STEP : 0;
-#if defined(__clang__)
-    return __builtin_shufflevector(a, b, ((I & STEP ? N + I - STEP : I) + SHIFT)...);
-#else
-    using Indices = Vector<Bits<Element<V>>>;
-    return __builtin_shuffle(a, b, Indices{((I & STEP ? N + I - STEP : I) + SHIFT)...});
-#endif
+    return shuffle<((I & STEP ? N + I - STEP : I) + SHIFT)...>(a, b);
 }
 
 template <size_t STEP, class V, size_t... I>
 inline V shift(V a, V b, std::index_sequence<I...>) {
-#if defined(__clang__)
-    return __builtin_shufflevector(a, b, (I + STEP)...);
-#else
-    return __builtin_shuffle(a, b, Vector<Bits<Element<V>>>{(I + STEP)...});
-#endif
+    return shuffle<(I + STEP)...>(a, b);
 }
+
+template <size_t FIRST, class V, size_t... I>
+inline V every_other(V a, V b, std::index_sequence<I...>) {
+    return shuffle<(FIRST + 2 * I)...>(a, b);
+}
+
 }  // namespace detail
+
+// Every other lane of a, and then of b, from lane FIRST on.
+template <size_t FIRST, class V>
+inline V every_other(V a, V b) {
+    return detail::every_other<FIRST>(a, b, std::make_index_sequence<LANES<Element<V>>>{});
+}
+
+// 0, 1, 2, ...
+template <class T>
+inline Vector<T> lane_numbers() {
+    Vector<T> numbers{};
+    for (size_t i = 0; i < LANES<T>; i++) numbers[i] = T(i);
+    return numbers;
+}
 
 // The lanes of a from STEP on, and then the first of b.
 template <size_t STEP, class V>

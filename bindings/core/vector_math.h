@@ -112,6 +112,26 @@ inline V tanh(V x) {
     return e / (e + 2);
 }
 
+// The standard normal distribution function. For floats it is Abramowitz and Stegun's 7.1.26, whose
+// error is under 1e-7.
+template <class V>
+inline V normal_cdf(V x) {
+    using T = Element<V>;
+    const V z = x * T(0.70710678118654752440);
+    if constexpr (detail::SINGLE<T>) {
+        const V size = clamp(abs(z), 0, 9), t = 1 / (1 + 0.3275911f * size);
+        V series{};
+        for (const T term :
+             {1.061405429f, -1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f})
+            series = (series + term) * t;
+        const V tail = size < 9 ? series * exp(-size * size) / 2 : 0 * size;
+        return x > 0 ? 1 - tail : tail;
+    } else {
+        for (size_t i = 0; i < LANES<T>; i++) x[i] = std::erfc(-z[i]) / 2;
+        return x;
+    }
+}
+
 // For normal, positive x.
 template <class V>
 inline V log(V x) {

@@ -78,6 +78,82 @@ struct RlToolsGelu {
     }
 };
 
+// Below this, the smooth ones are within 1e-32 of 0, and exp would soon saturate.
+inline constexpr double FLAT = -80;
+
+template <class V>
+V above_flat(V x) {
+    return x < simd::Element<V>(FLAT) ? simd::broadcast(simd::Element<V>(FLAT)) : x;
+}
+
+struct Silu {
+    template <class V>
+    static V value(V x) {
+        x = above_flat(x);
+        return x * Sigmoid::value(x);
+    }
+    template <class V>
+    static V chain(V d, V x) {
+        x = simd::clamp(x, FLAT, -FLAT);
+        const V gate = Sigmoid::value(x);
+        return d * gate * (1 + x * (1 - gate));
+    }
+};
+
+struct Elu {
+    template <class V>
+    static V value(V x) {
+        return x > 0 ? x : simd::exp_minus(x, 1);
+    }
+    template <class V>
+    static V chain(V d, V y) {
+        return y > 0 ? d : d * (y + 1);
+    }
+};
+
+struct LeakyRelu {
+    template <class V>
+    static V value(V x) {
+        return chain(x, x);
+    }
+    template <class V>
+    static V chain(V d, V y) {
+        return y > 0 ? d : d * simd::Element<V>(0.01);
+    }
+};
+
+struct Mish {
+    // tanh(softplus(x)), from e = exp(x). It is 1 long before the square overflows.
+    template <class V>
+    static V gate(V e) {
+        return e * (e + 2) / (e * (e + 2) + 2);
+    }
+    template <class V>
+    static V value(V x) {
+        return above_flat(x) * gate(simd::exp(simd::clamp(x, FLAT, 20)));
+    }
+    template <class V>
+    static V chain(V d, V x) {
+        x = simd::clamp(x, FLAT, 20);
+        const V e = simd::exp(x), t = gate(e), rest = 2 / (e * (e + 2) + 2);  // which is 1 - t
+        return d * (t + x * rest * (1 + t) * e / (1 + e));
+    }
+};
+
+struct Gelu {
+    template <class V>
+    static V value(V x) {
+        return above_flat(x) * simd::normal_cdf(x);
+    }
+    template <class V>
+    static V chain(V d, V x) {
+        using T = simd::Element<V>;
+        constexpr T PEAK = T(0.39894228040143267794);  // of the normal density
+        const V near = simd::clamp(x, -12, 12);
+        return d * (simd::normal_cdf(x) + near * PEAK * simd::exp(-near * near / 2));
+    }
+};
+
 // Calls `function` with the activation's struct, unless it is the identity.
 template <class Function>
 void with_activation(Activation activation, Function function) {
@@ -94,6 +170,16 @@ void with_activation(Activation activation, Function function) {
             return function(Sigmoid{});
         case Activation::RL_TOOLS_GELU:
             return function(RlToolsGelu{});
+        case Activation::SILU:
+            return function(Silu{});
+        case Activation::ELU:
+            return function(Elu{});
+        case Activation::LEAKY_RELU:
+            return function(LeakyRelu{});
+        case Activation::MISH:
+            return function(Mish{});
+        case Activation::GELU:
+            return function(Gelu{});
     }
 }
 

@@ -8,14 +8,17 @@ namespace rltools_py::ops {
 namespace {
 
 template <class From, class To>
-void convert(const From* x, size_t count, To* y) {
+void convert(const From* __restrict x, size_t count, bool as_flags, To* __restrict y) {
     if constexpr (std::is_same_v<From, int64_t> || std::is_same_v<To, int64_t>) {
         bool exact = true;
         for (size_t i = 0; i < count; i++) exact &= std::abs(double(x[i])) < 0x1p53;
         if (!exact) throw std::invalid_argument("An integer is NaN, or not within 2**53 of 0.");
     }
-    constexpr bool FLAGS = std::is_same_v<From, uint8_t> || std::is_same_v<To, uint8_t>;
-    for (size_t i = 0; i < count; i++) y[i] = FLAGS ? To(x[i] != 0) : To(x[i]);
+    if (as_flags) {
+        for (size_t i = 0; i < count; i++) y[i] = To(x[i] != 0);
+    } else {
+        for (size_t i = 0; i < count; i++) y[i] = To(x[i]);
+    }
 }
 
 struct Cast final : Op {
@@ -32,7 +35,7 @@ struct Cast final : Op {
         with_item(from, [&](auto source) {
             with_item(to, [&](auto target) {
                 convert(call.at<decltype(source)>(0), call.rows * outputs[0].width,
-                        call.at<decltype(target)>(1));
+                        from == Dtype::BOOL || to == Dtype::BOOL, call.at<decltype(target)>(1));
             });
         });
     }
@@ -43,8 +46,8 @@ struct Cast final : Op {
 };
 
 Values cast(const Request& request) {
-    request.require(request.size(0) <= size_t(Dtype::BOOL), "a dtype");
-    if (Dtype(request.size(0)) == request.type(0).dtype) return request.inputs;
+    if (request.size(0) == size_t(request.type(0).dtype)) return request.inputs;
+    request.require(request.size(0) <= size_t(Dtype::BOOL), "a dtype that is no uint8");
     return request.builder.add(request.name, std::make_shared<Cast>(request), request.inputs);
 }
 

@@ -1,26 +1,49 @@
-// dense(x, weights, biases; activation) is activation(x @ weights.T + biases). The other ops here
-// are its parts. Deltas may be wider than the layer, which only pads their rows.
+// dense(x, weights, biases; activation, rounds) is activation(x @ weights.T + biases). The other
+// ops here are its parts. Deltas may be wider than the layer, which only pads their rows.
 #include "ops/backward.h"
 #include "ops/dense_kernel.h"
 
 namespace rltools_py::ops {
 namespace {
 
-// pack(weights; inputs, rows) readies them for that many rows, if that pays.
+// pack(weights; inputs, rows, rounds) readies them for that many rows, if that pays.
 template <class T>
 struct Pack final : Op {
     DenseKernel<T> kernel;
     size_t for_rows;
 
     explicit Pack(const Request& request)
-        : kernel{request.size(0), request.type(0).width / request.size(0)},
+        : kernel{request.size(0), request.type(0).width / request.size(0), bool(request.size(2))},
           for_rows(request.size(1)) {
+        request.require(!kernel.rounds || std::is_same_v<T, float>, "float32 to round");
         outputs = {request.type(0).with_width(kernel.packed_size())};
         work = 4.0 * outputs[0].width;
     }
 
+    size_t scratch_bytes(size_t, const Counts&) const override { return kernel.scratch_bytes(1); }
+
     void run(const Call& call) const override {
-        if (kernel.wants_packing(call.counts, for_rows)) kernel.pack(call.at<T>(0), call.at<T>(1));
+        if (kernel.wants_packing(call.counts, for_rows))
+            kernel.pack(call.at<T>(0), call.at<T>(1), static_cast<T*>(call.scratch));
+    }
+};
+
+// An op on (deltas, ...; inputs, outputs, rounds).
+template <class T>
+struct OnDeltas : Op {
+    DenseKernel<T> kernel;
+    Type deltas;
+
+    explicit OnDeltas(const Request& request)
+        : kernel{request.size(0), request.size(1), bool(request.size(2))}, deltas(request.type(0)) {
+        request.require(deltas.width >= kernel.outputs, "a delta for each output");
+        rows = deltas.rows;
+        work = double(kernel.inputs) * kernel.outputs;
+        is_product = true;
+    }
+
+    size_t scratch_bytes(size_t count, const Counts&) const override {
+        return kernel.scratch_bytes(count);
     }
 };
 
@@ -31,7 +54,7 @@ struct Dense final : Op {
     Activation activation;
 
     explicit Dense(const Request& request)
-        : kernel{request.type(X).width, request.type(BIASES).width},
+        : kernel{request.type(X).width, request.type(BIASES).width, bool(request.size(1))},
           activation(Activation(request.size(0))) {
         const Type x = request.type(X);
         request.expect(WEIGHTS, {x.dtype, 1, kernel.inputs * kernel.outputs});
@@ -42,15 +65,20 @@ struct Dense final : Op {
         is_differentiable = is_product = true;
     }
 
+    size_t scratch_bytes(size_t count, const Counts&) const override {
+        return kernel.scratch_bytes(count);
+    }
+
     void run(const Call& call) const override {
         const T* packed = kernel.wants_packing(call.counts, rows) ? call.at<T>(PACKED) : nullptr;
         kernel.forward(call.rows, call.at<T>(X), call.at<T>(WEIGHTS), packed, call.at<T>(BIASES),
-                       activation, call.at<T>(outputs.size() == 2 ? SUMS : Y), call.at<T>(Y));
+                       activation, call.at<T>(outputs.size() == 2 ? SUMS : Y), call.at<T>(Y),
+                       static_cast<T*>(call.scratch));
     }
 
     void gradient(Backward& b) const override {
         const Term deltas = deltas_of(b);
-        const Attributes sizes{int64_t(kernel.inputs), int64_t(kernel.outputs)};
+        const Attributes sizes = kernel.attributes();
         b.give(BIASES, deltas.apply("dense_biases", {}, sizes));
         b.give(WEIGHTS, deltas.apply("dense_weights", {b.input(X)}, sizes));
         b.give(X, deltas.apply("dense_inputs", {b.input(WEIGHTS)}, sizes));
@@ -63,8 +91,7 @@ struct Dense final : Op {
         if (activation == Activation::RELU && kernel.outputs % simd::LANES<T> == 0 && next &&
             next->name == "dense_inputs") {
             const Term later{&b.builder, next->inputs[0]}, weights{&b.builder, next->inputs[1]};
-            const Attributes sizes{int64_t(kernel.outputs),
-                                   int64_t(weights.type().width / kernel.outputs)};
+            const Attributes sizes = static_cast<const OnDeltas<T>&>(*next->op).kernel.attributes();
             return later.apply("dense_inputs", {weights, b.output()}, sizes);
         }
         return b.d().apply("dense_deltas", {b.output(outputs.size() - 1)}, {int64_t(activation)});
@@ -88,25 +115,6 @@ struct Deltas final : Op {
     void run(const Call& call) const override {
         kernel.through_activation(call.rows, activation, call.at<T>(0), call.at<T>(1),
                                   call.at<T>(2), outputs[0].width);
-    }
-};
-
-// An op on (deltas, ...; inputs, outputs).
-template <class T>
-struct OnDeltas : Op {
-    DenseKernel<T> kernel;
-    Type deltas;
-
-    explicit OnDeltas(const Request& request)
-        : kernel{request.size(0), request.size(1)}, deltas(request.type(0)) {
-        request.require(deltas.width >= kernel.outputs, "a delta for each output");
-        rows = deltas.rows;
-        work = double(kernel.inputs) * kernel.outputs;
-        is_product = true;
-    }
-
-    size_t scratch_bytes(size_t count, const Counts&) const override {
-        return kernel.scratch_bytes(count);
     }
 };
 
@@ -164,7 +172,7 @@ struct InputGradient final : OnDeltas<T> {
 Values dense(const Request& given) {
     Request request = given;
     const Type x = request.type(0);
-    const Attributes sizes{int64_t(x.width), int64_t(x.rows)};
+    const Attributes sizes{int64_t(x.width), int64_t(x.rows), request.attributes.at(1)};
     request.inputs.push_back(request.builder.apply("pack", {request.inputs.at(1)}, sizes)[0]);
     return {emit<Dense>(request)[0]};
 }

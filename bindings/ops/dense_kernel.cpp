@@ -86,28 +86,46 @@ size_t add_rows(size_t rows, const T* matrix, size_t stride, size_t width, Facto
     return column;
 }
 
+// A matrix's bfloat16 pairs, along its rows or across them. Returns where they end.
+template <class T>
+T* pair_up(bool along_rows, const T* matrix, size_t rows, size_t width, size_t stride, T* pairs) {
+    using namespace bfloat16;
+    if constexpr (std::is_same_v<T, float>)
+        (along_rows ? pair_columns : pair_rows)(matrix, rows, width, stride, pairs);
+    return pairs + whole_vectors<T>(along_rows ? rows * pairs_in(width) : pairs_in(rows) * width);
+}
+
 }  // namespace
 
 template <class T>
 bool DenseKernel<T>::wants_packing(const Counts& counts, size_t rows) const {
     const bool many = counts.repeated || counts.of(rows) > FEW_ROWS;
-    return inputs < LANES<T> || (many && !is_narrow<T>(outputs));
+    return rounds || inputs < LANES<T> || (many && !is_narrow<T>(outputs));
 }
 
 template <class T>
-void DenseKernel<T>::pack(const T* weights, T* packed) const {
-    spread_panels<T>(outputs, 4.0 * inputs * outputs, [&](size_t, size_t first, size_t end) {
-        pack_transposed(weights + first * inputs, end - first, inputs, packed + first * inputs);
+void DenseKernel<T>::pack(const T* weights, T* packed, T* scratch) const {
+    if (rounds) pair_up(true, weights, outputs, inputs, inputs, scratch);
+    const T* words = rounds ? scratch : weights;
+    const size_t in = depth();
+    spread_panels<T>(outputs, 4.0 * in * outputs, [&](size_t, size_t first, size_t end) {
+        pack_transposed(words + first * in, end - first, in, packed + first * in);
     });
 }
 
 template <class T>
 void DenseKernel<T>::forward(size_t rows, const T* x, const T* weights, const T* packed,
-                             const T* biases, Activation activation, T* sums, T* y) const {
+                             const T* biases, Activation activation, T* sums, T* y,
+                             T* scratch) const {
     const bool relu = activation == Activation::RELU;
     if (packed) {
-        Product<T> p{rows, inputs, outputs, x, inputs, 1, packed, 0, sums, outputs, biases};
+        Product<T> p{rows, depth(), outputs, x, depth(), 1, packed, 0, sums, outputs, biases};
         p.relu = relu;
+        if (rounds) {
+            pair_up(true, x, rows, inputs, inputs, scratch);
+            p.left = scratch;
+            p.factors = pairs_here();
+        }
         multiply_packed(p);
         if (relu) return;
     } else if (is_narrow<T>(outputs) && rows > outputs) {
@@ -133,7 +151,11 @@ void DenseKernel<T>::through_activation(size_t rows, Activation activation, cons
 
 template <class T>
 size_t DenseKernel<T>::scratch_bytes(size_t rows) const {
-    return sizeof(T) * (std::max(rows, outputs) * PANEL<T> + 2 * LANES<T> * outputs);
+    // No product's two factors are more than this, in pairs.
+    const size_t pairs =
+        rounds ? (inputs + 1) * (outputs + 1) + (rows + 1) * (inputs + outputs + 2) + 2 * LANES<T>
+               : 0;
+    return sizeof(T) * (pairs + std::max(rows, outputs) * PANEL<T> + 2 * LANES<T> * outputs);
 }
 
 template <class T>
@@ -156,7 +178,15 @@ template <class T>
 void DenseKernel<T>::add_weight_gradient(size_t rows, const T* deltas, size_t stride, const T* x,
                                          T* d_weights, T* scratch) const {
     const size_t in = inputs, out = outputs;
-    if (out <= 2 && in % LANES<T> == 0) {
+    if (rounds) {
+        T* right = pair_up(false, deltas, rows, out, stride, scratch);
+        T* rest = pair_up(false, x, rows, in, in, right);
+        Product<T> p{
+            out, bfloat16::pairs_in(rows), in, scratch, 1, out, right, in, d_weights, in, d_weights,
+            in};
+        p.factors = pairs_here();
+        multiply(p, rest);
+    } else if (out <= 2 && in % LANES<T> == 0) {
         for (size_t o = 0; o < out; o++) {
             const auto delta = [=](size_t row) { return deltas[row * stride + o]; };
             add_rows(rows, x, in, in, delta, d_weights + o * in);
@@ -180,6 +210,14 @@ void DenseKernel<T>::input_gradient(size_t rows, const T* deltas, size_t stride,
     Product<T> p{rows, outputs, inputs, deltas, stride, 1, weights, inputs, d_x, d_x_stride};
     p.gate = gate;
     p.gate_stride = inputs;
+    if (rounds) {
+        p.depth = p.left_row_stride = bfloat16::pairs_in(outputs);
+        p.factors = pairs_here();
+        T* right = pair_up(true, deltas, rows, outputs, stride, scratch);
+        p.left = scratch;
+        p.right = right;
+        scratch = pair_up(false, weights, outputs, inputs, inputs, right);
+    }
     multiply(p, scratch);
 }
 

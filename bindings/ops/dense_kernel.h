@@ -1,4 +1,4 @@
-// The products of a dense layer, which the recurrent layers use too.
+// The products of a dense layer, which convolutions and the recurrent layers use too.
 #pragma once
 
 #include "core/activation.h"
@@ -12,15 +12,20 @@ namespace rltools_py::ops {
 template <class T>
 struct DenseKernel {
     size_t inputs, outputs;
+    bool rounds = false;  // the products' factors, to bfloat16; for floats only
+
+    // Those of the ops on its deltas.
+    Attributes attributes() const { return {int64_t(inputs), int64_t(outputs), rounds}; }
 
     // Whether packed weights are worth their cost, for that many rows in all.
     bool wants_packing(const Counts& counts, size_t rows) const;
-    size_t packed_size() const { return inputs * whole_vectors<T>(outputs); }
-    void pack(const T* weights, T* packed) const;
+    size_t depth() const { return rounds ? bfloat16::pairs_in(inputs) : inputs; }
+    size_t packed_size() const { return depth() * whole_vectors<T>(outputs); }
+    void pack(const T* weights, T* packed, T* scratch) const;
 
     // `packed` is null unless it is wanted. `sums`, before the activation, may be `y`.
     void forward(size_t rows, const T* x, const T* weights, const T* packed, const T* biases,
-                 Activation activation, T* sums, T* y) const;
+                 Activation activation, T* sums, T* y, T* scratch) const;
 
     // The weight gradient walks down the deltas' columns, and a stride that is a multiple of 512
     // bytes would map them onto few cache sets.
@@ -31,6 +36,7 @@ struct DenseKernel {
     void through_activation(size_t rows, Activation activation, const T* d, const T* kept,
                             T* deltas, size_t stride) const;
 
+    // For any of these calls.
     size_t scratch_bytes(size_t rows) const;
     void add_bias_gradient(size_t rows, const T* deltas, size_t stride, T* d_biases) const;
     void add_weight_gradient(size_t rows, const T* deltas, size_t stride, const T* x, T* d_weights,

@@ -140,8 +140,9 @@ struct Registration {
 Emit find(const std::string& name);
 
 // Emits Kind<T>(request), where T is the number type of the first input.
+// Static, or GCC would link together the uses for two files' private kinds of one name.
 template <template <class> class Kind>
-Values emit(const Request& request) {
+static Values emit(const Request& request) {
     request.require(is_float(request.type(0).dtype), "floats");
     return with_float(request.type(0).dtype, [&](auto zero) {
         const auto op = std::make_shared<Kind<decltype(zero)>>(request);

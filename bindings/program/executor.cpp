@@ -41,7 +41,7 @@ void Executor::fit(const ops::Counts& counts) {
         const Stage& stage = plan_->stages[index];
         Cut& cut = cuts_[index];
         cut.rows = counts.of(stage.rows);
-        cut.tile_rows = std::clamp<size_t>(cut.rows, 1, TILE_ROWS);
+        cut.tile_rows = std::clamp<size_t>(cut.rows, 1, stage.tile_rows);
         cut.tiles = (cut.rows + cut.tile_rows - 1) / cut.tile_rows;
         const size_t most = stage.sums.empty()
                                 ? pool::MAX_THREADS

@@ -31,6 +31,12 @@ public:
     // The effect of adding a shared value to the numbers at this address.
     void accumulate(Value value, void* address);
 
+    // The effects so far have taken place, so plans that are made from here on leave them out.
+    void settle_effects() { settled_ = nodes_.size(); }
+    bool must_run(const Node& node) const {
+        return node.op->effect != ops::Effect::NONE && size_t(&node - nodes_.data()) >= settled_;
+    }
+
     Type type(Value value) const override { return values_.at(value).type; }
     const Node* producer(Value value) const override;
     // Null unless it is memory or a constant.
@@ -47,6 +53,7 @@ private:
 
     std::vector<Entry> values_;
     std::vector<Node> nodes_;
+    size_t settled_ = 0;
     std::vector<std::shared_ptr<Buffer<char>>> constants_;
     std::map<std::pair<Dtype, uint64_t>, Value> numbers_;
     std::map<std::tuple<std::string, Values, ops::Attributes>, Values> emitted_;

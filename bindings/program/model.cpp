@@ -17,16 +17,16 @@ Executor compiled(const Graph& graph, const Values& inputs, const Values& output
 
 }  // namespace
 
-Model::Model(Graph graph, const Ends& ends, std::vector<Parameter> parameters,
-             Buffer<char>& gradients)
+Model::Model(Graph graph, const Ends& ends, std::vector<Parameter> parameters)
     : graph_(std::move(graph)),
       ends_(ends),
       parameters_(std::move(parameters)),
-      gradients_(gradients),
       inference_(compiled(
           graph_, inputs(),
           ends.state == NONE ? Values{ends.output} : Values{ends.output, ends.next_state})),
-      row_work_(inference_.plan().work({2}) - inference_.plan().work({1})) {}
+      row_work_(inference_.plan().work({2}) - inference_.plan().work({1})),
+      has_effects_(std::any_of(graph_.nodes().begin(), graph_.nodes().end(),
+                               [&](const Node& node) { return graph_.must_run(node); })) {}
 
 Values Model::inputs() const {
     return ends_.state == NONE ? Values{ends_.input}
@@ -50,7 +50,8 @@ void Model::evaluate(const Rows& rows, Progress& progress) {
     }
     const size_t batch = rows.counts.sequences;
     const size_t state_bytes = batch * graph_.type(ends_.state).row_bytes();
-    const size_t piece = std::max<size_t>(SEQUENCE_PIECE / batch, 1) * batch;
+    const size_t piece =
+        has_effects_ ? rows.counts.rows : std::max<size_t>(SEQUENCE_PIECE / batch, 1) * batch;
     next_state_.reserve(state_bytes);
     inference_.set_output(1, next_state_.data());
     for (size_t first = 0; first < rows.counts.rows; first += piece) {
@@ -75,7 +76,7 @@ void Model::differentiate() {
     const Value d_output = graph.input(output());
     Values targets;
     for (const Parameter& parameter : parameters_) targets.push_back(parameter.value);
-    targets.push_back(ends_.input);
+    targets.push_back(ends_.floats);
     const Values d_values = gradient(graph, {ends_.output}, {d_output}, targets);
 
     std::set<Value> kept;
@@ -90,6 +91,7 @@ void Model::differentiate() {
     d_values_ = d_values;
     d_output_ = d_output;
     forward_ = compiled(graph, inputs(), outputs);
+    graph.settle_effects();
     graph_ = std::move(graph);
 }
 
@@ -119,7 +121,7 @@ Executor& Model::backward_for(std::string_view skipped, bool input_gradient) {
     Graph graph = graph_;
     for (size_t i = 0; i < parameters_.size(); i++) {
         if (!skipped.empty() && skipped[parameters_[i].layer]) continue;
-        graph.accumulate(d_values_[i], gradients_.data() + parameters_[i].offset);
+        graph.accumulate(d_values_[i], parameters_[i].gradient);
     }
     Values inputs{d_output_};
     inputs.insert(inputs.end(), kept_.begin(), kept_.end());
@@ -139,11 +141,14 @@ void Model::backward(const char* d_outputs, std::string_view skipped, char* d_in
         Unstoppable unstoppable;
         return executor.run(taped_, unstoppable);
     }
-    const Buffer<char> before = gradients_.copy();
+    std::vector<std::string> before;
+    for (const Parameter& each : parameters_)
+        before.emplace_back(each.gradient, graph_.type(each.value).row_bytes());
     try {
         executor.run(taped_, progress);
     } catch (...) {
-        std::memcpy(gradients_.data(), before.data(), before.size());
+        for (size_t i = 0; i < before.size(); i++)
+            before[i].copy(parameters_[i].gradient, before[i].size());
         throw;
     }
 }

@@ -12,12 +12,13 @@ class Model {
 public:
     // The last three are NONE unless it is recurrent.
     struct Ends {
-        Value input, output, state, reset, next_state;
+        Value input, floats;  // the second is the first, or its cast if that is UINT8
+        Value output, state, reset, next_state;
     };
     struct Parameter {
         Value value;
-        size_t layer;   // among those with parameters
-        size_t offset;  // in bytes, among the gradients
+        size_t layer;  // among those with parameters
+        char* gradient;
     };
     // One call's memory. A recurrent model reads `state`, [sequences, width], and advances it.
     struct Rows {
@@ -28,8 +29,7 @@ public:
         const uint8_t* reset = nullptr;  // null for none
     };
 
-    Model(Graph graph, const Ends& ends, std::vector<Parameter> parameters,
-          Buffer<char>& gradients);
+    Model(Graph graph, const Ends& ends, std::vector<Parameter> parameters);
 
     Type input() const { return graph_.type(ends_.input); }
     Type output() const { return graph_.type(ends_.output); }
@@ -54,9 +54,9 @@ private:
     Graph graph_;
     Ends ends_;
     std::vector<Parameter> parameters_;
-    Buffer<char>& gradients_;
     Executor inference_;
     double row_work_;
+    bool has_effects_;  // as a model in training has
     Buffer<char> next_state_, no_resets_;
 
     // These are made at the first forward pass.

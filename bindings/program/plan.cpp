@@ -156,6 +156,11 @@ Plan::Plan(Graph given, Values given_inputs, Values given_outputs)
             }
         }
         if (stage.is_stretch()) place_locals(graph, is_local, stage);
+        // Images would take too much memory. Under LEAST_TILE_ROWS, products wait for the weights.
+        constexpr size_t MOST_TILE_BYTES = 32 << 20, LEAST_TILE_ROWS = 32;
+        while (stage.tile_rows > LEAST_TILE_ROWS &&
+               stage.tile_rows * stage.local_bytes > MOST_TILE_BYTES)
+            stage.tile_rows /= 2;
     }
 }
 

@@ -32,6 +32,7 @@ struct Placed {
 struct Stage {
     size_t rows = 1;  // of a stretch; 1 for the other kind
     std::vector<Instruction> instructions;
+    size_t tile_rows = TILE_ROWS;
     double work = 0;  // a stretch's, for a row
 
     // Values that live within one tile. The offsets and the size are for one row of it.

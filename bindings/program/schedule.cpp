@@ -27,7 +27,7 @@ Nodes needed_nodes(const Graph& graph, const Values& inputs, const Values& outpu
     Nodes nodes;
     for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
         const auto is_needed = [&](Value value) { return bool(needed[value]); };
-        if (node->op->effect == Effect::NONE &&
+        if (!graph.must_run(*node) &&
             std::none_of(node->outputs.begin(), node->outputs.end(), is_needed))
             continue;
         nodes.push_back(&*node);

@@ -37,7 +37,8 @@ public:
     double work(size_t) const override { return 0; }
 
     void act(const rl::Acting& acting, Progress&) override {
-        const AnyOutput seen(numpy_type(sizes_.dtype), {acting.rows, sizes_.observation});
+        const AnyOutput seen(numpy_type(sizes_.observation_dtype),
+                             {acting.rows, sizes_.observation});
         std::memcpy(seen.bytes(), acting.observations, seen.byte_count());
         const Converted actions(name_, call(function_, seen.object()), numpy_type(sizes_.dtype));
         actions.expect_rows({acting.rows, sizes_.action});

@@ -103,7 +103,16 @@ void AnyArray::keep_apart_from(const void* memory, size_t bytes) {
     data_ = PyArray_DATA(numpy(owner_));
 }
 
-Converted Converted::from_ndarray(Name name, nb::handle array, int type) {
+Converted Converted::exactly(Name name, nb::handle value, int type) {
+    nb::object array = shared_ndarray(value);
+    const bool same_type = array && PyArray_TYPE(numpy(array)) == type;
+    const bool to_floats = array &&
+                           (PyArray_ISFLOAT(numpy(array)) || PyArray_ISBOOL(numpy(array))) &&
+                           PyTypeNum_ISFLOAT(type);
+    if (!same_type && !to_floats) {
+        const nb::object dtype = checked(reinterpret_cast<PyObject*>(PyArray_DescrFromType(type)));
+        array = call_check("field", name, value, dtype);
+    }
     if (!PyArray_Check(array.ptr())) name.fail("could not be read as an array.");
     Converted converted(name);
     converted.adopt(is_plain(numpy(array), type) ? nb::borrow(array) : cast(array, type));
@@ -209,7 +218,8 @@ void init_arrays(nb::module_ module) {
         .value("FLOAT32", Dtype::FLOAT32)
         .value("FLOAT64", Dtype::FLOAT64)
         .value("INT64", Dtype::INT64)
-        .value("BOOL", Dtype::BOOL);
+        .value("BOOL", Dtype::BOOL)
+        .value("UINT8", Dtype::UINT8);
     module.def("zero_bytes", zero_bytes);
     module.def(
         "owns_zero_bytes",

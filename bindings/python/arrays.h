@@ -20,7 +20,7 @@ inline constexpr int TYPE = std::is_same_v<T, float>      ? NPY_FLOAT32
                                                           : NPY_NOTYPE;
 
 constexpr int numpy_type(Dtype dtype) {
-    constexpr int TYPES[] = {NPY_FLOAT32, NPY_FLOAT64, NPY_INT64, NPY_BOOL};
+    constexpr int TYPES[] = {NPY_FLOAT32, NPY_FLOAT64, NPY_INT64, NPY_BOOL, NPY_UINT8};
     return TYPES[static_cast<int>(dtype)];
 }
 
@@ -76,6 +76,7 @@ public:
     }
     bool operator!=(const Shape& other) const { return !(*this == other); }
     std::string text() const;
+    nb::object tuple() const { return checked(PyArray_IntTupleFromIntp(ndim_, dims_)); }
 
 private:
     int ndim_ = 0;
@@ -141,8 +142,9 @@ public:
 class Converted : public AnyArray {
 public:
     Converted(Name name, nb::handle value, int type) : AnyArray(name) { convert(value, type); }
-    // It may also be complex.
-    static Converted from_ndarray(Name name, nb::handle array, int type);
+    // For a stored field, which may also be complex. Floats may be rounded, but integers and bools
+    // must fit.
+    static Converted exactly(Name name, nb::handle value, int type);
 
 private:
     using AnyArray::AnyArray;

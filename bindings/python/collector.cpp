@@ -67,7 +67,14 @@ private:
     }
 
     void take_observed(const nb::object& pair, const rl::Observed& to) const {
-        take(pair[0], sizes_.observation, to.observations);
+        if (is_float(sizes_.observation_dtype)) {
+            take(pair[0], sizes_.observation, to.observations);
+        } else {
+            const Converted images =
+                Converted::exactly({name_.call, "the observation"}, nb::object(pair[0]), NPY_UINT8);
+            images.expect({sizes_.environments, sizes_.observation});
+            std::memcpy(to.observations, images.bytes(), images.byte_count());
+        }
         take(pair[1], sizes_.privileged, to.privileged);
     }
 
@@ -115,7 +122,8 @@ public:
         const Sizes& sizes = collector_.sizes;
         std::optional<rl::ColumnMap> map;  // a copy, which no callback can change
         if (normalizer) {
-            if (normalizer->dim * sizes.agents != sizes.observation)
+            if (normalizer->dim * sizes.agents != sizes.observation ||
+                !is_float(sizes.observation_dtype))
                 Name{call, "normalizer"}.fail("does not fit the environment.");
             const Guard guard(call, *normalizer);
             map = normalizer->map();
@@ -184,7 +192,7 @@ private:
     void evaluate(const char* name, nb::handle model, const rl::Acting& acting) const {
         const Sizes& sizes = collector_.sizes;
         const size_t width = sizes.output / sizes.agents;
-        const nb::object rows = array_of(sizes.dtype, acting.observations, acting.rows,
+        const nb::object rows = array_of(sizes.observation_dtype, acting.observations, acting.rows,
                                          sizes.observation / sizes.agents);
         const Converted result({name, "the policy's output"}, call(model, rows),
                                numpy_type(sizes.dtype));
@@ -210,10 +218,13 @@ private:
         const auto numbers = [&](const char* name, size_t size) {
             return memory_of(arrays_[name], numpy_type(s.dtype), size);
         };
-        return {numbers("raw_observations", (rows + count) * s.observation),
-                numbers("observations", (rows + count) * s.observation),
+        const auto observed = [&](const char* name, size_t size) {
+            return memory_of(arrays_[name], numpy_type(s.observation_dtype), size * s.observation);
+        };
+        return {observed("raw_observations", rows + count),
+                observed("observations", rows + count),
                 numbers("privileged", (rows + count) * s.privileged),
-                numbers("final_observations", rows * s.observation),
+                observed("final_observations", rows),
                 numbers("final_privileged", rows * s.privileged),
                 numbers("action_means", rows * s.output),
                 numbers("actions", rows * s.action),
@@ -222,7 +233,7 @@ private:
                 numbers("truncated", rows),
                 numbers("reset", rows),
                 memory_of<uint8_t>(arrays_["valid"], rows),
-                numbers("next_observations", count * s.observation),
+                observed("next_observations", count),
                 numbers("next_privileged", count * s.privileged),
                 numbers("policy_state", count * s.state),
                 memory_of<double>(arrays_["running_returns"], count),
@@ -239,9 +250,11 @@ void init_collector(nb::module_ module) {
     using nb::arg;
     nb::exception<rl::StepError>(module, "StepError", PyExc_ValueError);
     nb::class_<Sizes>(module, "Sizes")
-        .def(nb::init<Dtype, size_t, size_t, size_t, size_t, size_t, size_t, size_t, size_t>(),
-             arg("dtype"), arg("steps"), arg("environments"), arg("agents"), arg("observation"),
-             arg("privileged"), arg("output"), arg("action"), arg("state"));
+        .def(nb::init<Dtype, Dtype, size_t, size_t, size_t, size_t, size_t, size_t, size_t,
+                      size_t>(),
+             arg("dtype"), arg("observation_dtype"), arg("steps"), arg("environments"),
+             arg("agents"), arg("observation"), arg("privileged"), arg("output"), arg("action"),
+             arg("state"));
     nb::class_<BoundActor>(module, "Actor")
         .def(nb::init<nb::pointer_and_handle<BoundGraph>, const program::Values&,
                       const program::Values&>());

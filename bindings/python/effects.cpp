@@ -25,7 +25,7 @@ struct Action final : ops::Op {
         try {
             body(call);
         } catch (const std::invalid_argument& error) {
-            throw std::invalid_argument(error.what() + (" " + place));
+            throw std::invalid_argument(error.what() + (place.empty() ? "" : " " + place));
         }
     }
 };
@@ -91,12 +91,51 @@ Values step(BoundGraph& self, BoundOptimizer& bound, const Picks& flags) {
                [&optimizer, chosen](const Call&) { optimizer.step(chosen); });
 }
 
-Values copy_from(BoundGraph& self, Value tau, Store& store, Store& other) {
-    self.use(store);
-    self.use(other);
-    return act(self, "copy_from", Effect::WRITES, {tau}, {}, 2.0 * double(store.count),
-               [&store, &other](const Call& call) {
-                   store.follow(other, number(call, "copy_from: tau", 0, 1));
+Values copy_from(BoundGraph& self, Value tau, const Following& following) {
+    for (const Claim& claim : following.claims) self.use(*claim.lock);
+    return act(
+        self, "copy_from", Effect::WRITES, {tau}, {}, following.work / 8,
+        [following](const Call& call) { following.follow(number(call, "copy_from: tau", 0, 1)); });
+}
+
+// The inputs are how many numbers a channel has, and their means and variances. `running` has those
+// of the batches before, of which the variances are unbiased. No gradient goes through them.
+Values track_moments(BoundGraph& self, const Values& inputs, nb::object running, double momentum,
+                     const std::string& layer) {
+    const Type type = self.graph.type(inputs.at(1));
+    char* memory = memory_of(running, numpy_type(type.dtype), 2 * type.width);
+    self.owners.push_back(running);
+    const auto body = [=](const Call& call) {
+        with_float(type.dtype, [&](auto zero) {
+            using T = decltype(zero);
+            const size_t width = type.width;
+            const double count = *call.at<double>(0);
+            const T *means = call.at<T>(1), *variances = call.at<T>(2);
+            if (count < 2)
+                throw std::invalid_argument(
+                    layer +
+                    " got one row in training, expected more. For one, pass training=False.");
+            if (Arrays<T>::find_beyond(variances, width) != width)
+                throw std::invalid_argument(
+                    layer + " got NaN, infinity or a number too large, expected finite numbers.");
+            T* kept = reinterpret_cast<T*>(memory);
+            for (size_t i = 0; i < width; i++) {
+                kept[i] = T((1 - momentum) * kept[i] + momentum * means[i]);
+                kept[width + i] = T((1 - momentum) * kept[width + i] +
+                                    momentum * variances[i] * count / (count - 1));
+            }
+        });
+    };
+    return act(self, "track_moments", Effect::WRITES, inputs, {}, MOVE * double(type.width), body);
+}
+
+// 64 random bits for each row.
+Values draw_keys(BoundGraph& self, Generator& generator, size_t rows) {
+    self.use(generator);
+    return act(self, "keys", Effect::ORDERED, {}, {{Dtype::INT64, rows, 1}}, MOVE,
+               [rows, &generator](const Call& call) {
+                   std::generate_n(call.at<uint64_t>(0), call.counts.of(rows),
+                                   [&] { return generator.random.next(); });
                });
 }
 
@@ -150,17 +189,20 @@ Values statistics(BoundGraph& self, BoundNormalizer& normalizer) {
 
 // The inputs are gamma and perhaps beta. `columns` has a dtype and a width for each that is not
 // empty; after them come the indices, the discounts, the weights, the horizon returns and serials.
+// With `hindsight`, the later observations and their flags follow.
 Values sample(BoundGraph& self, const Values& inputs, BoundTable& bound, const std::string& name,
-              size_t count, size_t length, size_t n_step,
+              size_t count, size_t length, size_t n_step, bool time_first,
+              std::optional<double> hindsight,
               const std::vector<std::tuple<Dtype, size_t>>& columns) {
     self.use(bound);
-    const rl::Table::Request sizes{count, length, n_step, 1, {}};
+    const rl::Table::Request sizes{count, length, n_step, 1, {}, time_first, hindsight};
     bound.check(name.c_str(), sizes);
     const size_t rows = sizes.rows();
     ops::Types outputs;
     for (const auto& [dtype, width] : columns) outputs.push_back({dtype, rows, width});
     const Type integers{Dtype::INT64, count, 1}, sums{bound.sum_dtype, rows, 1};
     outputs.insert(outputs.end(), {integers, sums, {bound.weight_dtype, count, 1}, sums, integers});
+    if (hindsight) outputs.insert(outputs.end(), {outputs.at(0), {Dtype::BOOL, rows, 1}});
     const auto targets = std::make_shared<std::vector<char*>>(bound.arrays.size());
     const auto body = [=, &bound](const Call& call) {
         rl::Table::Request request = sizes;
@@ -169,7 +211,7 @@ Values sample(BoundGraph& self, const Values& inputs, BoundTable& bound, const s
         char* const* next = call.operands + inputs.size();
         for (size_t i = 0; i < targets->size(); i++)
             (*targets)[i] = bound.table.columns[i].field.bytes ? *next++ : nullptr;
-        enum { INDICES, DISCOUNTS, WEIGHTS, HORIZON_RETURNS, SERIALS };
+        enum { INDICES, DISCOUNTS, WEIGHTS, HORIZON_RETURNS, SERIALS, FUTURES, CHOSEN };
         const rl::Table::Batch batch{
             targets->data(),
             bound.sum_dtype,
@@ -178,7 +220,9 @@ Values sample(BoundGraph& self, const Values& inputs, BoundTable& bound, const s
             next[DISCOUNTS],
             next[WEIGHTS],
             bound.table.options.horizon ? next[HORIZON_RETURNS] : nullptr,
-            request.beta ? reinterpret_cast<int64_t*>(next[SERIALS]) : nullptr};
+            request.beta ? reinterpret_cast<int64_t*>(next[SERIALS]) : nullptr,
+            hindsight ? next[FUTURES] : nullptr,
+            hindsight ? reinterpret_cast<uint8_t*>(next[CHOSEN]) : nullptr};
         if (!bound.table.sample(request, batch, call.progress)) bound.refuse(name.c_str(), length);
     };
     return act(self, "sample", Effect::ORDERED, inputs, outputs, bound.table.work(sizes), body);
@@ -237,6 +281,8 @@ void init_effects(nb::class_<BoundGraph> graph) {
         .def("clip_grad_norm", clip_grad_norm, arg("limit"), arg("optimizer"), any("flags"))
         .def("step", step, arg("optimizer"), any("flags"))
         .def("copy_from", copy_from)
+        .def("track_moments", track_moments)
+        .def("draw_keys", draw_keys)
         .def("draw", draw)
         .def("draw_below", draw_below)
         .def("update_normalizer", update_normalizer)

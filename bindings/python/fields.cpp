@@ -119,14 +119,7 @@ private:
             return source.cell;
         }
         const Name name{call, labels_[place].c_str()};
-        nb::object array = shared_ndarray(source.owner);
-        const bool same_type = array && PyArray_TYPE(numpy(array)) == column.type;
-        const bool to_floats = array &&
-                               (PyArray_ISFLOAT(numpy(array)) || PyArray_ISBOOL(numpy(array))) &&
-                               PyTypeNum_ISFLOAT(column.type);
-        if (!same_type && !to_floats)
-            array = call_check("field", name, source.owner, column.array.attr("dtype"));
-        Converted values = Converted::from_ndarray(name, array, column.type);
+        Converted values = Converted::exactly(name, source.owner, column.type);
         const Shape expected = column.shape(leading);
         if (column.row.ndim() || values.shape != expected.with(1)) values.expect_rows(expected);
         keep_off_table(values);

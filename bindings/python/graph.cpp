@@ -35,7 +35,12 @@ void init_graph(nb::module_ module) {
         .value("TANH", Activation::TANH)
         .value("FAST_TANH", Activation::FAST_TANH)
         .value("SIGMOID", Activation::SIGMOID)
-        .value("RL_TOOLS_GELU", Activation::RL_TOOLS_GELU);
+        .value("RL_TOOLS_GELU", Activation::RL_TOOLS_GELU)
+        .value("SILU", Activation::SILU)
+        .value("ELU", Activation::ELU)
+        .value("LEAKY_RELU", Activation::LEAKY_RELU)
+        .value("MISH", Activation::MISH)
+        .value("GELU", Activation::GELU);
 
     using Self = BoundGraph;
     nb::class_<Self> graph(module, "Graph");

@@ -39,7 +39,7 @@ struct Arguments {
                                  "), since the model is recurrent. For one step, call step.");
         }
         const Shape batch = step ? leading : Shape{leading[1]};
-        const int type = numpy_type(model.input().dtype);
+        const int type = numpy_type(model.output().dtype);
         const AnyOutput copy(type, batch.with(model.state_width()));
         if (start.is_none()) {
             std::memset(copy.bytes(), 0, copy.byte_count());
@@ -68,12 +68,17 @@ struct Arguments {
 
 class BoundModel {
 public:
-    BoundModel(nb::pointer_and_handle<Store> store, nb::pointer_and_handle<BoundGraph> graph,
-               const Model::Ends& ends, std::vector<Model::Parameter> parameters)
-        : owners_(nb::make_tuple(store.h, graph.h)),
-          store_(*store.p),
-          model_(graph.p->graph, ends, std::move(parameters), store_.gradients),
-          type_(numpy_type(store_.dtype)) {}
+    BoundModel(nb::pointer_and_handle<BoundGraph> graph, const Model::Ends& ends,
+               std::vector<Model::Parameter> parameters)
+        : graph_(nb::borrow(graph.h)),
+          claims_(graph.p->claims),
+          model_(graph.p->graph, ends, std::move(parameters)),
+          type_(numpy_type(model_.output().dtype)) {
+        for (const Claim& claim : claims_) {
+            if (const auto* store = dynamic_cast<const Store*>(claim.lock))
+                stores_.push_back(store);
+        }
+    }
 
     Any evaluate(const char* call, nb::handle x, nb::handle out, nb::handle state,
                  nb::handle reset) {
@@ -95,13 +100,17 @@ public:
     Any forward(const char* call, nb::handle x, nb::handle state, nb::handle reset) {
         Arguments given(call, model_, false, x, state, reset);
         const AnyOutput output(type_, given.leading.with(model_.output().width));
-        const Guard guard(call, store_);
-        {
+        const Claimed claimed(call, claims_);
+        try {
             LongCall long_call(model_.work(given.rows.counts.rows));
             model_.forward(given.with(output), long_call);
+        } catch (const std::invalid_argument&) {  // a layer refused the batch, midway
+            has_pass_ = false;
+            throw;
         }
+        has_pass_ = true;
         leading_ = given.leading;
-        version_ = store_.version;
+        version_ = version();
         forwards++;
         return output.object();
     }
@@ -115,9 +124,9 @@ public:
             skip ? std::string_view(skip->c_str(), skip->size()) : std::string_view();
         if (skip && skipped.size() != model_.layer_count())
             Name{call, "skip"}.fail("does not fit.");
-        const Guard guard(call, store_);
-        if (!forwards) name.fail("has no pass to go back through: call forward first.");
-        if (version_ != store_.version) {
+        const Claimed claimed(call, claims_);
+        if (!has_pass_) name.fail("has no pass to go back through: call forward first.");
+        if (version_ != version()) {
             throw std::invalid_argument(
                 std::string(call) +
                 ": the weights have changed since the last forward, by a step, a copy "
@@ -139,28 +148,51 @@ public:
 
 private:
     void infer(const char* call, const Model::Rows& rows) {
-        const Guard guard(call, store_);
+        const Claimed claimed(call, claims_);
         LongCall long_call(model_.work(rows.counts.rows));
         model_.evaluate(rows, long_call);
     }
 
-    nb::object owners_;
-    Store& store_;
+    uint64_t version() const {
+        uint64_t sum = 0;
+        for (const Store* store : stores_) sum += store->version;
+        return sum;
+    }
+
+    nb::object graph_;
+    const std::vector<Claim> claims_;
+    std::vector<const Store*> stores_;
     Model model_;
     int type_;
     // Those of the last forward.
+    bool has_pass_ = false;
     Shape leading_;
     uint64_t version_ = 0;
 };
 
-void copy_from(Store& store, const char* call, Store& other, nb::handle tau) {
-    const double share = to_real({call, "tau"}, tau, 0, 1);
-    if (other.dtype != store.dtype || other.values.size() != store.values.size()) {
-        Name{call, "other"}.fail("has another size.");
+// Each is a target and its offset, a source and its offset, and a size.
+using Moves = std::vector<std::tuple<Store*, size_t, Store*, size_t, size_t>>;
+
+void make_following(Following* self, const Moves& moves) {
+    Following made;
+    for (const auto& [target, own, source, others, size] : moves) {
+        if (!target->can_follow(*source, {own, others, size})) throw std::out_of_range("a run");
+        made.moves.push_back({target, source, {own, others, size}});
+        made.work += MOVE * double(size);
+        for (Lock* lock : {target, source}) {
+            const auto is_it = [&](const Claim& claim) { return claim.lock == lock; };
+            if (std::none_of(made.claims.begin(), made.claims.end(), is_it))
+                made.claims.push_back({lock});
+        }
     }
-    const Guard guard(call, store, &other);
-    const LongCall long_call(double(store.count) * MOVE);
-    store.follow(other, share);
+    new (self) Following(std::move(made));
+}
+
+void follow(const Following& self, const char* call, nb::handle tau) {
+    const double share = to_real({call, "tau"}, tau, 0, 1);
+    const Claimed claimed(call, self.claims);
+    const LongCall long_call(self.work);
+    self.follow(share);
 }
 
 }  // namespace
@@ -181,32 +213,36 @@ void init_model(nb::module_ module) {
                                      {self.p->count});
                      })
         .def("mark_changed", [](Store& self) { self.version++; })
-        .def("zero_grad",
-             [](Store& self, const char* call) {
-                 const Guard guard(call, self);
-                 self.zero_grad();
-             })
-        .def("copy_from", copy_from, nb::arg("call"), nb::arg("other"), any("tau"));
+        .def("zero_grad", [](Store& self, const char* call) {
+            const Guard guard(call, self);
+            self.zero_grad();
+        });
+
+    nb::class_<Following>(module, "Following")
+        .def("__init__", make_following)
+        .def("follow", follow, nb::arg("call"), any("tau"));
 
     using program::Value;
     using Self = BoundModel;
     nb::class_<Self>(module, "Model")
         .def(
             "__init__",
-            [](Self* self, Owned store, nb::pointer_and_handle<BoundGraph> graph, Value input,
+            [](Self* self, nb::pointer_and_handle<BoundGraph> graph, Value input, Value floats,
                Value output, const std::optional<std::tuple<Value, Value, Value>>& recurrence,
-               const std::vector<std::tuple<Value, size_t, size_t>>& listed) {
+               const std::vector<std::tuple<Value, size_t, nb::handle>>& listed) {
                 constexpr Value NONE = program::NONE;
                 const auto [state, reset, next_state] =
                     recurrence.value_or(std::tuple(NONE, NONE, NONE));
                 std::vector<Model::Parameter> parameters;
-                for (const auto& [value, layer, offset] : listed) {
-                    parameters.push_back({value, layer, offset * item_bytes(store.p->dtype)});
+                for (const auto& [value, layer, gradient] : listed) {
+                    const program::Type type = graph.p->graph.type(value);
+                    parameters.push_back(
+                        {value, layer, memory_of(gradient, numpy_type(type.dtype), type.width)});
                 }
                 new (self)
-                    Self(store, graph, {input, output, state, reset, next_state}, parameters);
+                    Self(graph, {input, floats, output, state, reset, next_state}, parameters);
             },
-            nb::arg("store"), nb::arg("graph"), nb::arg("input"), nb::arg("output"),
+            nb::arg("graph"), nb::arg("input"), nb::arg("floats"), nb::arg("output"),
             any("recurrence"), nb::arg("parameters"))
         .def_ro("forwards", &Self::forwards)
         .def_ro("backwards", &Self::backwards)

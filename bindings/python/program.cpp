@@ -89,7 +89,7 @@ auto stages(const Program& self) {
         Ops ops;
         for (const program::Instruction& each : stage.instructions)
             ops.emplace_back(each.node->name, each.node->inputs, each.node->outputs);
-        if (!ops.empty()) listed.emplace_back(stage.rows, program::TILE_ROWS, ops);
+        if (!ops.empty()) listed.emplace_back(stage.rows, stage.tile_rows, ops);
     }
     return listed;
 }

@@ -15,18 +15,22 @@ struct Arguments {
 
 class Replay : public BoundTable {
 public:
-    // The columns are those of ReplayColumn, in one allocation that starts with the first and ends
-    // with the last. The absent ones have a width of 0.
+    // The columns are those of ReplayColumn, all in `storage`. The absent ones have a width of 0.
     Replay(const std::string& name, Dtype dtype, nb::handle index, double alpha,
-           const Columns& columns, size_t horizon, const Instantiation* row)
-        : BoundTable(index, alpha, columns, {horizon, false, row ? &row->as<ReplayRow>() : nullptr},
-                     dtype),
+           const Columns& columns, nb::handle storage, size_t horizon, const Instantiation* row,
+           Frames* frames, nb::handle stack)
+        : BoundTable(index, alpha, columns,
+                     {horizon, false, row ? &row->as<ReplayRow>() : nullptr, frames}, dtype, stack),
+          frames_(frames ? nb::find(frames) : nb::none()),
           add_(name + ".add"),
           extend_(name + ".extend"),
-          dtype_(dtype) {
+          dtype_(dtype),
+          storage_(PyArray_BYTES(numpy(storage))),
+          storage_bytes_(PyArray_NBYTES(numpy(storage))),
+          is_flat_(arrays.at(OBSERVATIONS).row.ndim() == 1 &&
+                   arrays[OBSERVATIONS].type == numpy_type(dtype)) {
         drops_empty_columns = true;
         for (int i = 0; i < REPLAY_COLUMNS; i++) widths_[i] = arrays.at(i).row.size();
-        storage_bytes_ = table.rings.count * table.rings.length * table.row_bytes;
     }
 
     void add(const Arguments& given) {
@@ -74,15 +78,18 @@ private:
 
     template <class T>
     void write(const char* call, const Arguments& given, const Shape& leading, size_t count) {
-        ReplayReader<T> reader(call, leading, table.columns[OBSERVATIONS].field.data,
-                               storage_bytes_);
+        ReplayReader<T> reader(call, leading, storage_, storage_bytes_);
         const auto bytes = [](const T* numbers) { return reinterpret_cast<const char*>(numbers); };
+        const auto observed = [&](const char* argument, nb::handle value) {
+            const Array& like = arrays[OBSERVATIONS];
+            return is_flat_ ? bytes(reader.numbers(argument, value, widths_[OBSERVATIONS]))
+                            : reader.shaped(argument, value, like.type, like.shape(leading));
+        };
         const char* const columns[REPLAY_COLUMNS] = {
-            bytes(reader.numbers("observation", given.observation, widths_[OBSERVATIONS])),
+            observed("observation", given.observation),
             bytes(reader.numbers("action", given.action, widths_[ACTIONS])),
             bytes(reader.numbers("reward", given.reward, 0)),
-            bytes(
-                reader.numbers("next_observation", given.next_observation, widths_[OBSERVATIONS])),
+            observed("next_observation", given.next_observation),
             bytes(reader.flags_as_numbers("terminated", given.terminated)),
             bytes(given.truncated.ptr() == Py_False
                       ? reader.zeros()
@@ -97,10 +104,37 @@ private:
         table.write({count, columns, mask});
     }
 
+    nb::object frames_;
     std::string add_, extend_;
     Dtype dtype_;
-    size_t widths_[REPLAY_COLUMNS], storage_bytes_;
+    const char* storage_;
+    size_t storage_bytes_, widths_[REPLAY_COLUMNS];
+    bool is_flat_;  // the observations are rows of its dtype
 };
+
+// Views of the first `count` frames' bytes, for which it makes room.
+Any chunks(nb::pointer_and_handle<Frames> self, size_t count) {
+    Frames& frames = *self.p;
+    frames.reserve(count);
+    nb::list views;
+    for (size_t first = 0; first < count; first += frames.chunk_frames) {
+        views.append(view(self.h, NPY_UINT8, frames.chunk(first / frames.chunk_frames),
+                          {std::min(frames.chunk_frames, count - first), frames.frame_bytes}));
+    }
+    return views;
+}
+
+// The bytes of the stacks that rows of numbers name.
+Any take_frames(const Frames& frames, nb::handle given) {
+    const Converted ids({"rltools_py", "frames"}, given, NPY_UINT32);
+    const size_t count = ids.leading(frames.depth).size();
+    const AnyOutput stacks(NPY_UINT8, {count, frames.stack_bytes()});
+    for (size_t i = 0; i < count; i++) {
+        frames.copy_out(reinterpret_cast<const Frames::Id*>(ids.bytes()) + i * frames.depth,
+                        stacks.bytes() + i * frames.stack_bytes());
+    }
+    return stacks.object();
+}
 
 template <auto METHOD>
 void bind_writer(nb::class_<Replay, BoundTable>& type, const char* name, const char* doc) {
@@ -122,11 +156,18 @@ void bind_writer(nb::class_<Replay, BoundTable>& type, const char* name, const c
 
 void init_replay(nb::module_ module) {
     using nb::arg;
+    nb::class_<Frames>(module, "Frames")
+        .def(nb::init<size_t, size_t, size_t>())
+        .def_prop_ro("used", &Frames::used)
+        .def_ro("most", &Frames::most)
+        .def("chunks", chunks)
+        .def("take", take_frames);
+
     nb::class_<Replay, BoundTable> type(module, "Replay");
-    type.def(nb::init<const std::string&, Dtype, nb::handle, double, const Columns&, size_t,
-                      const Instantiation*>(),
-             arg("name"), arg("dtype"), arg("index"), arg("alpha"), arg("columns"), arg("horizon"),
-             any("row"))
+    type.def(nb::init<const std::string&, Dtype, nb::handle, double, const Columns&, nb::handle,
+                      size_t, const Instantiation*, Frames*, nb::handle>(),
+             arg("name"), arg("dtype"), arg("index"), arg("alpha"), arg("columns"), arg("storage"),
+             arg("horizon"), any("row"), any("frames"), any("stack"))
         .def("_end_episode", &Replay::end_episode, arg("call"), any("mask"));
     bind_writer<&Replay::add>(
         type, "add",

@@ -37,6 +37,16 @@ public:
         return converted(argument, value, width);
     }
 
+    // An array of any type and shape.
+    const char* shaped(const char* argument, nb::handle value, int type, const Shape& shape) {
+        const Name name{call_, argument};
+        Converted array = Converted::exactly(name, value, type);
+        if (array.shape != shape) call_check("refuse_shape", name, array.object(), shape.tuple());
+        array.keep_apart_from(reinterpret_cast<const void*>(storage_), bytes_);
+        kept_.push_back(array.object());
+        return array.bytes();
+    }
+
     const uint8_t* flags(const char* argument, nb::handle value) {
         static constexpr uint8_t BOTH[] = {0, 1};
         if (!leading_.ndim()) return BOTH + to_flag({call_, argument}, value);

@@ -77,16 +77,19 @@ rl::Rings rings_of(nb::handle index, double alpha) {
             alpha};
 }
 
-std::vector<BoundTable::Array> arrays_of(const Columns& columns) {
+std::vector<BoundTable::Array> arrays_of(const Columns& columns, nb::handle stack) {
     const Name name{"rltools_py", "a column"};
     std::vector<BoundTable::Array> arrays;
     for (const auto& [label, array, role] : columns) {
         if (!PyArray_Check(array.ptr()) || !PyArray_NDIM(numpy(array)))
             name.fail("is not an array.");
-        const Shape whole(name, numpy(array));
+        const bool is_stacked = !stack.is_none() && (arrays.size() == rl::OBSERVATIONS ||
+                                                     arrays.size() == rl::NEXT_OBSERVATIONS);
+        PyArrayObject* like = numpy(is_stacked ? stack : nb::handle(array));
+        const Shape whole(name, like);
         Shape row;
         for (int axis = 1; axis < whole.ndim(); axis++) row.append(whole[axis]);
-        arrays.push_back({array, "out" + label, PyArray_TYPE(numpy(array)), row});
+        arrays.push_back({array, "out" + label, PyArray_TYPE(like), row});
     }
     return arrays;
 }
@@ -97,11 +100,12 @@ std::vector<rl::Column> columns_of(const Columns& columns,
     for (size_t i = 0; i < arrays.size(); i++) {
         PyArrayObject* array = numpy(arrays[i].array);
         const size_t item = PyArray_ITEMSIZE(array);
-        made.push_back(
-            {{PyArray_BYTES(array), size_t(PyArray_STRIDE(array, 0)), arrays[i].row.size() * item},
-             std::get<Role>(columns[i]),
-             item,
-             reader_for(array)});
+        size_t bytes = item;
+        for (int axis = 1; axis < PyArray_NDIM(array); axis++) bytes *= PyArray_DIM(array, axis);
+        made.push_back({{PyArray_BYTES(array), size_t(PyArray_STRIDE(array, 0)), bytes},
+                        std::get<Role>(columns[i]),
+                        item,
+                        reader_for(array)});
     }
     return made;
 }
@@ -115,8 +119,8 @@ Shape BoundTable::Array::shape(const Shape& leading) const {
 }
 
 BoundTable::BoundTable(nb::handle index, double alpha, const Columns& columns,
-                       const rl::TableOptions& options, Dtype weights)
-    : arrays(arrays_of(columns)),
+                       const rl::TableOptions& options, Dtype weights, nb::handle stack)
+    : arrays(arrays_of(columns, stack)),
       table(rings_of(index, alpha), columns_of(columns, arrays),
             *reinterpret_cast<Random*>(memory_of<uint64_t>(index.attr("random"), 4)), options),
       weight_dtype(weights),
@@ -159,19 +163,26 @@ void BoundTable::check(const char* call, const rl::Table::Request& request) cons
 
 Any BoundTable::sample(const char* call, nb::handle batch_size, nb::handle length,
                        nb::handle n_step, nb::handle gamma, std::optional<double> beta,
-                       nb::handle out, nb::handle rows) {
+                       nb::handle out, nb::handle rows, bool time_first,
+                       std::optional<double> hindsight) {
     const bool windows = !length.is(nb::ellipsis());
-    rl::Table::Request request{
-        to_size({call, "batch_size"}, batch_size), windows ? to_size({call, "length"}, length) : 1,
-        to_size({call, "n_step"}, n_step), to_real({call, "gamma"}, gamma, 0, 1), beta};
+    rl::Table::Request request{to_size({call, "batch_size"}, batch_size),
+                               windows ? to_size({call, "length"}, length) : 1,
+                               to_size({call, "n_step"}, n_step),
+                               to_real({call, "gamma"}, gamma, 0, 1),
+                               beta,
+                               time_first,
+                               hindsight};
     if (!rows.is_none()) request.given = memory_of<int64_t>(rows, request.count);
     check(call, request);
 
     enum { INDICES, DISCOUNTS, WEIGHTS, HORIZON_RETURNS, SERIALS };
     std::vector<char*> columns(arrays.size());
     const size_t count = columns.size();
-    const Shape each{request.count}, leading = windows ? each.with(request.length) : each;
-    const size_t size = count + SERIALS + (beta ? 1 : 0);
+    const Shape each{request.count}, leading = !windows     ? each
+                                               : time_first ? Shape{request.length, request.count}
+                                                            : each.with(request.length);
+    const size_t futures = count + SERIALS + (beta ? 1 : 0), size = futures + (hindsight ? 2 : 0);
     const nb::object results = checked(PyTuple_New(size));
     for (size_t i = 0; i < size; i++)
         PyTuple_SET_ITEM(results.ptr(), i, nb::none().release().ptr());
@@ -201,7 +212,10 @@ Any BoundTable::sample(const char* call, nb::handle batch_size, nb::handle lengt
             ? result(count + HORIZON_RETURNS, "out.horizon_returns", sums, leading)
             : nullptr,
         beta ? reinterpret_cast<int64_t*>(result(count + SERIALS, nullptr, NPY_INT64, each))
-             : nullptr};
+             : nullptr,
+        hindsight ? result(futures, nullptr, arrays[0].type, arrays[0].shape(leading)) : nullptr,
+        hindsight ? reinterpret_cast<uint8_t*>(result(futures + 1, nullptr, NPY_BOOL, leading))
+                  : nullptr};
 
     const Guard guard(call, *this);
     bool found;
@@ -244,7 +258,8 @@ void init_table(nb::module_ module) {
                  return self.table.rings.size();
              })
         .def("_sample", &Self::sample, nb::arg("call"), any("batch_size"), any("length"),
-             any("n_step"), any("gamma"), any("beta"), any("out"), any("rows"))
+             any("n_step"), any("gamma"), any("beta"), any("out"), any("rows"),
+             nb::arg("time_first") = false, any("hindsight") = nb::none())
         .def("_update_priorities", &Self::update_priorities, nb::arg("call"), any("indices"),
              any("priorities"), any("serials"))
         .def("_count_steps",
@@ -260,11 +275,15 @@ void init_table(nb::module_ module) {
              [](Self& self) {
                  const Guard guard("clear", self);
                  self.table.rings.clear();
+                 if (self.table.options.frames) self.table.options.frames->restart(0);
              })
-        .def("_rebuild", [](Self& self) {
-            const Guard guard("load_state_dict", self);
-            self.table.rings.rebuild();
-        });
+        .def(
+            "_rebuild",
+            [](Self& self, size_t frames) {
+                const Guard guard("load_state_dict", self);
+                self.table.rebuild(frames);
+            },
+            nb::arg("frames") = 0);
 }
 
 }  // namespace rltools_py::python

@@ -20,16 +20,18 @@ auto reader_for(PyArrayObject* array) -> double (*)(const char*);
 
 class BoundTable : public Lock {
 public:
-    // `index` is an Index of _replay/index.py.
+    // `index` is an Index of _replay/index.py. With frames, `stack` is an array of no rows like the
+    // observations.
     BoundTable(nb::handle index, double alpha, const Columns& columns,
-               const rl::TableOptions& options, Dtype weights);
+               const rl::TableOptions& options, Dtype weights, nb::handle stack = nb::none());
 
     // Returns the columns, None for one of no width, and then the indices, the discounts, the
-    // weights, the horizon returns and, with a `beta`, the serials. `out` is None, or such a tuple
-    // to fill. `length` is ... for single rows. `rows` is None, or those to take in place of a
-    // draw.
+    // weights, the horizon returns and, with a `beta`, the serials; with `hindsight`, the futures
+    // and their flags. `out` is None, or such a tuple to fill. `length` is ... for single rows.
+    // `rows` is None, or those to take in place of a draw.
     Any sample(const char* call, nb::handle batch_size, nb::handle length, nb::handle n_step,
-               nb::handle gamma, std::optional<double> beta, nb::handle out, nb::handle rows);
+               nb::handle gamma, std::optional<double> beta, nb::handle out, nb::handle rows,
+               bool time_first, std::optional<double> hindsight);
     void update_priorities(const char* call, nb::handle indices, nb::handle priorities,
                            nb::handle serials);
 

@@ -40,6 +40,14 @@ private:
         return reinterpret_cast<T*>(array) + row * width;
     }
 
+    char* observation(char* array, size_t row) const {
+        return array + row * s_.observation_bytes();
+    }
+
+    void check_observations(const Run& run, const char* what, const void* rows) const {
+        if (is_float(s_.observation_dtype)) require_finite(run, what, rows, s_.observation);
+    }
+
     void require_finite(const Run& run, const char* what, const void* rows, size_t width) const {
         const T* own = static_cast<const T*>(rows) + run.first * width;
         const size_t count = run.count * width,
@@ -57,7 +65,7 @@ private:
     void start_episodes() {
         const Run all{{0, 0, s_.environments}};
         task_.environments.reset({m_.next_observations, m_.next_privileged});
-        require_finite(all, "first observation", m_.next_observations, s_.observation);
+        check_observations(all, "first observation", m_.next_observations);
         require_finite(all, "first privileged observation", m_.next_privileged, s_.privileged);
         std::fill_n(m_.running_returns, s_.environments, 0);
         std::fill_n(m_.running_lengths, s_.environments, 0);
@@ -73,8 +81,7 @@ private:
     void fill_rollout(double step_work) {
         const size_t count = s_.environments, rows = s_.steps * count;
         if (task_.noise) task_.noise->draw(at(self_.noise_.data(), 0), rows * s_.action, progress_);
-        std::copy_n(at(m_.next_observations, 0), count * s_.observation,
-                    at(m_.raw_observations, 0));
+        std::memcpy(m_.raw_observations, m_.next_observations, count * s_.observation_bytes());
         std::copy_n(at(m_.next_privileged, 0), count * s_.privileged, at(m_.privileged, 0));
         normalize({0, 0, count}, 0);
         std::fill_n(m_.valid, rows, 1);
@@ -87,8 +94,8 @@ private:
         progress_.in_runs(s_.steps, pace,
                           [&](size_t first, size_t steps) { run_lanes(first, first + steps); });
 
-        std::copy_n(at(m_.raw_observations, rows, s_.observation), count * s_.observation,
-                    at(m_.next_observations, 0));
+        std::memcpy(m_.next_observations, observation(m_.raw_observations, rows),
+                    count * s_.observation_bytes());
         std::copy_n(at(m_.privileged, rows, s_.privileged), count * s_.privileged,
                     at(m_.next_privileged, 0));
         std::sort(self_.ended_.begin(), self_.ended_.end(), [](const Episode& a, const Episode& b) {
@@ -137,27 +144,24 @@ private:
         for (size_t i = 0; s_.state && i < run.count * s_.agents; i++) {
             starting[i] = !m_.running_lengths[run.first + i / s_.agents];
         }
-        task_.actor.act(
-            {run.index, run.count * s_.agents, bytes(m_.observations, own, s_.observation),
-             bytes(self_.noise_.data(), own, s_.action), starting,
-             bytes(m_.state, run.first, s_.state), bytes(m_.outputs, own, s_.output),
-             bytes(m_.actions, own, s_.action)},
-            progress);
+        task_.actor.act({run.index, run.count * s_.agents, observation(m_.observations, own),
+                         bytes(self_.noise_.data(), own, s_.action), starting,
+                         bytes(m_.state, run.first, s_.state), bytes(m_.outputs, own, s_.output),
+                         bytes(m_.actions, own, s_.action)},
+                        progress);
         require_finite(run, "action", at(m_.actions, row, s_.action), s_.action);
 
         const Step step{
-            {at(m_.raw_observations, next, s_.observation), at(m_.privileged, next, s_.privileged)},
-            {at(m_.final_observations, row, s_.observation),
-             at(m_.final_privileged, row, s_.privileged)},
+            {observation(m_.raw_observations, next), at(m_.privileged, next, s_.privileged)},
+            {observation(m_.final_observations, row), at(m_.final_privileged, row, s_.privileged)},
             at(m_.rewards, row),
             at(m_.terminated, row),
             at(m_.truncated, row)};
-        std::fill_n(at(m_.final_observations, own, s_.observation), run.count * s_.observation,
-                    T(0));
+        std::memset(observation(m_.final_observations, own), 0, run.count * s_.observation_bytes());
         std::fill_n(at(m_.final_privileged, own, s_.privileged), run.count * s_.privileged, T(0));
         task_.environments.step(run, at(m_.actions, row, s_.action), step, m_.valid + row);
         require_finite(run, "reward", step.rewards, 1);
-        require_finite(run, "observation", step.next.observations, s_.observation);
+        check_observations(run, "observation", step.next.observations);
         require_finite(run, "privileged observation", step.next.privileged, s_.privileged);
         count_step(run, step);
         normalize(run, run.step + 1);
@@ -182,7 +186,7 @@ private:
                 {std::exchange(returns[i], 0), std::exchange(lengths[i], 0), i, run.step});
         }
         if (run.ended.size() == ended_before) return;
-        require_finite(run, "final observation", step.final.observations, s_.observation);
+        check_observations(run, "final observation", step.final.observations);
         require_finite(run, "final privileged observation", step.final.privileged, s_.privileged);
         for (size_t i = ended_before; task_.normalizer && i < run.ended.size(); i++) {
             T* last = at(m_.final_observations, row + run.ended[i].environment, s_.observation);

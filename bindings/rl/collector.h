@@ -13,11 +13,13 @@ namespace rltools_py::rl {
 
 // Each width is that of one environment, with all its agents.
 struct Sizes {
-    Dtype dtype;
+    Dtype dtype, observation_dtype;  // the second is the first, or UINT8
     size_t steps, environments, agents, observation, privileged, output, action, state;
+
+    size_t observation_bytes() const { return observation * item_bytes(observation_dtype); }
 };
 
-// In the dtype of Sizes, where no other is given.
+// In the dtypes of Sizes, where no other is given.
 struct RolloutMemory {
     // [steps, environments, ...]; the first three have one step more.
     char* raw_observations;  // the same memory as `observations` if nothing normalizes them

@@ -17,18 +17,29 @@ struct Parameters {
 
     void zero_grad() { std::memset(gradients.data(), 0, gradients.size()); }
 
-    // Moves each value the share `tau` of the way to the other's, which has the same sizes.
-    void follow(const Parameters& other, double tau) {
-        if (&other == this || tau == 0) return;
+    // Some of its values or constants, and as many of another's.
+    struct Run {
+        size_t own, others, size;
+    };
+
+    bool can_follow(const Parameters& other, const Run& run) const {
+        return other.dtype == dtype && run.own + run.size <= count + constants &&
+               run.others + run.size <= other.count + other.constants;
+    }
+
+    // Moves each of them the share `tau` of the way to the other's.
+    void follow(const Parameters& other, const Run& run, double tau) {
+        if ((&other == this && run.own == run.others) || tau == 0) return;
         version++;
-        if (tau == 1) return void(std::memcpy(values.data(), other.values.data(), values.size()));
         with_float(dtype, [&](auto zero) {
             using T = decltype(zero);
-            T* own = reinterpret_cast<T*>(values.data());
-            const T* theirs = reinterpret_cast<const T*>(other.values.data());
-            Arrays<T>::blend(own, theirs, count, T(tau));
+            T* own = reinterpret_cast<T*>(values.data()) + run.own;
+            const T* theirs = reinterpret_cast<const T*>(other.values.data()) + run.others;
+            if (tau == 1) return void(std::memmove(own, theirs, run.size * sizeof(T)));
+            const size_t trained = std::clamp(count, run.own, run.own + run.size) - run.own;
+            Arrays<T>::blend(own, theirs, trained, T(tau));
             // A constant may be infinite, and then has no distance to another.
-            for (size_t i = count; i < count + constants; i++) {
+            for (size_t i = trained; i < run.size; i++) {
                 if (own[i] != theirs[i]) own[i] = T((1 - tau) * own[i] + tau * theirs[i]);
             }
         });

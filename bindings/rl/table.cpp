@@ -28,12 +28,12 @@ Table::Table(Rings given_rings, std::vector<Column> given, Random& random,
       sampler_(rings) {
     for (size_t index = 0; index < columns.size(); index++) {
         const Column& column = columns[index];
-        row_bytes += column.field.bytes;
+        row_bytes += is_stacked(index) ? options.frames->stack_bytes() : column.field.bytes;
         is_dense_ &= !column.field.bytes || column.field.stride == column.field.bytes;
         if (column.role == Role::END) end_columns_.push_back(index);
         if (column.role == Role::REWARD) reward_column_ = index;
     }
-    gatherings_.reserve(columns.size());
+    gatherings_.reserve(columns.size() + 1);
 }
 
 [[gnu::always_inline]] inline bool Table::ends_at(const Steps& steps, size_t from) const {
@@ -55,7 +55,7 @@ Table::Table(Rings given_rings, std::vector<Column> given, Random& random,
     }
     for (; index < columns.size(); index++) {
         const Field& field = columns[index].field;
-        if (field.bytes)
+        if (field.bytes && !is_stacked(index))
             copy_to_storage(field.row(row), steps.columns[index] + from * field.bytes, field.bytes);
     }
 }
@@ -88,8 +88,44 @@ void Table::write_ring(const Steps& steps, size_t ring) {
     rings.commit(ring, first, kept);
 }
 
+void Table::write_stacked(const Steps& steps, size_t from, size_t ring) {
+    Frames& frames = *options.frames;
+    frames.reserve_step();
+    const size_t held = rings.size(ring), row = rings.vacate(ring, 1);
+    if (held == rings.length) {
+        for (const size_t column : {OBSERVATIONS, NEXT_OBSERVATIONS})
+            frames.release(ids(column, row));
+    }
+    const bool follows = held && rings.length > 1;
+    const Frames::Id* before =
+        follows ? ids(NEXT_OBSERVATIONS, rings.after(row, rings.length - 1)) : nullptr;
+    const size_t at = from * frames.stack_bytes();
+    frames.store(steps.columns[OBSERVATIONS] + at, before, 0, ids(OBSERVATIONS, row));
+    frames.store(steps.columns[NEXT_OBSERVATIONS] + at, ids(OBSERVATIONS, row), 1,
+                 ids(NEXT_OBSERVATIONS, row));
+    rings.set_end(row, ends_at(steps, from));
+    copy_row(steps, from, row);
+    rings.commit(ring, row, 1);
+}
+
+void Table::rebuild(size_t frame_count) {
+    rings.rebuild();
+    if (!options.frames) return;
+    options.frames->restart(frame_count);
+    for (size_t row = 0; row < rings.count * rings.length; row++) {
+        if (!rings.holds(row)) continue;
+        for (const size_t column : {OBSERVATIONS, NEXT_OBSERVATIONS})
+            options.frames->retain(ids(column, row));
+    }
+    options.frames->collect();
+}
+
 void Table::write(const Steps& steps) {
-    if (steps.count > 1 || rings.count > 1 || steps.mask || steps.ends) {
+    if (options.frames) {
+        for (size_t from = 0; from < steps.count * rings.count; from++) {
+            if (!steps.mask || steps.mask[from]) write_stacked(steps, from, from % rings.count);
+        }
+    } else if (steps.count > 1 || rings.count > 1 || steps.mask || steps.ends) {
         for (size_t ring = 0; ring < rings.count; ring++) write_ring(steps, ring);
     } else if (steps.count) {  // the usual `add`, for which the loops' bookkeeping is a tenth of
                                // the time
@@ -189,6 +225,27 @@ double Table::work(const Request& request) const {
     return double(request.rows()) * (4.0 * double(row_bytes + 48) + 16 * MOVE * followed);
 }
 
+// From the windows' first rows to all of them, in place.
+void Table::unroll_windows(const Request& request) {
+    const size_t window_stride = request.time_first ? 1 : request.length;
+    const size_t step_stride = request.time_first ? request.count : 1;
+    for (size_t window = request.count; window-- > 0;) {
+        const size_t first = rows_[window];
+        for (size_t step = 0; step < request.length; step++)
+            rows_[window * window_stride + step * step_stride] = int64_t(rings.after(first, step));
+    }
+}
+
+void Table::draw_futures(const Request& request, const Batch& batch, Random& random) {
+    future_rows_.reserve(request.rows());
+    for (size_t i = 0; i < request.rows(); i++) {
+        batch.chosen[i] = random.uniform() < *request.hindsight;
+        future_rows_[i] =
+            int64_t(later(rows_[i], random.below(steps_from(rows_[i], rings.length))));
+    }
+    gatherings_.push_back({columns[NEXT_OBSERVATIONS].field, future_rows_.data(), batch.futures});
+}
+
 bool Table::sample(const Request& request, const Batch& batch, Progress& progress) {
     const size_t size = request.rows();
     Random random = random_;
@@ -214,25 +271,29 @@ bool Table::sample(const Request& request, const Batch& batch, Progress& progres
                            reinterpret_cast<decltype(zero)*>(batch.weights));
         });
     }
-    for (size_t window = request.count; request.length > 1 && window-- > 0;) {
-        const size_t first = rows_[window];
-        for (size_t step = 0; step < request.length; step++) {
-            rows_[window * request.length + step] = int64_t(rings.after(first, step));
-        }
-    }
+    if (request.length > 1) unroll_windows(request);
     with_float(batch.sums,
                [&](auto zero) { sum_rewards<decltype(zero)>(request, batch, progress); });
 
     gatherings_.clear();
     for (size_t index = 0; index < columns.size(); index++) {
         const Role role = request.n_step > 1 ? columns[index].role : Role::START;
-        if (!batch.columns[index] || role == Role::REWARD) continue;
+        if (!batch.columns[index] || role == Role::REWARD || is_stacked(index)) continue;
         gatherings_.push_back({columns[index].field,
                                role == Role::START ? rows_.data() : last_rows_.data(),
                                batch.columns[index]});
     }
+    if (request.hindsight) draw_futures(request, batch, random);
+    const Buffer<int64_t>& last = request.n_step > 1 ? last_rows_ : rows_;
     progress.in_runs(size, 4.0 * double(row_bytes), [&](size_t first, size_t count) {
         gather(gatherings_.data(), gatherings_.size(), first, count);
+        // The two stacks of a step share most frames, which the second finds in the cache.
+        for (size_t i = first; options.frames && i < first + count; i++) {
+            const size_t at = i * options.frames->stack_bytes();
+            options.frames->copy_out(ids(OBSERVATIONS, rows_[i]), batch.columns[OBSERVATIONS] + at);
+            options.frames->copy_out(ids(NEXT_OBSERVATIONS, last[i]),
+                                     batch.columns[NEXT_OBSERVATIONS] + at);
+        }
     });
     random_ = random;
     return true;

@@ -7,6 +7,7 @@
 
 #include "core/dtype.h"
 #include "core/gather.h"
+#include "rl/frames.h"
 #include "rl/replay_row.h"
 #include "rl/sampler.h"
 
@@ -30,6 +31,8 @@ struct TableOptions {
     // now.
     size_t interleaved = 0;
     const ReplayRow* row = nullptr;  // writes the columns that lie in rl-tools' row
+    // If set, a ReplayBuffer's two columns of observations hold the numbers of their frames here.
+    Frames* frames = nullptr;
 };
 
 class Table {
@@ -62,7 +65,10 @@ public:
     struct Request {
         size_t count, length = 1, n_step = 1;
         double gamma = 1;
-        std::optional<double> beta;      // if by priority
+        std::optional<double> beta;  // if by priority
+        bool time_first = false;
+        std::optional<double> hindsight =
+            {};                          // the share of a ReplayBuffer's rows that get a future
         const int64_t* given = nullptr;  // the first rows, if they are not to be drawn
 
         size_t rows() const { return count * length; }
@@ -75,6 +81,9 @@ public:
         int64_t* indices;
         char *discounts, *weights, *horizon_returns;
         int64_t* serials;  // see Rings::serial
+        // With hindsight: the observation after a step from each row's on, and whether it counts.
+        char* futures;
+        uint8_t* chosen;
     };
     // Returns false if there is no window. The generator advances only if it completes.
     bool sample(const Request& request, const Batch& batch, Progress& progress);
@@ -83,13 +92,25 @@ public:
     // row.
     size_t steps_from(size_t row, size_t limit) const;
 
+    // Call it when the memory was written from outside, with that many frames.
+    void rebuild(size_t frames);
+
     Rings rings;
     const std::vector<Column> columns;
     const TableOptions options;
-    size_t row_bytes = 0;
+    size_t row_bytes = 0;  // as a step is given and sampled
 
 private:
     void write_ring(const Steps& steps, size_t ring);
+    bool is_stacked(size_t column) const {
+        return options.frames && (column == OBSERVATIONS || column == NEXT_OBSERVATIONS);
+    }
+    Frames::Id* ids(size_t column, size_t row) const {
+        return reinterpret_cast<Frames::Id*>(columns[column].field.row(row));
+    }
+    void write_stacked(const Steps& steps, size_t from, size_t ring);
+    void unroll_windows(const Request& request);
+    void draw_futures(const Request& request, const Batch& batch, Random& random);
     void copy_row(const Steps& steps, size_t from, size_t row);
     bool ends_at(const Steps& steps, size_t from) const;
 
@@ -103,7 +124,7 @@ private:
     std::vector<size_t> end_columns_;
     std::optional<size_t> reward_column_;
     bool is_dense_ = true;  // each column is an array of its own
-    Buffer<int64_t> rows_, last_rows_;
+    Buffer<int64_t> rows_, last_rows_, future_rows_;
     Buffer<double> priorities_;
     std::vector<Gathering> gatherings_;
     Sampler sampler_;

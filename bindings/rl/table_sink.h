@@ -36,8 +36,8 @@ private:
             for (size_t k = 0; k < s.action; k++)
                 action[k] = T(std::clamp<double>(action[k], low_[k], high_[k]));
             if (at(m.terminated)[i] + at(m.truncated)[i] != 0) continue;
-            std::copy_n(at(m.next_observations) + i * s.observation, s.observation,
-                        at(m.final_observations) + i * s.observation);
+            const size_t bytes = s.observation_bytes();
+            std::copy_n(m.next_observations + i * bytes, bytes, m.final_observations + i * bytes);
             std::copy_n(at(m.next_privileged) + i * s.privileged, s.privileged,
                         at(m.final_privileged) + i * s.privileged);
         }

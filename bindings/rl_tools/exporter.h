@@ -6,6 +6,8 @@
 // The order matters: each of these calls the ones before it.
 // clang-format off
 #include <rl_tools/nn/layers/dense/operations_generic.h>
+#include <rl_tools/nn/layers/conv2d/operations_generic.h>
+#include <rl_tools/nn/layers/flatten/operations_generic.h>
 #include <rl_tools/nn_models/sequential/operations_generic.h>
 #include <rl_tools/nn/layers/gru/operations_generic.h>
 #include <rl_tools/nn/layers/standardize/operations_generic.h>
@@ -15,6 +17,8 @@
 #include <rl_tools/containers/tensor/persist_code.h>
 #include <rl_tools/nn/parameters/persist_code.h>
 #include <rl_tools/nn/layers/dense/persist_code.h>
+#include <rl_tools/nn/layers/conv2d/persist_code.h>
+#include <rl_tools/nn/layers/flatten/persist_code.h>
 #include <rl_tools/nn/layers/gru/persist_code.h>
 #include <rl_tools/nn/layers/standardize/persist_code.h>
 #include <rl_tools/nn_models/sequential/persist_code.h>
@@ -63,6 +67,16 @@ template <class T, Index OUTPUTS, Activation FUNCTION, class Role>
 using Dense = layers::dense::BindConfiguration<
     layers::dense::Configuration<Types<T>, Index, OUTPUTS, to_rl_tools(FUNCTION),
                                  layers::dense::DefaultInitializer<Types<T>, Index>, Role>>;
+// The window is the kernel, the stride and the padding, each down and across. It has no role and no
+// groups, since rl-tools' code for a convolution compiles only without them.
+template <class T, Index CHANNELS, Activation FUNCTION, Index... WINDOW>
+struct Convolution {
+    static constexpr Index W[] = {WINDOW...};
+    using Type = layers::conv2d::BindConfiguration<layers::conv2d::Configuration<
+        Types<T>, Index, CHANNELS, W[0], W[1], W[2], W[3], W[4], W[5], to_rl_tools(FUNCTION)>>;
+};
+template <class T>
+using Flatten = layers::flatten::BindConfiguration<layers::flatten::Configuration<Types<T>, Index>>;
 template <class T, Index HIDDEN, class Role, bool FAST_TANH>
 using Gru = layers::gru::BindConfiguration<
     layers::gru::Configuration<Types<T>, Index, HIDDEN, Role, FAST_TANH>>;
@@ -70,8 +84,8 @@ template <class T>
 using Standardize =
     layers::standardize::BindConfiguration<layers::standardize::Configuration<Types<T>, Index>>;
 
-template <Index STEPS, Index INPUTS, class Layers>
-using Chain = sequential::Build<Capability, Layers, rlt::tensor::Shape<Index, STEPS, 1, INPUTS>>;
+template <Index STEPS, class Layers, Index... INPUT>
+using Chain = sequential::Build<Capability, Layers, rlt::tensor::Shape<Index, STEPS, 1, INPUT...>>;
 template <Index STEPS, Index INPUTS, class Layers>
 using Branch =
     rlt::nn_models::parallel::Branch<Layers, rlt::tensor::Shape<Index, STEPS, 1, INPUTS>>;
@@ -92,6 +106,12 @@ struct Binder {
     void bind(layers::dense::LayerForward<Spec>& layer) {
         take(layer.weights, layer.biases);
     }
+    template <class Spec>
+    void bind(layers::conv2d::LayerForward<Spec>& layer) {
+        take(layer.weights, layer.biases);
+    }
+    template <class Spec>
+    void bind(layers::flatten::LayerForward<Spec>&) {}
     template <class Spec>
     void bind(layers::gru::LayerForward<Spec>& layer) {
         take(layer.weights_input, layer.biases_input, layer.weights_hidden, layer.biases_hidden,

@@ -10,6 +10,7 @@ from rltools_py._normalizer import RunningNormalizer
 from rltools_py._random import Random
 from rltools_py._replay.buffer import Batch, FiniteHorizonReplayBuffer, ReplayBuffer
 from rltools_py._replay.dict_buffer import DictBatch, DictReplayBuffer
+from rltools_py._replay.hindsight import Hindsight
 from rltools_py._replay.index import Prioritized
 from rltools_py._replay.trajectories import TrajectoryBuffer
 from rltools_py._runners.evaluation import evaluate
@@ -35,6 +36,7 @@ __all__ = [
     "DictReplayBuffer",
     "Episodes",
     "FiniteHorizonReplayBuffer",
+    "Hindsight",
     "MSELoss",
     "Minibatch",
     "OffPolicyRunner",

@@ -9,6 +9,7 @@ import operator
 import os
 import reprlib
 import sys
+import warnings
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -22,6 +23,7 @@ ArrayLike: TypeAlias = Any
 
 LARGEST = float(np.finfo(np.float32).max)
 MAX_WIDTH = 2**20
+MAX_IMAGE = 2**24  # numbers
 MAX_COUNT = 2**40
 # Those that a field, or an array in a file, can have.
 DTYPES = sorted({np.dtype(code).name for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]})
@@ -84,7 +86,8 @@ def field(call: str, name: str, value: ArrayLike, dtype: np.dtype[Any]) -> Array
     given = array(call, name, value, "biufc" if dtype.kind == "c" else "biuf")
     with np.errstate(invalid="ignore"):
         result = given.astype(dtype, copy=False)
-        if dtype.kind in "biu" and not ((result == given) & (result.astype(given.dtype) == given)).all():
+        may_lose = dtype.kind in "biu" and not np.can_cast(given.dtype, dtype)
+        if may_lose and not ((result == given) & (result.astype(given.dtype) == given)).all():
             raise ValueError(f"{call}: {name} holds {given.dtype} values that its dtype, {dtype}, cannot keep.")
     return result
 
@@ -132,6 +135,43 @@ def width(call: str, name: str, value: object) -> int:
     return size(call, name, value, high=MAX_WIDTH)
 
 
+def shape(call: str, name: str, value: object) -> tuple[int, ...]:
+    """From a width, or from the sizes of an image's axes."""
+    if not isinstance(value, tuple | list):
+        return (width(call, name, value),)
+    sizes = tuple(width(call, name, each) for each in value)
+    if not 1 <= len(sizes) <= 4 or math.prod(sizes) > MAX_IMAGE:
+        raise wrong_value(call, name, value, f"a width, or a shape of 1 to 4 axes and at most {MAX_IMAGE} numbers")
+    return sizes
+
+
+def layout_advice(given: tuple[int, ...], expected: tuple[int, ...]) -> str:
+    """What to do if the shapes end in one image, whose channels are last in `given`."""
+    if len(expected) < 3 or given[-3:] == expected[-3:] or given[-3:] != (*expected[-2:], expected[-3]):
+        return ""
+    return (
+        " These images have their channels last, and they must be first: use np.moveaxis(images, -1, -3), which "
+        "gymnasium.wrappers.TransformObservation can apply to an environment's."
+    )
+
+
+def warn_if_channels_last(call: str, name: str, given: tuple[int, ...]) -> None:
+    if len(given) == 3 and (given[0] == given[1] > max(given[2], 7) or min(given[:2]) > 16 * given[2]):
+        first = given[2], *given[:2]
+        warnings.warn(
+            f"{call}: {name} is {given}, which is read as (channels, height, width). If it is images with their "
+            f"channels last, give {first}, and np.moveaxis(images, -1, -3).",
+            stacklevel=3,
+        )
+
+
+def refuse_shape(call: str, name: str, given: Array, expected: tuple[int, ...]) -> None:
+    advice = layout_advice(given.shape, expected)
+    if given.shape[1:] == expected:
+        advice = " For several environments at once, make the buffer with num_envs."
+    raise ValueError(f"{call}: {name} has shape {given.shape}, expected {expected}.{advice}")
+
+
 def flag(call: str, name: str, value: object) -> bool:
     number = _scalar(call, name, value, "a bool, 0 or 1")
     if number not in (0, 1):
@@ -156,17 +196,19 @@ def choice(call: str, name: str, value: object, choices: Collection[str]) -> str
     return text(call, name, value)
 
 
-def dtype(call: str, value: Any) -> np.dtype[Any]:
-    expected = "'float32' or 'float64'"
+def dtype(
+    call: str, value: Any, name: str = "dtype", choices: Collection[str] = ("float32", "float64")
+) -> np.dtype[Any]:
+    expected = " or ".join(map(repr, choices))
     spelled = str(value).removeprefix("torch.") if type(value).__module__ == "torch" else value
     if not isinstance(spelled, str | type | np.dtype):
-        raise wrong_type(call, "dtype", value, expected)
+        raise wrong_type(call, name, value, expected)
     try:
         result = np.dtype(spelled)
     except (TypeError, ValueError, SyntaxError):
-        raise wrong_value(call, "dtype", value, expected) from None
-    if result not in (np.float32, np.float64):
-        raise wrong_value(call, "dtype", value, expected)
+        raise wrong_value(call, name, value, expected) from None
+    if result.name not in choices or not result.isnative:
+        raise wrong_value(call, name, value, expected)
     return result
 
 

@@ -17,7 +17,7 @@ from rltools_py._trace.functions import setting
 from rltools_py._trace.stand_in import StandIn, as_traced
 from rltools_py._trace.trace import FLOAT64, Trace, active, refuse_in_a_trace
 from rltools_py.nn._gradients import add_gradients, checked_loss
-from rltools_py.nn._parameters import Parameter, Trainable
+from rltools_py.nn._parameters import Parameter, Trainable, distinct
 from rltools_py.nn._policy import Policy
 from rltools_py.nn._selectors import ROLES, Masks, Selection
 
@@ -30,19 +30,19 @@ Decay = float | Mapping[str, float]
 def _gather(call: str, model: Models) -> dict[str, Parameter]:
     """Every parameter once. With several models, a name starts with its model's place in the list."""
     listed = isinstance(model, list | tuple)
-    found: dict[int, tuple[str, Parameter]] = {}
+    named: list[tuple[str, Parameter]] = []
     for index, item in enumerate(model if isinstance(model, list | tuple) else [model]):
         if not isinstance(item, Trainable):
             raise _checks.wrong_type(call, "model", item, "a model, a policy, or a list of them")
         if isinstance(item, Policy) and item._backend.untrained:
             warnings.warn(f"{call}: {item._backend.untrained}", stacklevel=4)
-        for name, parameter in item.parameters().items():
-            found.setdefault(id(parameter), (f"{index}/{name}" if listed else name, parameter))
+        named += [(f"{index}/{name}" if listed else name, each) for name, each in item.parameters().items()]
+    found = distinct(named)
     if not found:
         raise ValueError(f"{call}: model has no native parameters, expected at least one.")
-    if len({parameter.value.dtype for _, parameter in found.values()}) > 1:
+    if len({parameter.value.dtype for parameter in found.values()}) > 1:
         raise ValueError(f"{call}: model mixes float32 and float64, expected one dtype.")
-    return dict(found.values())
+    return found
 
 
 def _decay_by_role(call: str, decay: Decay) -> dict[str, float]:

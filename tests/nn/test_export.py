@@ -143,7 +143,7 @@ def test_a_short_or_foreign_file_is_a_checkpoint_error(name, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda layer: layer.attrs.create("type", "conv2d"), "'conv2d'"),
+        (lambda layer: layer.attrs.create("type", "embedding"), "'embedding'"),
         (lambda layer: layer.attrs.create("activation_function", ">; evil"), "an activation"),
         (lambda layer: layer["weights"].create_dataset("parameters", (2**20, 2**20), "f4"), "not stored"),
         (lambda layer: layer["weights"].create_dataset("parameters", data=np.ones((64, 5))), r"expected \(64, 64\)"),

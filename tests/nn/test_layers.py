@@ -158,11 +158,11 @@ def test_from_torch_copies():
     ("call", "error", "message"),
     [
         (
-            lambda: nn.from_torch(torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.GELU())),
+            lambda: nn.from_torch(torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.PReLU())),
             ValueError,
-            r"\[1\] is GELU",
+            r"\[1\] is PReLU",
         ),
-        (lambda: nn.from_torch(torch.nn.Sequential(torch.nn.ReLU())), ValueError, r"\[0\] is ReLU"),
+        (lambda: nn.from_torch(torch.nn.Sequential(torch.nn.ReLU())), ValueError, "input_dim="),
         (lambda: nn.from_torch(mlp()), TypeError, "module is"),
         (lambda: mixed()(np.zeros((2, 6))), ValueError, "recurrent"),
         (lambda: mixed().step(np.zeros((2, 6)), np.zeros((2, 1))), ValueError, "state has shape"),

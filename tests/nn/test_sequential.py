@@ -167,7 +167,7 @@ def test_copy_from_weighs_the_other_model():
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda: nn.Dense(4, "gelu"), ValueError, "rl_tools_gelu"),
+        (lambda: nn.Dense(4, "swish"), ValueError, "rl_tools_gelu"),
         (lambda: nn.Dense(4, "swish"), ValueError, "'swish', expected one of 'identity', 'relu'"),
         (lambda: nn.Dense(0), ValueError, "output_dim is 0"),
         (lambda: nn.Dense(2.5), TypeError, "output_dim is 2.5"),

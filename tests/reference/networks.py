@@ -47,3 +47,53 @@ def gru_step(weights_input, biases_input, weights_hidden, biases_hidden, row, st
         reset, update = sigmoid(a[i] + b[i]), sigmoid(a[size + i] + b[size + i])
         following.append((1 - update) * math.tanh(a[2 * size + i] + reset * b[2 * size + i]) + update * old)
     return following
+
+
+def windows(plane, kernel, stride, padding=0):
+    """For each line and column of places, the numbers that a square window covers."""
+    height, width = len(plane), len(plane[0])
+
+    def covered(top, left):
+        places = ((y, x) for y in range(top, top + kernel) for x in range(left, left + kernel))
+        return [plane[y][x] if 0 <= y < height and 0 <= x < width else 0 for y, x in places]
+
+    tops, lefts = (range(-padding, size + padding - kernel + 1, stride) for size in (height, width))
+    return [[covered(top, left) for left in lefts] for top in tops]
+
+
+def convolve(image, weights, biases, stride, padding):
+    seen = [windows(plane, len(weights[0][0]), stride, padding) for plane in image]
+
+    def number(kernels, y, x):
+        return sum(
+            dot([w for line in kernel for w in line], plane[y][x]) for kernel, plane in zip(kernels, seen, strict=True)
+        )
+
+    return [
+        [[number(kernels, y, x) + bias for x in range(len(seen[0][0]))] for y in range(len(seen[0]))]
+        for kernels, bias in zip(weights, biases, strict=True)
+    ]
+
+
+def pool(image, function, kernel, stride):
+    return [[[function(window) for window in line] for line in windows(plane, kernel, stride)] for plane in image]
+
+
+def standardized(numbers):
+    mean = sum(numbers) / len(numbers)
+    variance = sum((x - mean) ** 2 for x in numbers) / len(numbers)
+    return [(x - mean) / math.sqrt(variance + 1e-5) for x in numbers]
+
+
+def lstm_step(weights_input, biases_input, weights_hidden, biases_hidden, row, hidden, cell):
+    parts = zip(weights_input, biases_input, weights_hidden, biases_hidden, strict=True)
+    sums, width = [dot(w, row) + b + dot(u, hidden) + c for w, b, u, c in parts], len(hidden)
+    admit, keep, _, show = ([ACTIVATIONS["sigmoid"](s) for s in sums[i * width : (i + 1) * width]] for i in range(4))
+    cell = [keep[i] * cell[i] + admit[i] * math.tanh(sums[2 * width + i]) for i in range(width)]
+    return [show[i] * math.tanh(cell[i]) for i in range(width)], cell
+
+
+def bfloat16(x):
+    """To eight significant bits, with ties to even."""
+    fraction, exponent = math.frexp(x)
+    return math.ldexp(round(fraction * 256), exponent - 8)

@@ -10,38 +10,49 @@ from rltools_py import _checks
 from rltools_py._checks import Array
 from rltools_py._export import archives
 from rltools_py._export.archives import Tree
-from rltools_py._export.records import Record, for_rl_tools
+from rltools_py._export.records import Record, input_width
+from rltools_py._export.their_layers import THEIR_ACTIVATIONS, for_rl_tools, their_shape
 from rltools_py._files import replacing
-from rltools_py._native import core
 
-_THEIR_NAMES = {member.name.lower(): member.name.removeprefix("RL_TOOLS_") for member in core.Activation}
 UNKNOWN_TANH = "unknown"  # as a GRU's activation
 _ARRAYS = {
     "dense": ("weights", "biases"),
     "gru": ("weights_input", "biases_input", "weights_hidden", "biases_hidden"),
     "standardize": ("mean", "precision"),
 }
+_IMAGE_ARRAYS = {"conv2d": ("weights", "biases"), "max_pool2d": (), "avg_pool2d": (), "flatten": (), "unflatten": ()}
+_WINDOW = (("kernel_height", "kernel_width"), ("stride_h", "stride_w"), ("padding_h", "padding_w"))
 
 
 def _sequential(chain: list[Record]) -> Tree:
     layers = {}
     for index, record in enumerate(chain):
         layer = layers[str(index)] = {"type": record.kind, **{n: {"parameters": a} for n, a in record.arrays.items()}}
-        if record.kind == "dense":
-            layer["activation_function"] = _THEIR_NAMES[record.activation]
+        if record.kind in ("dense", "conv2d"):
+            layer["activation_function"] = THEIR_ACTIVATIONS[record.activation]
+        if record.kind in ("conv2d", "max_pool2d"):
+            for names, pair in zip(_WINDOW, [*record.settings, (0, 0)], strict=False):
+                layer |= zip(names, map(str, pair), strict=True)
+        if record.kind == "conv2d":
+            outputs, *_, inputs = record.arrays["weights"].shape
+            layer |= {"output_channels": str(outputs), "input_channels": str(inputs), "normalization": "NONE"}
         if record.kind == "gru":  # rl-tools does not record this, and passes over it
             layer["fast_tanh"] = str(int(record.activation == "fast_tanh"))
     return {"type": "sequential", "layers": layers}
 
 
-def write(call: str, records: list[Record], input_dim: int, dtype: np.dtype[Any], path: object, group: str) -> None:
+def write(
+    call: str, records: list[Record], shape: tuple[int, ...], dtype: np.dtype[Any], path: object, group: str
+) -> None:
     target = _checks.path(call, "path", path)
     if not re.fullmatch(r"\w{0,24}", _checks.text(call, "group", group), re.ASCII):
         raise _checks.wrong_value(call, "group", group, "at most 24 letters, digits and underscores")
-    branches, head = for_rl_tools(call, records, dtype)
+    branches, head = for_rl_tools(call, records, shape, dtype)
     tree = _sequential(head)
+    if len(shape) == 3:  # rl-tools does not record this, and passes over it
+        tree["image_shape"] = ",".join(map(str, their_shape(shape)))
     if branches:
-        if [0, *(c.stop for c, _ in branches)] != [*(c.start for c, _ in branches), input_dim]:
+        if [0, *(c.stop for c, _ in branches)] != [*(c.start for c, _ in branches), shape[0]]:
             raise ValueError(
                 f"{call}: the file keeps only the branches' widths, so they must split the input in order."
             )
@@ -60,10 +71,6 @@ def write(call: str, records: list[Record], input_dim: int, dtype: np.dtype[Any]
 def _numbered(tree: Tree, prefix: str = "") -> list[Tree]:
     count = sum(bool(re.fullmatch(rf"{prefix}\d+", name)) for name in tree)
     return [tree[f"{prefix}{index}"] for index in range(count)]
-
-
-def input_width(record: Record) -> int:
-    return record.branches[-1][0].stop if record.branches else next(iter(record.arrays.values())).shape[-1]
 
 
 def _kind(tree: Tree) -> str:
@@ -106,7 +113,9 @@ def _records(tree: Tree) -> Iterator[Record]:
     elif kind == "parallel":
         record, first = Record("parallel", {}), 0
         for chain in (list(_records(branch)) for branch in _numbered(tree, "branch_")):
-            end = first + input_width(chain[0])
+            if (width := input_width(chain)) is None or any(each.kind in _IMAGE_ARRAYS for each in chain):
+                raise ValueError("it has a branch on images, expected rows")
+            end = first + width
             record.branches.append((slice(first, end), chain))
             first = end
         _require_count(tree, "num_branches", len(record.branches))
@@ -118,16 +127,37 @@ def _records(tree: Tree) -> Iterator[Record]:
         yield Record(kind, {})
     elif kind in _ARRAYS:
         yield _layer(kind, tree)
+    elif kind in _IMAGE_ARRAYS:
+        yield _image_layer(kind, tree)
     else:
-        raise ValueError(f"it has a layer of the type {kind!r}, expected one of {list(_ARRAYS)}")
+        raise ValueError(f"it has a layer of the type {kind!r}, expected one of {[*_ARRAYS, *_IMAGE_ARRAYS]}")
+
+
+def _activation(tree: Tree) -> str:
+    ours = {theirs: ours for ours, theirs in THEIR_ACTIVATIONS.items()}
+    return ours[_checks.choice("it", "an activation", tree["activation_function"], ours)]
+
+
+def _image_layer(kind: str, tree: Tree) -> Record:
+    record = Record(kind, {name: _take(tree, name) for name in _IMAGE_ARRAYS[kind]})
+    if kind in ("conv2d", "max_pool2d"):
+        record.settings = [[int(tree[name]) for name in names] for names in _WINDOW]
+    if kind == "conv2d":
+        record.activation = _activation(tree)
+        if tree.get("normalization", "NONE") != "NONE":
+            raise ValueError(f"it has a conv2d layer with the normalization {tree['normalization']}, expected NONE")
+    if kind == "max_pool2d" and any(record.settings.pop()):
+        raise ValueError("it has a max_pool2d layer with padding, expected none")
+    if kind == "unflatten":
+        record.input_shape = tuple(int(tree[name]) for name in ("channels", "height", "width"))
+    return record
 
 
 def _layer(kind: str, tree: Tree) -> Record:
     arrays = {name: _take(tree, name) for name in _ARRAYS[kind]}
     record = Record(kind, {name: a if name.startswith("weights") else a.ravel() for name, a in arrays.items()})
     if kind == "dense":
-        ours = {theirs: ours for ours, theirs in _THEIR_NAMES.items()}
-        record.activation = ours[_checks.choice("it", "an activation", tree["activation_function"], ours)]
+        record.activation = _activation(tree)
     if kind == "gru":
         record.activation = {"0": "identity", "1": "fast_tanh", None: UNKNOWN_TANH}[tree.get("fast_tanh")]
         if _take(tree, "initial_hidden_state").any():
@@ -153,6 +183,19 @@ def records_of(tree: Tree) -> list[Record]:
     if unused := list(_parameters_in(tree)):
         raise ValueError(f"it has parameters that no known layer uses: {', '.join(unused[:5])}")
     return records
+
+
+def image_shape(tree: Tree, records: list[Record], example: tuple[Array, Array] | None) -> tuple[int, ...] | None:
+    """Of the model's inputs, with the channels first, if the file tells. It removes an unflatten layer that does."""
+    if records and records[0].kind == "unflatten":
+        return records.pop(0).input_shape
+    if "image_shape" in tree:
+        *sides, channels = map(int, tree["image_shape"].split(","))
+    elif example and example[0].ndim > 3 and records and records[0].kind in _IMAGE_ARRAYS:
+        *sides, channels = example[0].shape[-3:]
+    else:
+        return None
+    return channels, *sides
 
 
 def example_in(root: Tree) -> tuple[Array, Array] | None:

@@ -9,11 +9,11 @@ import numpy as np
 from rltools_py import _checks, _compile
 from rltools_py._compile import templates
 from rltools_py._export.cpp_names import checked_namespace
-from rltools_py._export.records import Record, for_rl_tools
+from rltools_py._export.records import Record
+from rltools_py._export.their_layers import for_rl_tools, their_shape
 from rltools_py._files import replacing
 from rltools_py._native import core, native_dtype
 
-CALL = "Sequential.export_cpp"
 _KEEP_MEMORY = """
 // rl-tools' evaluate_step clears a GRU's state every SEQUENCE_LENGTH steps. This one keeps it until `reset`.
 #ifndef RLTOOLS_PY_KEEP_MEMORY_{guard}
@@ -31,18 +31,45 @@ RL_TOOLS_FUNCTION_PLACEMENT void evaluate_step(DEVICE& device, const ::{model}::
 }}
 #endif
 """
+_CHOOSE = """
+// The likeliest action for one row of the model's outputs: a number for each of its parts.
+namespace {namespace} {{
+template <class T>
+RL_TOOLS_FUNCTION_PLACEMENT void choose(const T* logits, int* action) {{
+    constexpr int SIZES[] = {{{sizes}}};
+    for (const int size : SIZES) {{
+        int best = 0;
+        for (int i = 1; i < size; i++) best = logits[i] > logits[best] ? i : best;
+        *action++ = best;
+        logits += size;
+    }}
+}}
+}}
+"""
 
 
-def _module(number: str, chain: list[Record], tags: dict[str, int]) -> str:
+def _layer(call: str, number: str, record: Record) -> str:
+    if record.kind in ("standardize", "flatten"):
+        return f"exported::{record.kind.title()}<{number}>"
+    if not record.arrays:
+        raise ValueError(
+            f"{call}: rl-tools cannot write C++ for {record.label}. Its files can hold it: see save_rl_tools."
+        )
+    width, role = len(list(record.arrays.values())[-1]), f"exported::roles::{record.role.title()}"
+    if record.kind == "gru":
+        return f"exported::Gru<{number}, {width}, {role}, {int(record.activation == 'fast_tanh')}>"
+    arguments = f"{number}, {width}, Activation::{record.activation.upper()}"
+    if record.kind == "dense":
+        return f"exported::Dense<{arguments}, {role}>"
+    return f"exported::Convolution<{arguments}, {', '.join(str(n) for pair in record.settings for n in pair)}>::Type"
+
+
+def _module(call: str, number: str, chain: list[Record], tags: dict[str, int]) -> str:
     types = []
     for record in chain:
-        width, role = len(list(record.arrays.values())[-1]), f"exported::roles::{record.role.title()}"
-        layer = {
-            "dense": f"exported::Dense<{number}, {width}, Activation::{record.activation.upper()}, {role}>",
-            "gru": f"exported::Gru<{number}, {width}, {role}, {int(record.activation == 'fast_tanh')}>",
-            "standardize": f"exported::Standardize<{number}>",
-        }[record.kind]
-        for group in reversed([name for name in record.groups if name != "default"]):
+        layer = _layer(call, number, record)
+        groups = () if record.kind in ("conv2d", "flatten") else record.groups
+        for group in reversed([name for name in groups if name != "default"]):
             layer = f"Group<Tag<{tags.setdefault(group, len(tags))}>, {layer}>"
         types.append(layer)
     return f"exported::Module<{', '.join(types)}>" if types else "void"
@@ -54,21 +81,35 @@ def _literal(text: str) -> str:
     return '"' + "".join(chr(b) if re.fullmatch(rb"[\w .,:-]", bytes([b])) else f"\\{b:03o}" for b in data) + '"'
 
 
-def write(layers: list[Record], input_dim: int, dtype: np.dtype[Any], path: object, namespace: str, steps: int) -> None:
-    target = _checks.path(CALL, "path", path)
-    namespace = checked_namespace(CALL, namespace)
-    steps = _checks.width(CALL, "sequence_length", steps)
-    branches, head = for_rl_tools(CALL, layers, dtype)
+def write(
+    call: str,
+    layers: list[Record],
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    path: object,
+    namespace: str,
+    steps: int,
+    choices: tuple[int, ...] = (),
+) -> None:
+    """With the sizes of `choices`, the outputs are a categorical policy's logits."""
+    target = _checks.path(call, "path", path)
+    namespace = checked_namespace(call, namespace)
+    steps = _checks.width(call, "sequence_length", steps)
+    branches, head = for_rl_tools(call, layers, shape, dtype)
     records = [*(record for _, chain in branches for record in chain), *head]
-    numbers = np.concatenate([array.ravel() for record in records for array in record.arrays.values()])
+    arrays = [array.ravel() for record in records for array in record.arrays.values()]
+    numbers = np.concatenate([np.zeros(0, dtype), *arrays])
     if not np.isfinite(numbers).all():
-        raise ValueError(f"{CALL}: the model holds NaN or infinity, expected finite numbers.")
+        raise ValueError(f"{call}: the model holds NaN or infinity, expected finite numbers.")
 
     number = templates.NUMBER_TYPES[dtype.name]
     tags: dict[str, int] = {}
-    parts = [f"exported::Branch<{steps}, {c.stop - c.start}, {_module(number, chain, tags)}>" for c, chain in branches]
-    last = _module(number, head, tags)
-    whole = f"Parallel<{last}, {', '.join(parts)}>" if parts else f"Chain<{steps}, {input_dim}, {last}>"
+    parts = [
+        f"exported::Branch<{steps}, {c.stop - c.start}, {_module(call, number, chain, tags)}>" for c, chain in branches
+    ]
+    last = _module(call, number, head, tags)
+    sizes = ", ".join(map(str, their_shape(shape)))
+    whole = f"Parallel<{last}, {', '.join(parts)}>" if parts else f"Chain<{steps}, {last}, {sizes}>"
     label = f"the C++ export of a {dtype} network of {len(records)} layers"
     template = templates.Template(f"exported::Code<{number}, exported::{whole}>", "exporter.h", label, True)
     code = core.write_code(_compile.load(template), native_dtype(dtype), numbers).decode()
@@ -84,5 +125,7 @@ def write(layers: list[Record], input_dim: int, dtype: np.dtype[Any], path: obje
         # Exports of one type share one overload. Their groups make types differ.
         identity = template.type + (namespace if tags else "")
         code += _KEEP_MEMORY.format(model=namespace, guard=hashlib.sha256(identity.encode()).hexdigest()[:16].upper())
+    if choices:
+        code += _CHOOSE.format(namespace=namespace, sizes=", ".join(map(str, choices)))
     with replacing(target) as file:
         file.write("\n".join([*lines, code]).encode())

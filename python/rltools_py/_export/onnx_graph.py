@@ -1,7 +1,7 @@
 """ONNX for a trace's ops, from basic operators alone, so that every runtime takes it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,15 @@ from rltools_py._native import core
 from rltools_py._trace.stand_in import StandIn
 from rltools_py._trace.trace import Step
 
-CALL = "Sequential.export_onnx"
 _ELEMENTWISE = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "negative": "Neg"}
+_ELEMENTWISE |= {"sqrt": "Sqrt", "tanh": "Tanh"}
 
 
 class _Graph:
     """A value is a name, `[batch, width]`, or an array, which becomes a constant where it is used."""
 
-    def __init__(self, onnx: Any, dtype: np.dtype[Any]) -> None:
-        self.onnx, self.dtype = onnx, dtype
+    def __init__(self, call: str, onnx: Any, dtype: np.dtype[Any]) -> None:
+        self.call, self.onnx, self.dtype = call, onnx, dtype
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
 
@@ -40,15 +40,53 @@ class _Graph:
         if step.name in _ELEMENTWISE:
             return [self.op(_ELEMENTWISE[step.name], *inputs)]
         if not hasattr(self, f"_{step.name}"):
-            raise ValueError(f"{CALL}: the model uses the op {step.name!r}, which has no form in ONNX.")
+            raise ValueError(f"{self.call}: the model uses the op {step.name!r}, which has no form in ONNX.")
         made = getattr(self, f"_{step.name}")(step.attributes, *inputs)
         return made if isinstance(made, list) else [made]
 
     def _cast(self, _: Any, x: Any) -> Any:
         return x
 
+    _copy = _cast
+
+    def integers(self, numbers: Any) -> str:
+        return self.constant(np.array(numbers, np.int64))
+
+    def shaped(self, x: str, shape: Sequence[int]) -> str:
+        """With rows of that shape."""
+        return self.op("Reshape", x, self.integers([0, *shape]))
+
     def _select(self, columns: Any, x: str) -> str:
-        return self.op("Gather", x, self.constant(np.array(columns, np.int64)), axis=1)
+        return self.op("Gather", x, self.integers(columns), axis=-1)
+
+    def _argmax(self, _: Any, x: str) -> str:
+        return self.op("ArgMax", x, axis=1)
+
+    def _activation(self, attributes: Any, x: str) -> str:
+        return self.activated(core.Activation(attributes[0]), x)
+
+    def _window(self, kind: str, attributes: Any, x: str, *others: Any) -> str:
+        sides, kernel, strides, padding = zip(attributes[1:5], attributes[5:9], strict=True)
+        images = self.shaped(x, [attributes[0], *sides])
+        return self.op(
+            "Flatten", self.op(kind, images, *others, kernel_shape=kernel, strides=strides, pads=2 * padding)
+        )
+
+    def _convolution(self, attributes: Any, x: str, weights: Any, biases: Any) -> str:
+        y = self._window("Conv", attributes, x, weights, biases)
+        return self.op("Relu", y) if attributes[9] else y
+
+    def _max_pool(self, attributes: Any, x: str) -> str:
+        return self._window("MaxPool", attributes, x)
+
+    def _average_pool(self, attributes: Any, x: str) -> str:
+        return self._window("AveragePool", attributes, x)
+
+    def _layer_norm(self, _: Any, x: str, weights: Any, biases: Any, epsilon: Any) -> str:
+        op = self.op
+        centered = op("Sub", x, op("ReduceMean", x, axes=[1]))
+        deviation = op("Sqrt", op("Add", op("ReduceMean", op("Mul", centered, centered), axes=[1]), epsilon))
+        return op("Add", op("Mul", op("Div", centered, deviation), weights.ravel()), biases.ravel())
 
     def _join(self, _: Any, *parts: str) -> str:
         return self.op("Concat", *parts, axis=1)
@@ -68,10 +106,18 @@ class _Graph:
         if activation == core.Activation.RL_TOOLS_GELU:
             inner = op("Mul", op("Add", x, op("Mul", op("Pow", x, 3), 0.044715)), 1 / math.sqrt(2 * math.pi))
             return op("Mul", op("Mul", x, 0.5), op("Add", op("Tanh", inner), 1))
+        if activation == core.Activation.GELU:
+            return op("Mul", op("Mul", x, 0.5), op("Add", op("Erf", op("Mul", x, math.sqrt(0.5))), 1))
+        if activation == core.Activation.SILU:
+            return op("Mul", x, op("Sigmoid", x))
+        if activation == core.Activation.MISH:
+            return op("Mul", x, op("Tanh", op("Softplus", x)))
+        if activation == core.Activation.LEAKY_RELU:
+            return op("Max", x, op("Mul", x, 0.01))
         return x if activation == core.Activation.IDENTITY else op(activation.name.title(), x)
 
     def _gru(self, attributes: Any, gates: str, state: str, reset: None, weights: Any, biases: Any) -> list[str]:
-        op, width, (is_fast,) = self.op, weights.shape[1], attributes
+        op, width, is_fast = self.op, weights.shape[1], attributes[1]
         sums = gates, op("Gemm", state, weights, biases, transB=1)
         forget, update, new = ([self._select(range(i * width, (i + 1) * width), s) for s in sums] for i in range(3))
 
@@ -85,22 +131,45 @@ class _Graph:
         candidate = self.activated(tanh, op("Add", new[0], op("Mul", gate(forget), new[1])))
         return [op("Add", candidate, op("Mul", gate(update), op("Sub", state, candidate)))] * 2
 
+    def _lstm(self, _: Any, gates: str, state: str, reset: None, weights: Any, biases: Any) -> list[str]:
+        op, width = self.op, weights.shape[1]
+        hidden, cell = (self._select(range(i * width, (i + 1) * width), state) for i in range(2))
+        sums = op("Add", gates, op("Gemm", hidden, weights, biases, transB=1))
+        admit, keep, new, show = (
+            op("Tanh" if i == 2 else "Sigmoid", self._select(range(i * width, (i + 1) * width), sums)) for i in range(4)
+        )
+        cell = op("Add", op("Mul", keep, cell), op("Mul", admit, new))
+        return [op("Concat", op("Mul", show, op("Tanh", cell)), cell, axis=1)] * 2
 
-def write(path: object, inputs: Mapping[str, StandIn | None], outputs: Mapping[str, StandIn | None]) -> None:
-    """An end that is None is left out, and so is an input of the trace that is not among these."""
-    target, onnx = _checks.path(CALL, "path", path), _checks.extra(CALL, "onnx", "onnx")
-    given, made = ({name: x for name, x in end.items() if x is not None} for end in (inputs, outputs))
+
+def write(
+    call: str, path: object, inputs: Mapping[str, StandIn | None], outputs: Mapping[str, StandIn | list[StandIn] | None]
+) -> None:
+    """An end that is None is left out, and so is an input of the trace that is not among these. A list is stacked."""
+    target, onnx = _checks.path(call, "path", path), _checks.extra(call, "onnx", "onnx")
+    given = {name: x for name, x in inputs.items() if x is not None}
     trace = next(iter(given.values())).trace
-    graph, helper = _Graph(onnx, trace.dtype), onnx.helper
-    values: dict[int, Any] = {x.value: name for name, x in given.items()}
+    graph, helper = _Graph(call, onnx, trace.dtype), onnx.helper
+
+    def declared(name: str, x: StandIn, *stacked: int) -> Any:
+        number = helper.np_dtype_to_tensor_dtype(x.dtype)
+        return helper.make_tensor_value_info(name, number, [*stacked, "batch", *x.shape[1:]])
+
+    def result(x: StandIn) -> str:
+        return values[x.value] if x.ndim == 2 else graph.shaped(values[x.value], x.shape[1:])
+
+    values: dict[int, Any] = {x.value: name if x.ndim == 2 else graph.op("Flatten", name) for name, x in given.items()}
     for step in trace.steps:
         if step.name != "input":
             values.update(zip(step.outputs, graph.outputs(step, [*map(values.get, step.inputs)]), strict=True))
-    for name, x in made.items():
-        graph.op("Identity", values[x.value], name=name)
-    number = helper.np_dtype_to_tensor_dtype(trace.dtype)
-    ends = ([helper.make_tensor_value_info(n, number, ["batch", x.width]) for n, x in e.items()] for e in (given, made))
-    whole = helper.make_graph(graph.nodes, "model", *ends, graph.constants)
+    results = []
+    for name, made in outputs.items():
+        if isinstance(made, list):
+            parts = [graph.op("Unsqueeze", result(x), graph.integers([0])) for x in made]
+            results.append(declared(graph.op("Concat", *parts, axis=0, name=name), made[0], len(made)))
+        elif made is not None:
+            results.append(declared(graph.op("Identity", result(made), name=name), made))
+    whole = helper.make_graph(graph.nodes, "model", [declared(*end) for end in given.items()], results, graph.constants)
     model = helper.make_model(
         whole, producer_name="rltools_py", opset_imports=[helper.make_opsetid("", 17)], ir_version=8
     )

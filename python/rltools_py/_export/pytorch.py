@@ -2,13 +2,12 @@
 
 import math
 import warnings
-from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch as torch
 
 from rltools_py._checks import Array
-from rltools_py._export.records import Record
 
 _GRAD: Any = torch.Tensor.grad
 _DATA: Any = torch.Tensor.data
@@ -102,9 +101,23 @@ ACTIVATIONS: dict[str, type[torch.nn.Module]] = {
     "relu": torch.nn.ReLU,
     "tanh": torch.nn.Tanh,
     "sigmoid": torch.nn.Sigmoid,
+    "silu": torch.nn.SiLU,
+    "elu": torch.nn.ELU,
+    "leaky_relu": torch.nn.LeakyReLU,
+    "mish": torch.nn.Mish,
+    "gelu": torch.nn.GELU,
     "fast_tanh": FastTanh,
     "rl_tools_gelu": RlToolsGelu,
 }
+
+
+class Scale(torch.nn.Module):
+    def __init__(self, factor: float) -> None:
+        super().__init__()
+        self.factor = factor
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x * self.factor
 
 
 class Standardize(torch.nn.Module):
@@ -129,27 +142,71 @@ class FastGruCell(torch.nn.GRUCell):
         return torch.lerp(tanh(x[2] + reset * h[2]), hx, update)
 
 
-class Gru(torch.nn.Module):
-    def __init__(self, cell: torch.nn.GRUCell, offset: int) -> None:
-        super().__init__()
-        self.cell, self.columns = cell, slice(offset, offset + cell.hidden_size)
+@dataclass
+class _Pass:
+    """Modules get the rows of all steps at once. The recurrent ones need to know what those are."""
 
-    def forward(self, x: torch.Tensor, state: Any, reset: Any) -> torch.Tensor:
-        hidden = x.new_zeros(x.shape[1], self.cell.hidden_size) if state is None else state[:, self.columns]
-        outputs = []
-        for step, rows in enumerate(x):
-            hidden = self.cell(rows, hidden if reset is None else hidden.masked_fill(reset[step, :, None] != 0, 0))
-            outputs.append(hidden)
-        return torch.stack(outputs)
+    steps: int = 1
+    state: Any = None  # [batch, state_dim]
+    reset: Any = None  # [steps, batch]
+    next_states: list[torch.Tensor] = field(default_factory=list)
+
+
+class Gru(torch.nn.Module):
+    parts = 1  # of its state
+
+    def __init__(self, cell: Any, offset: int) -> None:
+        super().__init__()
+        self.cell, self.columns = cell, slice(offset, offset + self.parts * cell.hidden_size)
+
+    def advance(self, rows: torch.Tensor, state: torch.Tensor) -> torch.Tensor:
+        return self.cell(rows, state)
+
+    def forward(self, x: torch.Tensor, run: _Pass) -> torch.Tensor:
+        width, outputs = self.cell.hidden_size, []
+        state = (
+            x.new_zeros(len(x) // run.steps, self.parts * width) if run.state is None else run.state[:, self.columns]
+        )
+        for step, rows in enumerate(x.unflatten(0, (run.steps, -1))):  # type: ignore[no-untyped-call]
+            state = self.advance(
+                rows, state if run.reset is None else state.masked_fill(run.reset[step, :, None] != 0, 0)
+            )
+            outputs.append(state[:, :width])
+        run.next_states.append(state)
+        return torch.cat(outputs)
+
+
+class Lstm(Gru):
+    parts = 2
+
+    def advance(self, rows: torch.Tensor, state: torch.Tensor) -> torch.Tensor:
+        return torch.cat(self.cell(rows, state.chunk(2, -1)), -1)
+
+
+def _through(modules: torch.nn.Sequential, x: torch.Tensor, run: _Pass | None) -> torch.Tensor:
+    for module in modules:
+        x = module(x, run) if isinstance(module, Gru | Parallel | Residual) else module(x)
+    return x
 
 
 class Chain(torch.nn.Sequential):
-    """A model with GRU or Parallel layers. It takes `state` and `reset` as the native one does."""
+    """A model with recurrent or Parallel layers. It takes `state` and `reset`, and has `step`, as the native one."""
+
+    input_dim: int | tuple[int, ...] = 0
+    state_dim = 0
+
+    def _on_rows(self, x: torch.Tensor, run: _Pass) -> torch.Tensor:
+        leading = x.shape[: -len(self.input_dim) if isinstance(self.input_dim, tuple) else -1]
+        outputs = _through(self, x.reshape(-1, *x.shape[len(leading) :]), run)
+        return outputs.reshape(*leading, *outputs.shape[1:])
 
     def forward(self, input: torch.Tensor, state: Any = None, reset: Any = None) -> torch.Tensor:
-        for module in self:
-            input = module(input, state, reset) if isinstance(module, Gru | Parallel) else module(input)
-        return input
+        return self._on_rows(input, _Pass(len(input), state, reset))
+
+    def step(self, x: torch.Tensor, state: Any = None, *, reset: Any = None) -> tuple[torch.Tensor, torch.Tensor]:
+        run = _Pass(1, state, None if reset is None else reset[None])
+        outputs = self._on_rows(x, run)
+        return outputs, torch.cat([outputs.new_zeros(len(x), 0), *run.next_states], -1)
 
 
 class Parallel(torch.nn.Module):
@@ -157,9 +214,23 @@ class Parallel(torch.nn.Module):
         super().__init__()
         self.columns, self.branches = columns, torch.nn.ModuleList(branches)
 
-    def forward(self, x: torch.Tensor, state: Any, reset: Any) -> torch.Tensor:
-        parts = zip(self.columns, self.branches, strict=True)
-        return torch.cat([branch(x[..., columns], state, reset) for columns, branch in parts], -1)
+    def forward(self, x: torch.Tensor, run: _Pass) -> torch.Tensor:
+        parts: Any = zip(self.columns, self.branches, strict=True)
+        return torch.cat([_through(branch, x[:, columns], run).flatten(1) for columns, branch in parts], -1)
+
+
+class Residual(torch.nn.Module):
+    def __init__(self, *modules: torch.nn.Module) -> None:
+        super().__init__()
+        self.layers = torch.nn.Sequential(*modules)
+
+    def forward(self, x: torch.Tensor, run: _Pass | None = None) -> torch.Tensor:
+        return x + _through(self.layers, x, run)
+
+
+class Ensemble(torch.nn.ModuleList):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.stack([member(x) for member in self])
 
 
 class Policy(torch.nn.Module):
@@ -182,43 +253,3 @@ class Policy(torch.nn.Module):
         if self.sizes:
             return torch.stack([part.argmax(-1) for part in outputs.split(self.sizes, -1)], -1)
         return outputs.argmax(-1) if self.head == "categorical" else outputs
-
-
-def _require_no_hooks(name: str, module: torch.nn.Module) -> None:
-    everywhere = torch.nn.modules.module
-    hooks = [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
-    hooks += [*everywhere._global_forward_pre_hooks.values(), *everywhere._global_forward_hooks.values()]
-    hooks += [module.forward] if "forward" in vars(module) else []
-    if hooks:
-        raise ValueError(
-            f"from_torch: {name} has the hook {getattr(hooks[0], '__name__', type(hooks[0]).__name__)}, which a copy "
-            "would lose. Remove it first, as torch.nn.utils.remove_spectral_norm does."
-        )
-
-
-def _leaves(module: torch.nn.Module, name: str) -> Iterator[tuple[str, torch.nn.Module]]:
-    _require_no_hooks(name, module)
-    if type(module).forward is torch.nn.Sequential.forward and isinstance(module, torch.nn.Sequential):
-        for index, child in enumerate(module):
-            yield from _leaves(child, f"{name}[{index}]")
-    elif type(module) is not torch.nn.Identity:
-        yield name, module
-
-
-def records_of(call: str, module: torch.nn.Module) -> list[Record]:
-    names = {kind: name for name, kind in ACTIVATIONS.items()}
-    records: list[Record] = []
-    for name, leaf in _leaves(module, "module"):
-        if type(leaf) is torch.nn.Linear:
-            weights = leaf.weight.detach().cpu()
-            weights = weights if weights.dtype == torch.float64 else weights.float()
-            biases = weights.new_zeros(len(weights)) if leaf.bias is None else leaf.bias.detach().to(weights)
-            records.append(Record("dense", {"weights": weights.numpy(), "biases": biases.numpy()}))
-        elif type(leaf) in names and records and records[-1].activation == "identity":
-            records[-1].activation = names[type(leaf)]
-        else:
-            raise ValueError(
-                f"{call}: {name} is {type(leaf).__name__}, which cannot be converted: "
-                "expected Linear layers, each with at most one ReLU, Tanh or Sigmoid after it."
-            )
-    return records

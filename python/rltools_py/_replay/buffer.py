@@ -2,9 +2,7 @@
 
 import copy
 import math
-import operator
-from collections.abc import Callable
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,13 +10,18 @@ import numpy as np
 from rltools_py import _checks, _compile, _seeds
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._compile import templates
-from rltools_py._native import core, native_dtype, zeros
+from rltools_py._native import core, native_dtype
 from rltools_py._replay import episodes, tracing
-from rltools_py._replay.index import Drawn, Index, Prioritized, checked_rings, checked_sampler, require_priorities
+from rltools_py._replay.batch import FIELD_COUNT, arrays_of
+from rltools_py._replay.batch import Batch as Batch  # pickles name it by this module
+from rltools_py._replay.hindsight import Hindsight
+from rltools_py._replay.index import Index, Prioritized, checked_rings, checked_sampler, require_priorities
+from rltools_py._replay.storage import Storage
+from rltools_py._replay.tracing import Request
 from rltools_py._saving.component import Component, Peek, Pieces, Shapes, as_component, require_shapes, saveable
 from rltools_py._signals import uninterrupted
 from rltools_py._trace.stand_in import as_traced
-from rltools_py._trace.trace import active
+from rltools_py._trace.trace import active, refuse_in_a_trace
 
 if TYPE_CHECKING:
 
@@ -41,40 +44,18 @@ _ROLES = {
     "states": core.Role.START,
     "next_states": core.Role.OUTCOME,
 }
-_ROWS_AT_ONCE = 65536
-
-
-@dataclass(slots=True, eq=False)
-class Batch(Drawn):
-    """Sampled steps: `[batch, ...]`, or `[batch, length, ...]` for sequences. An absent field is None.
-
-    `indices` are storage rows and `weights` importance weights; both are `[batch]`. The target of a step is
-    `rewards + discounts * (1 - terminated) * value(next_observations)`.
-    """
-
-    observations: Array
-    actions: Array
-    rewards: Array
-    next_observations: Array
-    terminated: Array
-    truncated: Array
-    privileged: Array | None
-    next_privileged: Array | None
-    states: Array | None
-    next_states: Array | None
-    indices: Array
-    discounts: Array
-    weights: Array
-    horizon_returns: Array | None
-
-
-_FIELD_COUNT = len(fields(Batch))
-_arrays_of = operator.attrgetter(*(field.name for field in fields(Batch)))
+_MOST_ROWS_AT_ONCE, _MOST_BYTES_AT_ONCE = 65536, 64 << 20
+_OBSERVATION_DTYPES = [name for name in _checks.DTYPES if np.dtype(name).kind != "c" and np.dtype(name).itemsize <= 8]
 
 
 def _view(name: str) -> Any:
     def get(self: "ReplayBuffer") -> Array | None:
         column = self._columns[name]
+        if self._storage.is_stacked(name):  # no view can be had, so it is a copy that cannot be written
+            refuse_in_a_trace(f"A stacked buffer's {name}")
+            with self._locked(name):
+                column = self._storage.take(name, slice(None))
+            column.flags.writeable = False
         return as_traced(column.reshape(*self._leading, *column.shape[1:])) if column.size else None
 
     return property(get, doc="A view in storage order: `[capacity, ...]`, or `[num_envs, capacity // num_envs, ...]`.")
@@ -87,6 +68,10 @@ class ReplayBuffer(Replay):
 
     With `num_envs`, each environment has its own ring of `capacity // num_envs` rows. `privileged_dim` and
     `state_dim` add a critic's observation and a simulator's state to each step, before and after it.
+
+    `observation_dim` may be a shape, and `observation_dtype` another than `dtype`, such as "uint8". With `frame_stack`,
+    the first axis is a stack of frames: `add` takes whole stacks and `sample` gives back exactly those, but a frame
+    that goes on from the stack before is stored once.
     """
 
     observations: Array = _view("observations")
@@ -104,7 +89,7 @@ class ReplayBuffer(Replay):
 
     def __init__(
         self,
-        observation_dim: int,
+        observation_dim: int | tuple[int, ...],
         action_dim: int,
         capacity: int,
         *,
@@ -113,11 +98,13 @@ class ReplayBuffer(Replay):
         num_envs: int | None = None,
         sampler: Prioritized | None = None,
         dtype: Any = "float32",
+        observation_dtype: Any = None,
+        frame_stack: bool = False,
         seed: int | None = None,
     ) -> None:
         self._name = call = type(self).__name__
-        observed, acted = (
-            _checks.width(call, "observation_dim", observation_dim),
+        shape, acted = (
+            _checks.shape(call, "observation_dim", observation_dim),
             _checks.width(call, "action_dim", action_dim),
         )
         privileged = 0 if privileged_dim is None else _checks.width(call, "privileged_dim", privileged_dim)
@@ -125,20 +112,17 @@ class ReplayBuffer(Replay):
         num_envs, length = checked_rings(call, capacity, num_envs)
         self._sampler, self._dtype = checked_sampler(call, sampler), _checks.dtype(call, dtype)
         seed = _seeds.resolve(call, seed)
-        # rl-tools' row, in its order. None is a scalar.
-        widths = {
-            "observations": observed, "privileged": privileged, "actions": acted, "rewards": None,
-            "next_observations": observed, "next_privileged": privileged, "terminated": None, "truncated": None,
-        }  # fmt: skip
-        rows, row_width = (num_envs or 1) * length, 2 * (observed + privileged) + acted + 3
-        _checks.fits_in_memory(call, rows * (row_width + 2 * state) * self._dtype.itemsize)
-        memory = zeros((rows * (row_width + 2 * state),), self._dtype)
-        self._rows = memory[: rows * row_width].reshape(rows, row_width)
-        self._states = memory[self._rows.size :].reshape(2, rows, state)
-        self._columns, start = {"states": self._states[0], "next_states": self._states[1]}, 0
-        for name, width in widths.items():
-            self._columns[name] = self._rows[:, start] if width is None else self._rows[:, start : start + width]
-            start += 1 if width is None else width
+        held = self._dtype
+        if observation_dtype is not None:
+            held = _checks.dtype(call, observation_dtype, "observation_dtype", _OBSERVATION_DTYPES)
+        if is_stacked := _checks.flag(call, "frame_stack", frame_stack):
+            if len(shape) < 2:
+                raise _checks.wrong_value(call, "observation_dim", observation_dim, "(frames, ...) with frame_stack")
+            _checks.warn_if_channels_last(call, "observation_dim", shape)
+        self._storage = storage = Storage(
+            call, (num_envs or 1) * length, shape, (acted, privileged, state), self._dtype, held, is_stacked
+        )
+        self._columns = storage.columns
         self._index = Index(num_envs, length, sampler is not None, seed)
         self._leading = self._index.leading
         super().__init__(
@@ -147,8 +131,13 @@ class ReplayBuffer(Replay):
             self._index,
             sampler.alpha if sampler else 0.0,
             [(f".{name}", self._columns[name], role) for name, role in _ROLES.items()],
+            storage.whole,
             self._horizon,
-            _compile.find(templates.replay(self._dtype.name, observed, acted, privileged)),
+            None
+            if storage.lie_apart
+            else _compile.find(templates.replay(held.name, math.prod(shape), acted, privileged)),
+            storage.frames,
+            storage.like if is_stacked else None,
         )
         self._sample_call = f"{call}.sample"
 
@@ -192,39 +181,73 @@ class ReplayBuffer(Replay):
         """Say that the environment was reset: the newest row becomes truncated, unless it ended its episode."""
         self._end_episode(f"{self._name}.end_episode", mask)
 
-    def sample(self, batch_size: int, *, n_step: int = 1, gamma: float = 0.99, out: Batch | None = None) -> Batch:
+    def sample(
+        self,
+        batch_size: int,
+        *,
+        n_step: int = 1,
+        gamma: float = 0.99,
+        out: Batch | None = None,
+        hindsight: Hindsight | None = None,
+    ) -> Batch:
         """Draw steps. `out` is an earlier batch of the same size, to be filled again.
 
         `rewards` is the discounted sum over the k <= `n_step` steps up to the episode's end or the newest
         row. The next observations and the flags are those of the k-th step, and `discounts` is `gamma**k`.
         """
+        if hindsight is not None:
+            return self._draw_with(hindsight, Request(batch_size, ..., n_step, gamma), out)
         if out is None and self._sampler is None and not active.trace:
             return Batch(*self._sample(self._sample_call, batch_size, ..., n_step, gamma, None, None, None))
-        return self._draw(self._sample_call, batch_size, ..., n_step, gamma, out)
+        return self._draw(self._sample_call, Request(batch_size, ..., n_step, gamma), out)[0]
 
-    def _draw(self, call: str, count: int, length: object, n_step: int, gamma: float, out: Batch | None) -> Batch:
+    def _draw(self, call: str, request: Request, out: Batch | None) -> tuple[Batch, Sequence[Any]]:
+        """The batch, and all that the table gave."""
         if out is not None and not isinstance(out, Batch):
             raise _checks.wrong_type(call, "out", out, "a Batch from an earlier call")
         if active.trace and out is None:
             active.trace.use(self, self._dtype)
-            columns, request = [self._columns[name] for name in _ROLES], (count, length, n_step, gamma)
-            results = tracing.sample(
-                active.trace, self, call, columns, self._dtype, self._dtype, self._sampler, request, None
-            )
-            results[-2] = results[-2] if self._horizon else None
+            columns, dtype = [*map(self._storage.sampled_like, _ROLES)], self._dtype
+            results = tracing.sample(active.trace, self, call, columns, dtype, dtype, self._sampler, request, None)
+            results[FIELD_COUNT - 1] = results[FIELD_COUNT - 1] if self._horizon else None
         else:
-            beta = self._sampler._beta if self._sampler else None
-            results = self._sample(call, count, length, n_step, gamma, beta, out and _arrays_of(out), None)
-        batch: Any = out or Batch(*results[:_FIELD_COUNT])
-        batch._stamp = self._index.stamp(results[-1]) if self._sampler else None
+            results = request.drawn(self, call, self._sampler, out and arrays_of(out))
+        batch: Any = out or Batch(*results[:FIELD_COUNT])
+        batch._stamp = self._index.stamp(results[FIELD_COUNT]) if self._sampler else None
+        return batch, results
+
+    def _draw_with(self, hindsight: Hindsight, request: Request, out: Batch | None) -> Batch:
+        call = self._sample_call
+        if not isinstance(hindsight, Hindsight):
+            raise _checks.wrong_type(call, "hindsight", hindsight, "an rlt.Hindsight or None")
+        if _checks.size(call, "n_step", request.n_step) > 1 or self._horizon:
+            raise ValueError(f"{call}: hindsight was given with n_step or a horizon, expected single steps.")
+        hindsight._check(call, self._storage.like.shape[1:])
+        before = self._index.random.copy()
+        batch, (*_, futures, chosen) = self._draw(call, request._replace(hindsight=hindsight._ratio), out)
+        stored = batch.observations, batch.next_observations, batch.rewards
+        try:
+            relabelled = hindsight._relabel(call, *stored, futures, chosen)
+        except BaseException:
+            self._index.random[...] = before
+            raise
+        if out is None:
+            batch.observations, batch.next_observations, batch.rewards = relabelled
+        else:
+            out.observations[...], out.next_observations[...], out.rewards[...] = relabelled
         return batch
 
-    def sample_sequences(self, batch_size: int, length: int, *, n_step: int = 1, gamma: float = 0.99) -> Batch:
+    def sample_sequences(
+        self, batch_size: int, length: int, *, n_step: int = 1, gamma: float = 0.99, time_first: bool = False
+    ) -> Batch:
         """Draw windows of `length` steps within one episode. `n_step` acts on each step, as in `sample`.
 
-        Every whole window is as likely as any other, or as its first row's priority makes it.
+        Every whole window is as likely as any other, or as its first row's priority makes it. With `time_first` the
+        fields are `[length, batch_size, ...]`, as recurrent models take them.
         """
-        return self._draw(f"{self._name}.sample_sequences", batch_size, length, n_step, gamma, None)
+        call = f"{self._name}.sample_sequences"
+        request = Request(batch_size, length, n_step, gamma, _checks.flag(call, "time_first", time_first))
+        return self._draw(call, request, None)[0]
 
     def update_priorities(self, indices: ArrayLike, priorities: ArrayLike) -> None:
         """Set stored rows' priorities. 0 counts as 1e-12, and with a repeated index the last one wins.
@@ -246,11 +269,16 @@ class ReplayBuffer(Replay):
         call = f"{self._name}.extend_from"
         if not isinstance(other, ReplayBuffer) or other is self:
             raise _checks.wrong_type(call, "other", other, "another ReplayBuffer")
-        if any(other._columns[name].shape[1:] != column.shape[1:] for name, column in self._columns.items()):
+        own, others = self._storage, other._storage
+        if any(others.sampled_like(name).shape[1:] != own.sampled_like(name).shape[1:] for name in _ROLES):
             raise ValueError(f"{call}: other is {other!r}, expected the widths of {self!r}.")
+        if own.like.dtype.kind != "f" and not np.can_cast(others.like.dtype, own.like.dtype):
+            raise ValueError(
+                f"{call}: other's observations are {others.like.dtype}, which {own.like.dtype} cannot keep."
+            )
 
         def write(rows: Array, mask: Array, ends: Array) -> None:
-            steps = [other._columns[name][rows] if other._columns[name].size else None for name in _ROLES]
+            steps = [others.take(name, rows) if other._columns[name].size else None for name in _ROLES]
             *first, terminated, truncated, privileged, next_privileged, state, next_state = steps
             truncated = (truncated != 0) | (ends & (terminated == 0))
             more = {
@@ -267,7 +295,7 @@ class ReplayBuffer(Replay):
                 other._sampler.alpha if other._sampler else None,
                 self.update_priorities if self._sampler else None,
             )
-            episodes.copy_all(other._index, alpha, self._index, self._rows[0].nbytes, write, prioritize)
+            episodes.copy_all(other._index, alpha, self._index, self._step_bytes, write, prioritize)
 
     def recalculate_rewards(self, function: Callable[..., ArrayLike], *, use_states: bool = False) -> None:
         """Replace every reward by `function(observations, actions, next_observations)`.
@@ -282,18 +310,24 @@ class ReplayBuffer(Replay):
         if not self._columns[source].size:
             raise ValueError(f"{call}: use_states is set, but the buffer has no state_dim.")
         with self._locked("recalculate_rewards"):
-            stored = np.sort(self._index.stored())
-            rewards = np.empty(len(stored), self._dtype)
-            for first in range(0, len(stored), _ROWS_AT_ONCE):
-                rows = stored[first : first + _ROWS_AT_ONCE]
-                result = function(*(self._columns[name][rows] for name in (source, "actions", f"next_{source}")))
+            stored, rewards = np.sort(self._index.stored()), [np.zeros(0)]
+            for rows in self._in_parts(stored):
+                result = function(*(self._storage.take(name, rows) for name in (source, "actions", f"next_{source}")))
                 result = _checks.array(call, "the function's result", result)
                 if result.shape not in ((len(rows),), (len(rows), 1)):
                     raise ValueError(
                         f"{call}: the function's result has shape {result.shape}, expected ({len(rows)},)."
                     )
-                rewards[first : first + _ROWS_AT_ONCE] = result.ravel()
-            self._columns["rewards"][stored] = rewards
+                rewards.append(result.ravel().astype(self._dtype))
+            self._columns["rewards"][stored] = np.concatenate(rewards)
+
+    @property
+    def _step_bytes(self) -> int:
+        return sum(self._storage.sampled_like(name)[0].nbytes for name in _ROLES)
+
+    def _in_parts(self, rows: Array) -> Iterator[Array]:
+        count = max(min(_MOST_ROWS_AT_ONCE, _MOST_BYTES_AT_ONCE // self._step_bytes), 1)
+        return (rows[first : first + count] for first in range(0, len(rows), count))
 
     def clear(self) -> None:
         """Forget every step and priority."""
@@ -304,8 +338,14 @@ class ReplayBuffer(Replay):
     def _settings(self) -> dict[str, Any]:
         """The constructor's arguments, as plain values."""
         width = {name: column.shape[-1] for name, column in self._columns.items()}
+        like = self._storage.like
+        given = {
+            "horizon": self._horizon,
+            "observation_dtype": like.dtype != self._dtype and like.dtype.name,
+            "frame_stack": self._storage.frames is not None,
+        }
         return {
-            "observation_dim": width["observations"],
+            "observation_dim": like.shape[1:] if like.ndim > 2 else like.size,
             "action_dim": width["actions"],
             "capacity": self.capacity,
             "privileged_dim": width["privileged"] or None,
@@ -313,14 +353,16 @@ class ReplayBuffer(Replay):
             "num_envs": self._index.rings if len(self._leading) == 2 else None,
             "sampler": self._sampler,
             "dtype": self._dtype.name,
-        } | ({"horizon": self._horizon} if self._horizon else {})
+        } | {name: value for name, value in given.items() if value}
 
     def _construct(self, settings: dict[str, Any]) -> None:
         (FiniteHorizonReplayBuffer if "horizon" in settings else ReplayBuffer).__init__(self, **settings)  # type: ignore[arg-type]
 
     @staticmethod
     def _check_sizes(settings: dict[str, Any], shapes: Shapes) -> None:
-        width = 2 * (settings["observation_dim"] + (settings["privileged_dim"] or 0)) + settings["action_dim"] + 3
+        lie_apart = "observation_dtype" in settings or "frame_stack" in settings
+        observed = 0 if lie_apart else math.prod(_checks.shape("it", "observation_dim", settings["observation_dim"]))
+        width = 2 * (observed + (settings["privileged_dim"] or 0)) + settings["action_dim"] + 3
         require_shapes(shapes, {"rows": (shapes["rows"][0], width), "cursors": (settings["num_envs"] or 1, 2)})
 
     def _kind(self) -> Any:
@@ -330,15 +372,16 @@ class ReplayBuffer(Replay):
         return {"sampler": self._sampler} if self._sampler else {}
 
     def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
-        return self._index.memory(
-            {"rows": self._rows, "states": self._states[0], "next_states": self._states[1]}, incoming
-        )
+        return self._index.memory(self._storage.saved_columns, incoming) | self._storage.saved_frames(incoming)
+
+    def _validate(self, incoming: Peek) -> None:
+        self._storage.validate(incoming)
 
     def _loading(self) -> None:
         ReplayBuffer.clear(self)
 
     def _loaded(self, memory: dict[str, Any], linked: bool) -> None:
-        self._rebuild()
+        self._rebuild(int(memory.get("frame_count", 0)))
 
     def _state_locks(self) -> list[Any]:
         return [self]
@@ -355,12 +398,11 @@ class ReplayBuffer(Replay):
             stored = self._index.stored()
             if self._kind() != other._kind() or not np.array_equal(stored, other._index.stored()):
                 return False
-            chunks = (stored[first : first + _ROWS_AT_ONCE] for first in range(0, len(stored), _ROWS_AT_ONCE))
-            return all(self._contents(rows) == other._contents(rows) for rows in chunks)
+            return all(self._contents(rows) == other._contents(rows) for rows in self._in_parts(stored))
 
     def _contents(self, rows: Array) -> list[bytes]:
         weights = [] if self._index.weights is None else [self._index.weights[rows]]
-        parts = (self._rows[rows], self._states[:, rows], self._index.ends_at(rows), *weights)
+        parts = (*(self._storage.take(name, rows) for name in _ROLES), self._index.ends_at(rows), *weights)
         return [part.tobytes() for part in parts]
 
     def __repr__(self) -> str:
@@ -375,7 +417,7 @@ class FiniteHorizonReplayBuffer(ReplayBuffer):
     An episode's last reward is repeated past its end. A row is sampled only once its sum is known.
     """
 
-    def __init__(self, observation_dim: int, action_dim: int, capacity: int, horizon: int, **options: Any) -> None:
+    def __init__(self, observation_dim: Any, action_dim: int, capacity: int, horizon: int, **options: Any) -> None:
         self._horizon = _checks.size(type(self).__name__, "horizon", horizon)
         super().__init__(observation_dim, action_dim, capacity, **options)
 

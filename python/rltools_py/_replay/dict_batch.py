@@ -40,7 +40,7 @@ def traced_arrays(
     call: str,
     columns: dict[schema.Path, Array],
     sampler: Prioritized | None,
-    request: tuple[Any, Any, Any, Any],
+    request: tracing.Request,
 ) -> Sequence[Any]:
     """The same as stand-ins. Sums are float32, unless the rewards are float64."""
     rewards, single = columns.get(("rewards",)), np.dtype("float32")

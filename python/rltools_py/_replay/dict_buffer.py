@@ -18,6 +18,7 @@ from rltools_py._replay.dict_batch import DictBatch as DictBatch  # pickles name
 from rltools_py._replay.dict_batch import arrays_of, traced_arrays
 from rltools_py._replay.files import Folder, Layout
 from rltools_py._replay.index import Index, Prioritized, checked_rings, checked_sampler, require_priorities
+from rltools_py._replay.tracing import Request
 from rltools_py._saving.component import Component, Peek, Pieces, construct, saveable
 from rltools_py._signals import uninterrupted
 from rltools_py._trace import trees
@@ -214,16 +215,9 @@ class DictReplayBuffer(Component):
         return self._table
 
     def _sample(
-        self,
-        call: str,
-        count: int,
-        length: object,
-        n_step: int,
-        gamma: float,
-        out: DictBatch | None,
-        rows: Array | None,
+        self, call: str, request: Request, out: DictBatch | None = None, rows: Array | None = None
     ) -> DictBatch:
-        if self._unclear_flag and (length is not ... or n_step != 1):
+        if self._unclear_flag and (request.length is not ... or request.n_step != 1):
             warnings.warn(
                 f"{call}: {self._unclear_flag} is not taken to end episodes, since libraries differ in its use, "
                 "so steps may cross them. Name the flags 'terminated' and 'truncated', or call end_episode.",
@@ -232,11 +226,9 @@ class DictReplayBuffer(Component):
         table, targets = self._stored(call), None if out is None else arrays_of(call, self._fields, out)
         width = len(self._columns)
         if active.trace and out is None:
-            request = count, length, n_step, gamma
             results = traced_arrays(active.trace, table, call, self._columns, self._sampler, request)
         else:
-            beta = self._sampler._beta if self._sampler else None
-            results = table._sample(call, count, length, n_step, gamma, beta, targets, rows)
+            results = request.drawn(table, call, self._sampler, targets, rows)
         batch = DictBatch(schema.nest(zip(self._columns, results, strict=False))) if out is None else out
         batch.indices, batch.discounts, batch.weights = results[width : width + 3]
         batch._stamp = self._index.stamp(results[-1]) if self._sampler else None
@@ -250,11 +242,16 @@ class DictReplayBuffer(Component):
         The field "rewards" is the discounted sum over the k <= `n_step` steps up to the episode's end or the newest
         row. The flags that end episodes, and the fields named "next_*", are those of the k-th step.
         """
-        return self._sample("DictReplayBuffer.sample", batch_size, ..., n_step, gamma, out, None)
+        return self._sample("DictReplayBuffer.sample", Request(batch_size, ..., n_step, gamma), out)
 
-    def sample_sequences(self, batch_size: int, length: int, *, n_step: int = 1, gamma: float = 0.99) -> DictBatch:
-        """Draw whole windows within one episode, as `[batch_size, length, ...]`. `n_step` acts on each step."""
-        return self._sample("DictReplayBuffer.sample_sequences", batch_size, length, n_step, gamma, None, None)
+    def sample_sequences(
+        self, batch_size: int, length: int, *, n_step: int = 1, gamma: float = 0.99, time_first: bool = False
+    ) -> DictBatch:
+        """Draw whole windows within one episode, as a `ReplayBuffer` does."""
+        call = "DictReplayBuffer.sample_sequences"
+        return self._sample(
+            call, Request(batch_size, length, n_step, gamma, _checks.flag(call, "time_first", time_first))
+        )
 
     # These four are for Stable-Baselines3's buffer, whose one ring holds its environments' steps in turn.
 
@@ -267,7 +264,7 @@ class DictReplayBuffer(Component):
         self._index.cursors[0] = (position, position + self._capacity) if full else (0, position)
 
     def _take(self, rows: Array, n_step: int, gamma: float) -> DictBatch:
-        return self._sample("DictReplayBuffer.sample", len(rows), ..., n_step, gamma, None, rows)
+        return self._sample("DictReplayBuffer.sample", Request(len(rows), ..., n_step, gamma), None, rows)
 
     def _count_steps(self, rows: Array, n_step: int) -> Array:
         return self._stored("DictReplayBuffer.sample")._count_steps(rows, n_step)

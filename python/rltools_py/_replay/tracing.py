@@ -1,8 +1,8 @@
-"""A buffer's calls inside a traced function."""
+"""A buffer's draws and priorities, as a traced function takes them."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,23 @@ from rltools_py._native import core
 from rltools_py._replay.index import Index, Prioritized
 from rltools_py._trace.functions import setting
 from rltools_py._trace.stand_in import StandIn, constant, from_stored, stored_as
-from rltools_py._trace.trace import FLOAT64, INT64, Trace
+from rltools_py._trace.trace import BOOL, FLOAT64, INT64, Trace
+
+
+class Request(NamedTuple):
+    """What a draw is asked for. `length` is ... for single steps; `hindsight` is the share of rows with a future."""
+
+    batch_size: Any
+    length: Any = ...
+    n_step: Any = 1
+    gamma: Any = 1.0
+    time_first: bool = False
+    hindsight: float | None = None
+
+    def drawn(self, table: core.Table, call: str, sampler: Prioritized | None, out: Any, rows: Any = None) -> Any:
+        """Outside a trace."""
+        beta = sampler._beta if sampler else None
+        return table._sample(call, *self[:4], beta, out, rows, self.time_first, self.hindsight)
 
 
 def sample(
@@ -23,17 +39,15 @@ def sample(
     sums: np.dtype[Any],
     weights: np.dtype[Any],
     sampler: Prioritized | None,
-    request: tuple[Any, Any, Any, Any],
+    request: Request,
     summed: Array | None,
 ) -> list[Any]:
-    """As the table's `_sample`, in stand-ins. `request` is the batch's size, its length, `n_step` and `gamma`.
-
-    `summed` is the column of rewards, which n steps give in the dtype `sums`.
-    """
-    count, n_step = _checks.size(call, "batch_size", request[0]), _checks.size(call, "n_step", request[2])
-    leading = (count,) if request[1] is ... else (count, _checks.size(call, "length", request[1]))
-    length, row_axes = math.prod(leading[1:]), tuple(range(len(leading)))
-    inputs = [setting(trace, call, "gamma", request[3], 0, 1)]
+    """As the table's `_sample`, in stand-ins. `summed` is the column of rewards, which n steps give in `sums`."""
+    count, n_step = _checks.size(call, "batch_size", request.batch_size), _checks.size(call, "n_step", request.n_step)
+    length = 1 if request.length is ... else _checks.size(call, "length", request.length)
+    leading = (count,) if request.length is ... else (length, count) if request.time_first else (count, length)
+    row_axes = tuple(range(len(leading)))
+    inputs = [setting(trace, call, "gamma", request.gamma, 0, 1)]
     if sampler:
         inputs.append(constant(trace, sampler.beta).held_as(FLOAT64).value)
     stored = [(sums if n_step > 1 and c is summed else c.dtype, c.shape[1:]) for c in columns if c.size]
@@ -41,9 +55,10 @@ def sample(
     each, steps = ((count,), (0,)), (leading, row_axes)
     layouts = [(dtype, (*leading, *shape), row_axes) for dtype, shape in stored]
     layouts += [(INT64, *each), (sums, *steps), (weights, *each), (sums, *steps), (INT64, *each)]
-    values = trace.effect(
-        "sample", inputs, len(layouts), lambda graph, x: graph.sample(x, table, call, count, length, n_step, types)
-    )
+    if request.hindsight is not None:
+        layouts += [layouts[0], (BOOL, *steps)]
+    sizes = count, length, n_step, request.time_first, request.hindsight
+    values = trace.effect("sample", inputs, len(layouts), lambda graph, x: graph.sample(x, table, call, *sizes, types))
     made = iter([from_stored(trace, value, *layout) for value, layout in zip(values, layouts, strict=True)])
     return [*(next(made) if column.size else None for column in columns), *made]
 

@@ -12,16 +12,26 @@ from rltools_py._checks import Array
 from rltools_py._native import core, native_dtype, zeros
 from rltools_py._normalizer import RunningNormalizer
 from rltools_py._trace.stand_in import Shape, StandIn, new_input
-from rltools_py._trace.trace import Trace
+from rltools_py._trace.trace import UINT8, Trace
 from rltools_py.envs import _sources
 from rltools_py.envs._spaces import Spec
-from rltools_py.nn._backends import NativeBackend
+from rltools_py.nn._backends import Backend, NativeBackend
 from rltools_py.nn._categorical import CategoricalPolicy
 from rltools_py.nn._policy import Policy
 from rltools_py.nn._squashed import SquashedGaussianPolicy
 
 # A model that runs outside the acting program: a function of a batch of observations.
 Outside = Callable[[Array], Any]
+
+
+def require_shape(call: str, name: str, shape: Shape, spec: Spec) -> None:
+    """Flat observations fit any shape of their size."""
+    theirs = spec.observation_shape
+    if theirs not in (shape, (math.prod(shape),)):
+        raise ValueError(
+            f"{call}: {name} takes observations of shape {shape}, expected the environment's {theirs}."
+            + _checks.layout_advice(theirs, shape)
+        )
 
 
 def check_parts(call: str, env: Any, policy: Policy, normalizer: RunningNormalizer | None, key: str | None) -> Spec:
@@ -34,6 +44,12 @@ def check_parts(call: str, env: Any, policy: Policy, normalizer: RunningNormaliz
     if spec.discrete != isinstance(policy, CategoricalPolicy):
         needed = "a CategoricalPolicy for Discrete actions" if spec.discrete else "a GaussianPolicy for Box actions"
         raise ValueError(f"{call}: policy is a {type(policy).__name__}, expected {needed}.")
+    if shape := policy._backend.image_shape:
+        require_shape(call, "policy", shape, spec)
+        if normalizer and spec._has_bytes:
+            raise ValueError(
+                f"{call}: a normalizer was given for images of bytes. Start the model with nn.Scale(1 / 255)."
+            )
     for name, width in {"policy": policy._backend.input_dim, "normalizer": normalizer and normalizer.dim}.items():
         if width not in (None, spec.observation_dim):
             raise ValueError(
@@ -60,14 +76,15 @@ class Acting:
     Where the loop calls Python, it runs on a copy of the weights, so that no lock on them is held meanwhile.
     """
 
-    def __init__(self, policy: Policy, spec: Spec, *, noisy: bool, has_model: bool, on_copies: bool) -> None:
+    def __init__(self, policy: Policy, loop: "Loop", *, noisy: bool, has_model: bool) -> None:
+        spec, on_copies = loop.source.spec, not has_model or not loop.source.is_native
         self.policy, self.on_copies = policy, on_copies
         self._trace = trace = Trace(policy.dtype, on_copies=on_copies)
         noise = new_input(trace, (core.ANY_ROWS, 1 if spec.discrete else spec.action_dim))
         inputs: list[StandIn | None]
         if has_model:
             plan = policy.model._plan
-            x, state, reset = plan.ends(trace, core.ANY_ROWS)
+            x, state, reset = plan.ends(trace, core.ANY_ROWS, UINT8 if loop.keeps_bytes else None)
             outputs, next_state = plan.emit(x, state, reset)
             inputs, more = [x, noise, state, reset], [outputs, next_state]
         else:
@@ -88,7 +105,10 @@ class Acting:
 
 
 class Loop:
-    """The native loop on its memory, for rollouts of `steps` steps. `more` names further arrays for its owner."""
+    """The native loop on its memory, for rollouts of `steps` steps. `more` names further arrays for its owner.
+
+    Observations are flat here. With `keeps_bytes` they are uint8.
+    """
 
     def __init__(
         self,
@@ -99,13 +119,16 @@ class Loop:
         state_dim: int,
         normalizes: bool,
         steps: int,
+        keeps_bytes: bool,
         more: dict[str, tuple[Shape, Any]],
     ) -> None:
-        self.source, spec = source, source.spec
-        self.arrays = _allocate(call, spec, dtype, outputs, state_dim, normalizes, steps, more)
+        self.source, self.keeps_bytes, spec = source, keeps_bytes, source.spec
+        observed = UINT8 if keeps_bytes else dtype
+        self.arrays = _allocate(call, spec, dtype, observed, outputs, state_dim, normalizes, steps, more)
         widths = {name: math.prod(array.shape[2:]) for name, array in self.arrays.items()}
         sizes = core.Sizes(
             native_dtype(dtype),
+            native_dtype(observed),
             steps=steps,
             environments=spec.num_envs,
             agents=spec.num_agents,
@@ -116,6 +139,19 @@ class Loop:
             state=spec.num_agents * state_dim,
         )
         self.native = core.Collector(sizes, self.arrays)
+
+    def outside(self, backend: Backend) -> Outside | None:
+        """The model as the loop calls it, unless it is native."""
+
+        def step(rows: Array) -> Array:
+            state = self.arrays["policy_state"].reshape(len(rows), backend.state_dim)
+            starts = np.repeat(self.arrays["running_lengths"] == 0, self.source.spec.num_agents)
+            outputs, state[...] = backend.step(self.source.call, rows, state, starts)
+            return outputs
+
+        if isinstance(backend, NativeBackend):
+            return None
+        return step if backend.state_dim else lambda rows: backend.evaluate(self.source.call, rows)
 
 
 class Collection(Loop):
@@ -131,7 +167,8 @@ class Collection(Loop):
         more: dict[str, tuple[Shape, Any]] | None = None,
     ) -> None:
         widths = policy._output_dim(source.spec.action_dim), policy._backend.state_dim
-        super().__init__(call, source, policy.dtype, *widths, normalizer is not None, steps, more or {})
+        keeps_bytes = bool(policy._backend.image_shape) and source.spec._has_bytes
+        super().__init__(call, source, policy.dtype, *widths, normalizer is not None, steps, keeps_bytes, more or {})
         self._policy, self._normalizer = policy, normalizer
         self._own_parameters: list[Array] = []
         self._acting: dict[bool, Acting] = {}
@@ -148,16 +185,11 @@ class Collection(Loop):
 
         With no `generator`, the actions have no noise. A `model` runs in place of the policy's own.
         """
-        source, backend = self.source, self._policy._backend
-        call = source.call
-        if model is None and not isinstance(backend, NativeBackend):
-            model = backend.as_function(call)
+        source, call = self.source, self.source.call
+        model = model or self.outside(self._policy._backend)
         has_model = model is None
         if has_model not in self._acting:
-            calls_python = not has_model or not source.is_native
-            self._acting[has_model] = Acting(
-                self._policy, source.spec, noisy=generator is not None, has_model=has_model, on_copies=calls_python
-            )
+            self._acting[has_model] = Acting(self._policy, self, noisy=generator is not None, has_model=has_model)
         acting, normalizer = self._acting[has_model], self._normalizer._native if self._normalizer else None
         with acting.locked(call):
             self._own_parameters = self._policy._copy_own_parameters()
@@ -178,6 +210,7 @@ def _allocate(
     call: str,
     spec: Spec,
     dtype: np.dtype[Any],
+    observation_dtype: np.dtype[Any],
     outputs: int,
     state_dim: int,
     normalizes: bool,
@@ -202,7 +235,8 @@ def _allocate(
         "policy_state": (*each, *agents, state_dim),
     }
     shapes |= {"raw_observations": longer + observed} if normalizes else {}
-    dtypes = {"valid": bool, "running_returns": np.float64, "running_lengths": np.int64}
+    dtypes: dict[str, Any] = {"valid": bool, "running_returns": np.float64, "running_lengths": np.int64}
+    dtypes |= {name: observation_dtype for name in shapes if name.endswith("observations")}
     wanted = {name: (shape, dtypes.get(name, dtype)) for name, shape in shapes.items()} | more
     _checks.fits_in_memory(call, sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in wanted.values()))
     arrays = {name: zeros(shape, dtype) for name, (shape, dtype) in wanted.items()}

@@ -13,7 +13,7 @@ from rltools_py._checks import Array
 from rltools_py._compile import templates
 from rltools_py._cuda import driver
 from rltools_py._errors import DeviceError
-from rltools_py._export.records import for_rl_tools
+from rltools_py._export.their_layers import THEIR_ACTIVATIONS, for_rl_tools
 from rltools_py._native import core, native_dtype
 from rltools_py.nn._backends import Backend, NativeBackend, TorchBackend
 from rltools_py.nn._sequential import Sequential
@@ -33,10 +33,15 @@ def parse(device: object) -> tuple[str, int | None]:
 def dense_layers(model: Sequential) -> list[tuple[Array, Array, str]]:
     """The model as weights, biases and activations."""
     for node in model._plan.nodes:
-        if node.kind not in ("dense", "standardize"):
-            raise ValueError(f"{CALL}: the model's layer {node} cannot run on CUDA, which takes Dense and Standardize.")
+        if node.kind not in ("dense", "standardize", "shared") or node.activation not in THEIR_ACTIVATIONS:
+            raise ValueError(
+                f"{CALL}: the model's layer {node} cannot run on CUDA, which takes Dense and Standardize, with the "
+                f"activations {', '.join(THEIR_ACTIVATIONS)}."
+            )
+        if node.memory.rounds:
+            raise ValueError(f"{CALL}: the model's layer {node} has bfloat16 products, which cannot run on CUDA.")
     layers = []
-    for record in for_rl_tools(CALL, model._records(CALL), model.dtype)[1]:
+    for record in for_rl_tools(CALL, model._records(CALL), model._plan.input_shape, model.dtype)[1]:
         first, second, *_ = record.arrays.values()
         dense = record.kind == "dense"
         layers.append((first, second, record.activation) if dense else (np.diag(second), -first * second, "identity"))
@@ -81,7 +86,7 @@ class _TorchOnDevice:
         if kind == "cuda":
             self._stream = self._stream or torch.cuda.Stream(self._device)
             self._stream.wait_stream(torch.cuda.current_stream(self._device))  # for the last optimizer step
-        return self._evaluate
+        return None if self._backend.state_dim or self._backend.image_shape else self._evaluate  # those copy plainly
 
     def _staging(self, name: str, shape: Any) -> Any:
         if (name, shape) not in self._buffers:

@@ -11,7 +11,7 @@ from rltools_py._checks import Array
 from rltools_py._generator import Generator
 from rltools_py._native import core
 from rltools_py._replay.buffer import ReplayBuffer
-from rltools_py._runners.collection import Acting, Loop, check_parts, warn_if_out_of_range
+from rltools_py._runners.collection import Acting, Loop, check_parts, require_shape, warn_if_out_of_range
 from rltools_py._runners.runner import Runner
 from rltools_py._saving.component import saveable
 from rltools_py._trace.jit import Jit
@@ -19,7 +19,6 @@ from rltools_py._trace.stand_in import StandIn, constant
 from rltools_py._trace.trace import active
 from rltools_py.envs import _sources
 from rltools_py.envs._gym import GymSource
-from rltools_py.nn._backends import NativeBackend
 from rltools_py.nn._policy import Policy
 
 _COLLECT = "OffPolicyRunner.collect"
@@ -51,6 +50,7 @@ class _Actions:
         if actions.shape != self.shape and (*actions.shape, 1) != self.shape:
             raise ValueError(f"{call}: {name} has shape {actions.shape}, expected {self.shape}.")
         if isinstance(actions, StandIn):
+            actions.trace.suggest(self._dtype)
             if actions.trace.dtype != self._dtype:
                 raise ValueError(f"{call}: act is {actions.trace.dtype}, expected the buffer's {self._dtype}.")
         elif self._choices and not np.isin(actions, np.arange(self._choices)).all():
@@ -83,14 +83,20 @@ class OffPolicyRunner(Runner):
             raise _checks.wrong_type(call, "act", act, "a policy, or a function of the observations")
         self._env, self._act, self._buffer = env, act, buffer
         self._source = source = _sources.source_for(call, env, buffer._dtype, None, None, seed)
+        self._shape = buffer._storage.like.shape[1:]
         self._check_buffer(call)
+        keeps_bytes = buffer._storage.like.dtype != buffer._dtype
         outputs = state_dim = 0
         if isinstance(act, Policy):
             warn_if_out_of_range(call, act, check_parts(call, env, act, None, None))
             if act.dtype != buffer._dtype:
                 raise ValueError(f"{call}: act is {act.dtype}, expected the buffer's {buffer._dtype}.")
+            if act._backend.image_shape not in (None, self._shape):
+                raise ValueError(
+                    f"{call}: act takes images of {act._backend.image_shape}, expected the buffer's {self._shape}."
+                )
             outputs, state_dim = act._output_dim(source.spec.action_dim), act._backend.state_dim
-        self._loop = Loop(call, source, buffer._dtype, outputs, state_dim, False, 1, {})
+        self._loop = Loop(call, source, buffer._dtype, outputs, state_dim, False, 1, keeps_bytes, {})
         source.call = _COLLECT
         self._use(Generator(_seeds.derive(seed, "runner")))
         self._acting: Acting | None = None
@@ -99,15 +105,26 @@ class OffPolicyRunner(Runner):
         super()._use(generator)
         self._actions = actions = _Actions(self._source, generator, self._buffer._dtype)
         self._random = Jit(actions.random, actions.checked)
-        self._traced = Jit(self._act._function, actions.checked) if isinstance(self._act, Jit) else None
+        self._traced = None
+        if isinstance(self._act, Jit):
+            self._traced = Jit(self._act._function if len(self._shape) == 1 else self._on_flat_rows, actions.checked)
         self._example = np.zeros((actions.shape[0], self._source.spec.observation_dim), self._buffer._dtype)
+
+    def _on_flat_rows(self, observations: Any, *arguments: Any) -> Any:
+        return self._act(observations.reshape(len(observations), *self._shape), *arguments)
 
     def _check_buffer(self, call: str) -> None:
         spec, has = self._source.spec, self._buffer._settings()
         if spec.num_agents > 1:
             raise ValueError(f"{call}: env has {spec.num_agents} agents, expected one.")
+        if len(self._shape) > 1:
+            require_shape(call, "buffer", self._shape, spec)
+        held = self._buffer._storage.like.dtype
+        if held != self._buffer._dtype and not (spec._has_bytes and held in (np.uint8, spec._dtype)):
+            expected = "None or 'uint8'" if spec._has_bytes else "None"
+            raise ValueError(f"{call}: buffer has observation_dtype={held.name!r}, expected {expected} for this env.")
         needed = {
-            "observation_dim": spec.observation_dim,
+            "observation_dim": self._shape if len(self._shape) > 1 else spec.observation_dim,
             "action_dim": 1 if spec.discrete else spec.action_dim,
             "num_envs": spec.num_envs,
             "privileged_dim": has["privileged_dim"] and spec.privileged_dim,
@@ -147,21 +164,16 @@ class OffPolicyRunner(Runner):
         if isinstance(act, Policy) and not random:
             if arguments:
                 raise TypeError(f"{_COLLECT}: arguments were given, but act is a policy, which takes none.")
-            has_model = isinstance(act._backend, NativeBackend)
-            in_python = not has_model or not is_native
-            acting = self._acting or Acting(
-                act, self._source.spec, noisy=True, has_model=has_model, on_copies=in_python
-            )
-            self._acting = acting
-            model = None if has_model else act._backend.as_function(_COLLECT)
-            return acting.native, model, acting.locked(_COLLECT, *([] if in_python else [self._buffer]))
+            model = self._loop.outside(act._backend)
+            self._acting = acting = self._acting or Acting(act, self._loop, noisy=True, has_model=model is None)
+            return acting.native, model, acting.locked(_COLLECT, self._buffer)
         traced, given = (self._random, ()) if random else (self._traced, arguments)
         if traced is not None and (is_native or random):
             leaves: list[Any] = []
             compiled = traced._program((self._example, *given), {}, leaves)
             if is_native:
                 return compiled.native, leaves, core.Locks(_COLLECT, [], [self._buffer])
-        function: Callable[..., Any] = self._random if random else act
+        function: Callable[..., Any] = self._random if random else self._on_flat_rows
         return lambda observations: self._actions.checked(function(observations, *given)), None, nothing
 
     def _settings(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from rltools_py._checks import Array
 from rltools_py._generator import Generator
 from rltools_py._normalizer import RunningNormalizer
 from rltools_py._runners import hybrid
-from rltools_py._runners.collection import Collection, check_parts
+from rltools_py._runners.collection import Collection, check_parts, require_shape
 from rltools_py._runners.rollout import Rollout
 from rltools_py._runners.runner import Runner
 from rltools_py._saving.component import saveable
@@ -70,6 +70,8 @@ class OnPolicyRunner(Runner):
                 f"{call}: critic maps {critic.input_dim} numbers to {critic.output_dim}, "
                 f"expected {spec.critic_dim} to 1."
             )
+        if critic and critic.image_shape and not spec.privileged_dim and spec.num_agents == 1:
+            require_shape(call, "critic", critic.image_shape, spec)
         if normalizer and normalizer.dtype != self._policy.dtype:
             raise ValueError(f"{call}: normalizer is {normalizer.dtype}, expected the policy's {self._policy.dtype}.")
         rows = self._steps * spec.num_envs * spec.num_agents
@@ -121,23 +123,15 @@ class OnPolicyRunner(Runner):
             if normalizer:
                 normalizer._update_from_rollout(arrays["raw_observations"][:-1], arrays["valid"])
             self._running = True
-        whole = (
-            "action_means",
-            "log_probs",
-            "rewards",
-            "terminated",
-            "truncated",
-            "reset",
-            "valid",
-            "final_observations",
-        )
+        whole = ("action_means", "log_probs", "rewards", "terminated", "truncated", "reset", "valid")
         return Rollout(
             **{name: arrays[name].view() for name in whole},
             values=arrays["values"].view() if self._critic else None,
             final_values=arrays["final_values"].view() if self._critic else None,
             policy_state=states["policy_state"],
             critic_state=states["critic_state"],
-            observations=arrays["observations"][:-1],
+            observations=self._policy._backend.as_given(arrays["observations"][:-1]),
+            final_observations=self._policy._backend.as_given(arrays["final_observations"].view()),
             privileged=arrays["privileged"][:-1] if self._spec.privileged_dim else None,
             actions=actions.view(),
             episode_returns=returns,

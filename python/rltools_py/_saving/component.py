@@ -135,7 +135,10 @@ def locked(call: str, components: Any) -> Any:
 
 
 def _family(component: Any) -> dict[str, Any]:
-    return {"": component} | {f"{name}.": member for name, member in component._members().items()}
+    family = {"": component}
+    for name, member in component._members().items():
+        family |= {f"{name}.{prefix}": each for prefix, each in _family(member).items()}
+    return family
 
 
 def _users_attributes(component: Any, memory: Mapping[str, Any]) -> dict[str, Any]:

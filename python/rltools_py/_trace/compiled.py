@@ -11,7 +11,7 @@ from rltools_py._native import core
 from rltools_py._trace import names, trees
 from rltools_py._trace.places import name_the_line
 from rltools_py._trace.stand_in import StandIn, constant, leading_axes, new_input
-from rltools_py._trace.trace import BOOL, FLOAT64, INT64, Trace, tracing
+from rltools_py._trace.trace import BOOL, FLOAT64, INT64, UINT8, Trace, tracing
 
 
 class _Output:
@@ -104,10 +104,11 @@ class Compiled:
 def _argument(call: str, trace: Trace, leaf: Any) -> StandIn:
     if isinstance(leaf, float):
         return new_input(trace, (), (), FLOAT64)
-    kind = _checks.array(call, "an argument", leaf).dtype.kind
+    dtype = _checks.array(call, "an argument", leaf).dtype
     if not leaf.size:
         raise ValueError(f"{call}: an argument has shape {leaf.shape}, expected at least one number.")
-    made = new_input(trace, leaf.shape, leading_axes(leaf.shape), {"f": None, "b": BOOL}.get(kind, INT64))
+    held = UINT8 if dtype == UINT8 else {"f": None, "b": BOOL}.get(dtype.kind, INT64)
+    made = new_input(trace, leaf.shape, leading_axes(leaf.shape), held)
     made.aliases = None
     return made
 

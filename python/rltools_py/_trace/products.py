@@ -22,7 +22,7 @@ def matmul(a: Any, b: Any) -> Any:
         raise ValueError(f"matmul: the shapes {x.shape} and {y.shape} do not fit")
     if y.ndim == 2 and "f" in (x.kind, y.kind):
         rows, weights = as_rows(x), y.astype(float).workable().T.with_rows(())
-        value = rows.op("dense", weights, constant(x.trace, np.zeros(y.shape[1])), attributes=[0])
+        value = rows.op("dense", weights, constant(x.trace, np.zeros(y.shape[1])), attributes=[0, 0])
         return rows.like(value, (*x.shape[:-1], y.shape[1]))
     total = (x * y).sum(-1) if y.ndim == 1 else (x[..., None] * (y if x.ndim == 1 else y[..., None, :, :])).sum(-2)
     return total > 0 if x.kind == y.kind == "b" else total

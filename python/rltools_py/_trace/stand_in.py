@@ -253,7 +253,7 @@ def leading_axes(shape: Shape) -> Shape:
 
 def new_input(trace: Trace, shape: Shape, row_axes: Shape = (0,), dtype: Held = None) -> StandIn:
     """A value that each call supplies, by default in the trace's dtype."""
-    made = StandIn(trace, -1, shape, row_axes, "f" if dtype is None else dtype.kind, dtype)
+    made = StandIn(trace, -1, shape, row_axes, "f" if dtype is None else dtype.kind.replace("u", "i"), dtype)
     made.value = trace.input(dtype, made.rows, made.width)
     return made
 

@@ -13,7 +13,7 @@ from rltools_py._trace.places import users_line
 
 # How a value's numbers are held. None is the trace's float dtype, which may be settled only at its end.
 Held = np.dtype[Any] | None
-FLOAT64, INT64, BOOL = np.dtype("float64"), np.dtype("int64"), np.dtype("bool")
+FLOAT64, INT64, BOOL, UINT8 = map(np.dtype, ("float64", "int64", "bool", "uint8"))
 
 # Emits a step into the extension's graph, given its inputs there; returns its outputs.
 Lowering = Callable[[core.Graph, list[int]], Sequence[int]]
@@ -77,15 +77,15 @@ class Trace:
         return made
 
     def effect(self, name: str, inputs: Sequence[int], outputs: int, how: Lowering) -> range:
-        """A step whose errors, as it is lowered or run, name the user's present line."""
-        place = users_line()
+        """A step whose errors, as it is lowered or run, name the user's present line, if `jit` is tracing."""
+        place = users_line() if self is active.trace else ""
 
         def lowering(graph: core.Graph, values: list[int]) -> Sequence[int]:
             graph.place = place
             try:
                 return how(graph, values)
             except ValueError as error:
-                raise ValueError(f"{error} {place}") from None
+                raise ValueError(f"{error} {place}".rstrip()) from None
 
         return self.emit(name, inputs, (), outputs, lowering)
 

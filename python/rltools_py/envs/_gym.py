@@ -134,7 +134,8 @@ class GymSource:
 
     def _finish(self, observed: Observed, ended: Array, infos: Any) -> tuple[Observed, Any]:
         """What the policy sees next, and the final observations, which are 0 where no episode ended."""
-        final = [None if part is None else np.where(ended[:, None], part, 0.0) for part in observed]
+        zero = np.uint8(0) if self.spec._has_bytes else 0.0
+        final = [None if part is None else np.where(ended[:, None], part, zero) for part in observed]
         if self._single:
             return self._batch(self.env.reset()[0]), final
         if self._mode == "disabled":

@@ -33,6 +33,17 @@ class Spec:
     _flatten: Flatten = field(default=lambda x: _checks.array("Spec.flatten", "observations", x), repr=False)
     _first_action: int = field(default=0, repr=False)
     _choice_dtype: Any = field(default=np.int64, repr=False)
+    _shape: tuple[int, ...] = field(default=(), repr=False)
+    _dtype: Any = field(default=None, repr=False)  # these two are a Box of observations'
+
+    @property
+    def _has_bytes(self) -> bool:
+        return self._dtype in (np.uint8, bool)
+
+    @property
+    def observation_shape(self) -> tuple[int, ...]:
+        """That of an image, for a model's `input_dim`; otherwise `(observation_dim,)`."""
+        return self._shape or (self.observation_dim,)
 
     @property
     def critic_dim(self) -> int:
@@ -105,19 +116,13 @@ def describe(call: str, count: int, observed: Any, acted: Any, key: str | None) 
         privileged_dim, privileged = joined(call, {key: entries.pop(key)}, "observation")
         width, flatten = joined(call, entries, "observation")
     width = _checks.width(call, "the width of an observation", width)
+    seen: dict[str, Any] = {"_flatten": flatten}
+    if _kind(observed) == "Box":
+        seen |= {"_shape": tuple(observed.shape), "_dtype": observed.dtype}
     if _kind(acted) == "Discrete":
-        return Spec(
-            count,
-            width,
-            int(acted.n),
-            privileged_dim,
-            1,
-            True,
-            _flatten=flatten,
-            _first_action=int(acted.start),
-            _choice_dtype=acted.dtype,
-        ), privileged
+        choices = {"_first_action": int(acted.start), "_choice_dtype": acted.dtype}
+        return Spec(count, width, int(acted.n), privileged_dim, 1, True, **seen, **choices), privileged
     if _kind(acted) != "Box":
         raise ValueError(f"{call}: the action space is {type(acted).__name__}, expected Box or Discrete: {acted}.")
     size = _checks.width(call, "the width of an action", math.prod(acted.shape))
-    return Spec(count, width, size, privileged_dim, 1, False, acted.low, acted.high, flatten), privileged
+    return Spec(count, width, size, privileged_dim, 1, False, acted.low, acted.high, **seen), privileged

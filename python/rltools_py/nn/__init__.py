@@ -6,6 +6,11 @@ from rltools_py.nn._ensemble import Ensemble
 from rltools_py.nn._gaussian import GaussianPolicy
 from rltools_py.nn._importing import from_torch, load_rl_tools
 from rltools_py.nn._layers import GRU, Branch, Dense, Group, Orthogonal, Parallel, Standardize
+from rltools_py.nn._layers.containers import Residual
+from rltools_py.nn._layers.elementwise import Activation, Dropout, Flatten, Scale
+from rltools_py.nn._layers.lstm import LSTM
+from rltools_py.nn._layers.norms import BatchNorm, LayerNorm
+from rltools_py.nn._layers.windows import AvgPool2d, Conv2d, MaxPool2d
 from rltools_py.nn._parameters import Parameter
 from rltools_py.nn._selectors import All, Category, Only, Role, Selector, Where
 from rltools_py.nn._sequential import MLP, Sequential
@@ -14,22 +19,33 @@ from rltools_py.nn._variables import Temperature, Variable
 
 __all__ = [
     "GRU",
+    "LSTM",
     "MLP",
+    "Activation",
     "All",
+    "AvgPool2d",
+    "BatchNorm",
     "Branch",
     "Categorical",
     "CategoricalPolicy",
     "Category",
+    "Conv2d",
     "Dense",
+    "Dropout",
     "Ensemble",
+    "Flatten",
     "Gaussian",
     "GaussianPolicy",
     "Group",
+    "LayerNorm",
+    "MaxPool2d",
     "Only",
     "Orthogonal",
     "Parallel",
     "Parameter",
+    "Residual",
     "Role",
+    "Scale",
     "Selector",
     "Sequential",
     "SquashedGaussian",

@@ -10,6 +10,7 @@ from rltools_py._checks import Array, ArrayLike
 from rltools_py._saving.component import saveable
 from rltools_py._trace.functions import gradients, log_softmax
 from rltools_py._trace.routines import Signature
+from rltools_py._trace.shapes import concatenate
 from rltools_py._trace.stand_in import StandIn
 from rltools_py._trace.trace import INT64
 from rltools_py.nn import _formulas
@@ -104,6 +105,13 @@ class CategoricalPolicy(Policy):
         likeliest: Any = np.where(highest > -np.inf, outputs.argmax(-1), np.nan)  # which the collector refuses
         return likeliest
 
+    def _choice_sizes(self) -> tuple[int, ...]:
+        return self._sizes or (self.model.output_dim,)
+
+    def _exported_actions(self, outputs: StandIn) -> StandIn:
+        choices = [part.argmax(-1, keepdims=True) for part in _formulas.categorical_parts(outputs, self._sizes)]
+        return concatenate(choices, -1) if self._sizes else choices[0][..., 0]
+
     def _log_probs(self, call: str, outputs: Array, *more: Array) -> Array:
         return self._routine(self._write_forward, outputs.shape[-1]).run(call, (outputs, *more))[0]
 
@@ -114,10 +122,11 @@ class CategoricalPolicy(Policy):
         *,
         state: ArrayLike | None = None,
         reset: ArrayLike | None = None,
+        training: bool = True,
     ) -> tuple[Array, Array]:
         """The `(log_probs, entropies)` of these actions, each `[...]`; keeps what `backward` needs.
 
-        `state` and `reset` are for a recurrent model, as in its `forward`.
+        `state`, `reset` and `training` are as in the model's `forward`.
         """
         call = "CategoricalPolicy.forward"
         rows, given = self._backend.rows(call, observations), _checks.array(call, "actions", actions)
@@ -132,7 +141,7 @@ class CategoricalPolicy(Policy):
                 raise _checks.wrong_value(call, "actions", given.tolist(), f"whole numbers from 0 to {limits - 1}")
 
         with self._locked_for_a_pass:
-            logits = self._backend.forward(call, rows, state, reset, check)
+            logits = self._backend.forward(call, rows, state, reset, training, check)
             self._kept = logits, given.astype(np.int64)
             return self._routine(self._write_forward, logits.shape[-1]).run(call, self._kept)
 

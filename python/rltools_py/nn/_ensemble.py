@@ -1,5 +1,6 @@
 """Several alike models as one."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,12 +9,15 @@ import numpy as np
 from rltools_py import _checks
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._native import core, native_dtype
+from rltools_py._normalizer import RunningNormalizer
 from rltools_py._saving.component import Component, Peek, Pieces, saveable
 from rltools_py._signals import uninterrupted
 from rltools_py._trace.trace import active
-from rltools_py.nn._parameters import Parameter, Trainable
+from rltools_py.nn import _exporting
+from rltools_py.nn._following import Follower, require_alike
+from rltools_py.nn._parameters import Parameter, Trainable, distinct
 from rltools_py.nn._selectors import Selection
-from rltools_py.nn._sequential import Sequential
+from rltools_py.nn._sequential import PathLike, Sequential
 
 
 @saveable
@@ -26,18 +30,19 @@ class Ensemble(Trainable):
         if not models or len({id(model) for model in models}) < len(models):
             raise ValueError("Ensemble: models is empty or repeats a model, expected each member once.")
         for model in models:
-            models[0]._require_alike("Ensemble", "a member", model)
+            require_alike("Ensemble", "a member", models[0], model)
         self._models = tuple(models)
-        self._locked = core.Locks("Ensemble", [], [model._store for model in models])
+        self._locked = core.Locks("Ensemble", [], [lock for model in models for lock in model._locks])
+        self._follower = Follower(models)
 
     @property
-    def input_dim(self) -> int:
-        """The width of a row of input."""
+    def input_dim(self) -> Any:
+        """The width of a row of input, or the shape of an image."""
         return self._models[0].input_dim
 
     @property
-    def output_dim(self) -> int:
-        """The width of a member's row of output."""
+    def output_dim(self) -> Any:
+        """The width of a member's row of output, or the shape of an image."""
         return self._models[0].output_dim
 
     @property
@@ -54,18 +59,16 @@ class Ensemble(Trainable):
     def __iter__(self) -> Iterator[Sequential]:
         return iter(self._models)
 
-    def __call__(self, x: ArrayLike) -> Array:
+    def __call__(self, x: ArrayLike, *, training: bool = False) -> Array:
         """Every member's output. Recurrent ones start from a state of 0."""
-        if active.trace:
-            return np.stack([model(x) for model in self._models])
-        with self._locked:
-            return np.stack([model(x) for model in self._models])
+        with contextlib.nullcontext() if active.trace else self._locked:
+            return np.stack([model(x, training=training) for model in self._models])
 
-    def forward(self, x: ArrayLike) -> Array:
-        """As a call, but keeps what `backward` needs."""
+    def forward(self, x: ArrayLike, *, training: bool = True) -> Array:
+        """As a call, but keeps what `backward` needs, and is by default in training."""
         with self._locked:
-            outputs = np.stack([model.forward(x) for model in self._models])
-            self._kept = outputs.shape, [model._native.forwards for model in self._models]
+            outputs = np.stack([model.forward(x, training=training) for model in self._models])
+            self._kept = outputs.shape, [model._passes.forwards for model in self._models]
         return outputs
 
     def backward(
@@ -75,7 +78,7 @@ class Ensemble(Trainable):
         call = "Ensemble.backward"
         with self._locked, uninterrupted():
             shape, forwards = getattr(self, "_kept", ((), None))
-            if forwards != [model._native.forwards for model in self._models]:
+            if forwards != [model._passes.forwards for model in self._models]:
                 raise ValueError(f"{call}: the members' last pass is not the ensemble's: call forward first.")
             given = core.shaped(call, "d_output", d_output, native_dtype(self.dtype), shape)
             found: list[Any] = [
@@ -89,20 +92,31 @@ class Ensemble(Trainable):
         for model in self._models:
             model.zero_grad()
 
-    def copy_from(self, other: "Ensemble", tau: float = 1.0) -> None:
+    def copy_from(self, other: "Ensemble", tau: float = 1.0, *, select: Selection | None = None) -> None:
         """Each member's `copy_from`, from the other's in the same place."""
         call = "Ensemble.copy_from"
         if not isinstance(other, Ensemble):
             raise _checks.wrong_type(call, "other", other, "an nn.Ensemble")
         if len(other) != len(self):
             raise ValueError(f"{call}: other has {len(other)} members, expected {len(self)}.")
-        with uninterrupted():
-            for model, source in zip(self._models, other._models, strict=True):
-                model.copy_from(source, tau)
+        self._follower.follow(call, other, other._models, tau, select)
 
     def parameters(self) -> dict[str, Parameter]:
-        """The members', each name after its member's place: `"1/0.weights"`."""
-        return {f"{i}/{name}": p for i, model in enumerate(self._models) for name, p in model.parameters().items()}
+        """The members', each name after its member's place: `"1/0.weights"`. One that they share comes once."""
+        return distinct((f"{i}/{name}", p) for i, model in enumerate(self) for name, p in model.parameters().items())
+
+    def to_torch(self) -> Any:
+        """A `torch.nn.Module` of the members' `to_torch`, which stacks their outputs."""
+        from rltools_py._export import pytorch
+
+        tensors: dict[Any, Any] = {}
+        return pytorch.Ensemble([_exporting.torch_module(model._plan, tensors) for model in self._models])
+
+    def export_onnx(self, path: PathLike, *, normalizer: RunningNormalizer | None = None) -> None:
+        """Write ONNX: "input" to "output", `[members, batch, ...]`. The members must not be recurrent."""
+        plans = [model._plan for model in self._models]
+        with self._locked:
+            _exporting.write_stacked_onnx("Ensemble.export_onnx", plans, self.dtype, path, normalizer)
 
     @property
     def flat_gradients(self) -> Array:

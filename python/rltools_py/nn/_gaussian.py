@@ -136,10 +136,11 @@ class GaussianPolicy(Policy):
         *,
         state: ArrayLike | None = None,
         reset: ArrayLike | None = None,
+        training: bool = True,
     ) -> tuple[Array, Array]:
         """The `(log_probs, entropies)` of these actions, each `[...]`; keeps what `backward` needs.
 
-        `state` and `reset` are for a recurrent model, as in its `forward`.
+        `state`, `reset` and `training` are as in the model's `forward`.
         """
         call = "GaussianPolicy.forward"
         rows = self._backend.rows(call, observations)
@@ -150,7 +151,7 @@ class GaussianPolicy(Policy):
             self._fit(call, width)
 
         with self._locked_for_a_pass:
-            means = self._backend.forward(call, rows, state, reset, check)
+            means = self._backend.forward(call, rows, state, reset, training, check)
             log_probs, entropies, *copies = self._routine(_forward, means.shape[-1]).run(
                 call, (means, self._values, actions)
             )

@@ -53,9 +53,8 @@ def add_gradients(call: str, trace: Trace, loss: StandIn, parameters: Iterable[P
 def backward(loss: Any, *models: Trainable) -> None:
     """Inside `jit`: add the gradient of a scalar to the `.grad` of the models' parameters."""
     traced = checked_loss("backward", loss)
-    parameters: dict[int, Parameter] = {}
     for model in models:
         if not isinstance(model, Trainable):
             raise _checks.wrong_type("backward", "a model", model, "a model, a policy or a variable")
-        parameters |= {id(parameter): parameter for parameter in model.parameters().values()}
+    parameters = {parameter._place: parameter for model in models for parameter in model.parameters().values()}
     add_gradients("backward", traced.trace, traced, parameters.values())

@@ -13,51 +13,75 @@ from rltools_py import _checks
 from rltools_py._checks import Array
 from rltools_py._errors import CheckpointError
 from rltools_py._export import archives, checkpoints
-from rltools_py._export.records import Record
+from rltools_py._export.records import Record, input_width
+from rltools_py._export.their_layers import channels_first, their_shape
 from rltools_py._files import open_regular
+from rltools_py._trace.stand_in import Shape
 from rltools_py.nn._gaussian import GaussianPolicy
-from rltools_py.nn._layers import GRU, Branch, Dense, Parallel, Standardize
-from rltools_py.nn._layers.base import Layer, Node
+from rltools_py.nn._layers import GRU, Branch, Dense, Parallel
+from rltools_py.nn._layers.base import Layer, Node, from_plain
+from rltools_py.nn._layers.containers import Residual
+from rltools_py.nn._layers.elementwise import Activation
+from rltools_py.nn._layers.lstm import LSTM
+from rltools_py.nn._layers.windows import Conv2d
 from rltools_py.nn._plan import Plan
 from rltools_py.nn._sequential import Sequential
 from rltools_py.nn._squashed import SquashedGaussianPolicy
 
+_HEADS = ("log_std", "sample_and_squash", "td3_sampling")
+
 
 def _layer(record: Record) -> Layer:
-    if record.kind == "dense":
-        return Dense(len(record.arrays["weights"]), record.activation)
-    if record.kind == "gru":
-        return GRU(record.arrays["weights_hidden"].shape[-1], record.activation == "fast_tanh")
-    if record.kind == "parallel":
+    kind, arrays = record.kind, record.arrays
+    if kind == "dense":
+        return Dense(len(arrays["weights"]), record.activation)
+    if kind == "conv2d":
+        kernel, stride, padding = record.settings
+        return Conv2d(len(arrays["weights"]), kernel, stride, padding, record.activation)
+    if kind == "gru":
+        return GRU(arrays["weights_hidden"].shape[-1], record.activation == "fast_tanh")
+    if kind == "lstm":
+        return LSTM(arrays["weights_hidden"].shape[-1])
+    if kind == "activation":
+        return Activation(record.activation)
+    if kind == "parallel":
         return Parallel(*(Branch(columns, *map(_layer, chain)) for columns, chain in record.branches))
-    if record.kind != "standardize":
-        raise ValueError(f"{record.kind} is not at the end of the model")
-    return Standardize()
+    if kind == "residual":
+        return Residual(*map(_layer, record.branches[0][1]))
+    if kind in (*_HEADS, "unflatten"):
+        raise ValueError(f"{kind} is not at the {'end' if kind in _HEADS else 'start'} of the model")
+    return from_plain([kind, *record.settings])
 
 
 def _arrays(call: str, nodes: list[Node], records: list[Record]) -> Iterator[tuple[str, Array]]:
-    for node, record in zip(nodes, records, strict=True):
+    for node, record in zip([node for node in nodes if node.kind != "copy"], records, strict=True):
+        if 0 < len(record.input_shape) < len(node.input_shape):
+            raise node.misfit(call, f"one of {len(record.input_shape)} axes")
         for name, array in record.arrays.items():
             shape = (node.parameter_shapes | node.constant_shapes)[name]
             if array.shape != shape:
-                raise ValueError(f"{call}: {node.name}.{name} has shape {array.shape}, expected {shape}.")
+                raise ValueError(
+                    f"{call}: {node.name}.{name} has shape {array.shape}, expected {shape}, since that layer, a "
+                    f"{type(node.layer).__name__}, gets the shape {node.input_shape}."
+                )
             yield f"{node.name}.{name}", array
         for (_, inner), (_, chain) in zip(node.branches, record.branches, strict=True):
             yield from _arrays(call, inner, chain)
 
 
-def _checked(call: str, records: list[Record]) -> tuple[int, list[Layer], dict[str, Array]]:
+def _checked(call: str, records: list[Record], given: Shape | None) -> tuple[Shape, list[Layer], dict[str, Array]]:
     """Every size is held against the numbers that are there, before anything is allocated."""
     if not records:
         raise ValueError(f"{call}: there is no layer to convert.")
-    inputs, layers = (
-        _checks.width(call, "the input's width", checkpoints.input_width(records[0])),
-        [*map(_layer, records)],
-    )
-    return inputs, layers, dict(_arrays(call, Plan(call, inputs, layers).chain, records))
+    if (inputs := given or input_width(records)) is None:
+        raise ValueError(
+            f"{call}: the layers do not tell the shape of their inputs. Give it, as input_dim=(4, 84, 84)."
+        )
+    shape, layers = _checks.shape(call, "the input's width", inputs), [*map(_layer, records)]
+    return shape, layers, dict(_arrays(call, Plan(call, shape, layers).chain, records))
 
 
-def _build(inputs: int, layers: list[Layer], arrays: dict[str, Array]) -> Sequential:
+def _build(inputs: Shape, layers: list[Layer], arrays: dict[str, Array]) -> Sequential:
     doubles = any(array.itemsize == 8 for array in arrays.values())
     model = Sequential(inputs, *layers, dtype="float64" if doubles else "float32")
     views = {name: parameter.value for name, parameter in model.parameters().items()} | model.statistics()
@@ -66,17 +90,20 @@ def _build(inputs: int, layers: list[Layer], arrays: dict[str, Array]) -> Sequen
     return model
 
 
-def from_torch(module: Any) -> Sequential:
-    """A copy of a `torch.nn.Sequential` of Linear layers and activations. A missing bias becomes zeros.
+def from_torch(module: Any, input_dim: int | Shape | None = None) -> Sequential:
+    """A copy of a `torch.nn.Sequential` of the layers that `nn` has. A missing bias becomes zeros.
 
-    A module with hooks is refused, since they can change its weights or its results.
+    `input_dim` is the shape of its inputs, where the module does not tell it, as with convolutions. A module with hooks
+    is refused, since they can change its weights or its results.
     """
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(module, torch.nn.Module):
         raise _checks.wrong_type("from_torch", "module", module, "a torch.nn.Sequential")
-    from rltools_py._export import pytorch
+    from rltools_py._export import torch_records
 
-    return _build(*_checked("from_torch", pytorch.records_of("from_torch", module)))
+    told = getattr(module, "input_dim", None) or None if input_dim is None else input_dim
+    shape = None if told is None else _checks.shape("from_torch", "input_dim", told)
+    return _build(*_checked("from_torch", torch_records.records_of(module), shape))
 
 
 def _every(records: list[Record]) -> Iterator[Record]:
@@ -86,14 +113,12 @@ def _every(records: list[Record]) -> Iterator[Record]:
             yield from _every(chain)
 
 
-def _model_of(records: list[Record], head: Record | None) -> Any:
+def _model_of(records: list[Record], head: Record | None, shape: Shape | None) -> Any:
     if head and head.kind == "td3_sampling":  # without noise, it clips to [-1, 1]
-        width = Plan("a layer", *_checked("a layer", records)[:2]).chain[-1].outputs
-        zeros = np.zeros(width, np.float32)
-        return _model_of(
-            [*records, Record("standardize", {"mean": zeros, "precision": zeros + 1, "clip": zeros[:1] + 1})], None
-        )
-    model = _build(*_checked("a layer", records))
+        zeros = np.zeros(Plan("a layer", *_checked("a layer", records, shape)[:2]).chain[-1].outputs, np.float32)
+        clip = Record("standardize", {"mean": zeros, "precision": zeros + 1, "clip": zeros[:1] + 1})
+        return _model_of([*records, clip], None, shape)
+    model = _build(*_checked("a layer", records, shape))
     if head is None:
         return model
     return GaussianPolicy(model, head.arrays["log_std"]) if head.arrays else SquashedGaussianPolicy(model)
@@ -102,16 +127,24 @@ def _model_of(records: list[Record], head: Record | None) -> Any:
 def _error_on(model: Any, example: tuple[Array, Array]) -> float:
     """As a share of the outputs' size."""
     inputs, outputs = example
-    inner = getattr(model, "model", model)
-    shape = (len(inputs) if inputs.ndim > 2 else 1, -1, inner.input_dim)
-    ours = model(inputs.reshape(shape)).reshape(outputs.shape)
+    plan = getattr(model, "model", model)._plan
+    given = inputs.reshape(len(inputs) if inputs.ndim > 2 else 1, -1, *their_shape(plan.input_shape))
+    ours = model(np.moveaxis(given, -1, 2))
+    ours = np.moveaxis(ours, 2, -1).reshape(outputs.shape)
     return float(np.nan_to_num(np.abs(ours - outputs).max() / (1 + np.abs(outputs).max()), nan=np.inf))
 
 
-def _as_written(tree: archives.Tree, example: tuple[Array, Array] | None, fast_tanh: bool | None) -> Any:
+def _as_written(
+    tree: archives.Tree, example: tuple[Array, Array] | None, fast_tanh: bool | None, shape: Shape | None
+) -> Any:
     """What the file leaves open, its example settles: each GRU's tanh, and a TD3 layer, of which a tar has no trace."""
     records = checkpoints.records_of(tree)
-    head = records.pop() if records and records[-1].kind in ("log_std", "sample_and_squash", "td3_sampling") else None
+    shape = checkpoints.image_shape(tree, records, example) or shape
+    if shape and len(shape) == 3:
+        records = channels_first(records, shape)
+    elif any(record.kind in ("conv2d", "flatten") for record in records):
+        raise ValueError("it does not tell the size of its images. Give that, as input_dim=(channels, height, width)")
+    head = records.pop() if records and records[-1].kind in _HEADS else None
     unknown = [record for record in _every(records) if record.activation == checkpoints.UNKNOWN_TANH]
     choices = [False, True] if fast_tanh is None else [fast_tanh]
     if unknown and fast_tanh is None and example is None:
@@ -127,7 +160,7 @@ def _as_written(tree: archives.Tree, example: tuple[Array, Array] | None, fast_t
         for flags in each_its_own if len(unknown) <= 3 else ([flag] * len(unknown) for flag in choices):
             for record, is_fast in zip(unknown, flags, strict=True):
                 record.activation = "fast_tanh" if is_fast else "identity"
-            yield _model_of(records, head)
+            yield _model_of(records, head, shape)
 
     if example is None:
         return next(models(head))
@@ -140,16 +173,23 @@ def _as_written(tree: archives.Tree, example: tuple[Array, Array] | None, fast_t
     raise ValueError(f"its layers do not give the output of its own example: they are off by {min(errors):.2g}")
 
 
-def load_rl_tools(path: str | os.PathLike[str], *, group: str | None = None, fast_tanh: bool | None = None) -> Any:
+def load_rl_tools(
+    path: str | os.PathLike[str],
+    *,
+    group: str | None = None,
+    fast_tanh: bool | None = None,
+    input_dim: Shape | None = None,
+) -> Any:
     """The model in an rl-tools checkpoint, tar or HDF5: the one at its root, in "actor", or in `group`.
 
     A model that ends in rl-tools' `log_std` or `sample_and_squash` comes as the matching policy, and a TD3 actor with
     its clip. It is checked against the file's example, if there is one. `fast_tanh` is that of a GRU whose file
-    does not tell.
+    does not tell, and `input_dim` likewise the shape of its images. The model takes those with their channels first.
     """
     call = "load_rl_tools"
     source, names = _checks.path(call, "path", path), None if group is None else _checks.text(call, "group", group)
     is_fast = None if fast_tanh is None else _checks.flag(call, "fast_tanh", fast_tanh)
+    shape = None if input_dim is None else _checks.shape(call, "input_dim", input_dim)
     with open_regular(source) as file:
         try:
             root = tree = archives.read(call, source, file)
@@ -157,9 +197,8 @@ def load_rl_tools(path: str | os.PathLike[str], *, group: str | None = None, fas
                 names = "" if checkpoints.is_model(root) else "actor"
             for name in filter(None, names.split("/")):
                 tree = tree[name]
-            return _as_written(
-                tree, checkpoints.example_in(root) if names.strip("/") in ("", "actor") else None, is_fast
-            )
+            example = checkpoints.example_in(root) if names.strip("/") in ("", "actor") else None
+            return _as_written(tree, example, is_fast, shape)
         except (ImportError, Warning):
             raise
         except Exception as error:  # the two readers raise all kinds on a damaged file

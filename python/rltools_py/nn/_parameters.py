@@ -2,6 +2,7 @@
 
 import abc
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from rltools_py._checks import Array
@@ -34,6 +35,11 @@ class Parameter:
     @property
     def _size(self) -> int:
         return math.prod(self._shape)
+
+    @property
+    def _place(self) -> tuple[core.Store, int]:
+        """The same for all models that share it, though its groups and its role may differ."""
+        return self._store, self._offset
 
     def _view(self, flat: Array) -> Array:
         return flat[self._offset : self._offset + self._size].reshape(self._shape)
@@ -86,6 +92,17 @@ class Trainable(Component, abc.ABC):
     @abc.abstractmethod
     def parameters(self) -> dict[str, Parameter]:
         """The parameters by name, in the order in which they lie in memory."""
+
+
+def distinct(named: Iterable[tuple[str, Parameter]]) -> dict[str, Parameter]:
+    """A parameter that several models share comes once: with its first name and role, and all of its groups."""
+    found: dict[tuple[core.Store, int], tuple[str, Parameter]] = {}
+    for name, parameter in named:
+        name, first = found.setdefault(parameter._place, (name, parameter))
+        if groups := [group for group in parameter.groups if group not in (*first.groups, "default")]:
+            joined = *(group for group in first.groups if group != "default"), *groups
+            found[first._place] = name, Parameter(*first._place, first._shape, first.role, first.category, joined)
+    return dict(found.values())
 
 
 def zero_grad(call: str, store: core.Store) -> None:

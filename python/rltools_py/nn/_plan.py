@@ -1,29 +1,40 @@
-"""A model's layers as a flat list of nodes, and its programs."""
+"""A model's layers as a flat list of nodes, with their memory, and what they emit."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rltools_py._native import core
+from rltools_py import _checks
+from rltools_py._native import core, native_dtype
 from rltools_py._trace.broadcasting import expanded
 from rltools_py._trace.products import as_rows
 from rltools_py._trace.shapes import concatenate
 from rltools_py._trace.stand_in import Shape, StandIn, constant, new_input
-from rltools_py._trace.trace import BOOL, Trace
-from rltools_py.nn._layers.base import Layer, Node, Recurrence, Site, emit_chain
+from rltools_py._trace.trace import BOOL, Held, Trace
+from rltools_py.nn._layers.base import Layer, Memory, Node, Pass, Site, emit_chain
+
+
+class Ends(NamedTuple):
+    x: StandIn
+    state: StandIn | None
+    reset: StandIn | None
 
 
 class Plan:
-    """`nodes` has every layer, a parallel one before those inside it; `chain` has the outermost ones."""
+    """`nodes` has every layer, one that has branches before those inside it; `chain` has the outermost ones."""
 
-    def __init__(self, call: str, inputs: int, layers: Sequence[Layer]) -> None:
-        self.inputs = inputs
+    def __init__(self, call: str, input_shape: Shape, layers: Sequence[Layer]) -> None:
+        self.input_shape, self.inputs = input_shape, math.prod(input_shape)
         self.nodes: list[Node] = []
         self.chain: list[Node] = []
-        site = Site(call, self.nodes, self.chain, inputs)
+        site = Site(call, self.nodes, self.chain, input_shape)
         for layer in layers:
             layer._place(site)
+        self.output_shape = self.chain[-1].output_shape
+        self.own_nodes = [node for node in self.nodes if node.origin is None]  # in no shared model
+        self.differs_in_training = any(node.layer._differs_in_training for node in self.nodes)
         self.state_dim = 0
         for node in self.nodes:
             node.state_offset = self.state_dim
@@ -31,27 +42,76 @@ class Plan:
         _give_role(self.chain, "input", 1)
         _give_role(self.chain, "output", -1)
 
-    def emit(self, x: StandIn, state: StandIn | None, reset: StandIn | None) -> tuple[StandIn, StandIn | None]:
-        """The outputs, and the next state if there is a `state`."""
-        if state is None or reset is None:
-            return emit_chain(self.chain, x, None), None
-        recurrence = Recurrence(state, reset.held_as(None))
-        outputs = emit_chain(self.chain, x, recurrence)
-        return outputs, concatenate(recurrence.next_states, -1)
+    def allocate(self, call: str, dtype: np.dtype[Any], stream: core.Generator | None, rounds: bool) -> core.Store:
+        """Gives each node its memory; returns the store of its own. That has all parameters, and then the constants."""
+        parameters = [(node, *each) for node in self.own_nodes for each in node.parameter_shapes.items()]
+        constants = [(node, *each) for node in self.own_nodes for each in node.constant_shapes.items()]
+        counts = [sum(math.prod(shape) for *_, shape in arrays) for arrays in (parameters, constants)]
+        _checks.fits_in_memory(call, 4 * counts[0] * dtype.itemsize)
+        store, offset = core.Store(native_dtype(dtype), *counts), 0
+        for node in self.nodes:
+            node.memory = node.origin.memory if node.origin else Memory(store, stream, rounds)
+            if node.memory.store.values.dtype != dtype:
+                raise ValueError(f"{call}: layer {node.name} is in a shared model of another dtype, expected {dtype}.")
+        for node, name, shape in parameters + constants:
+            node.memory.offsets[name] = offset
+            node.arrays[name] = store.values[offset : offset + math.prod(shape)].reshape(shape)
+            offset += math.prod(shape)
+        self.stores = list(dict.fromkeys([store, *(node.memory.store for node in self.nodes)]))
+        return store
 
-    def emit_call(self, trace: Trace, call: str, x: Any, state: Any, reset: Any, is_step: bool) -> tuple[Any, Any]:
+    def distinct_nodes(self) -> list[Node]:
+        """Of a shared model that is used several times, only the first use."""
+        first = {node.memory: node for node in reversed(self.nodes)}
+        return [node for node in self.nodes if first[node.memory] is node]
+
+    def use(self, trace: Trace, dtype: np.dtype[Any]) -> None:
+        """Has the trace's program hold the memory while it runs."""
+        for store in self.stores:
+            trace.use(store, dtype)
+
+    def leading(self, call: str, name: str, shape: Shape) -> Shape:
+        """The axes of an input of that shape that run over its rows."""
+        own = self.input_shape
+        if shape[-len(own) :] != own:
+            raise ValueError(
+                f"{call}: {name} has shape {shape}, expected (..., {', '.join(map(str, own))}) for layer 0, "
+                f"{self.chain[0].layer!r}.{_checks.layout_advice(shape, own)}"
+            )
+        return shape[: -len(own)]
+
+    def ends(self, trace: Trace, sequences: int, held: Held = None) -> Ends:
+        """Its inputs for any number of flat rows, with a state of that many rows."""
+        x = new_input(trace, (core.ANY_ROWS, self.inputs), dtype=held)
+        if not self.state_dim:
+            return Ends(x, None, None)
+        return Ends(x, new_input(trace, (sequences, self.state_dim)), new_input(trace, (core.ANY_ROWS,), dtype=BOOL))
+
+    def emit(
+        self, x: StandIn, state: StandIn | None, reset: StandIn | None, training: bool = False
+    ) -> tuple[StandIn, StandIn | None]:
+        """The outputs for flat rows, and the next state if there is a `state`."""
+        run = Pass(training, state, None if reset is None else reset.held_as(None))
+        outputs = emit_chain(self.chain, as_rows(x), run)
+        return outputs, None if state is None else concatenate(run.next_states, -1)
+
+    def emit_call(
+        self, trace: Trace, call: str, x: Any, state: Any, reset: Any, is_step: bool, training: bool
+    ) -> tuple[Any, Any]:
         """The same for a user's arguments, which may be plain arrays."""
         rows = constant(trace, x)
         rows = rows[None] if not rows.ndim else rows
-        if rows.shape[-1] != self.inputs:
-            raise ValueError(f"{call}: x has shape {rows.shape}, expected (..., {self.inputs}).")
-        leading = rows.shape[:-1]
+        leading = self.leading(call, "x", rows.shape)
+        if len(self.input_shape) > 1:
+            rows = rows.with_rows(tuple(range(len(leading))))
+            rows = rows.like(rows.value, (*leading, self.inputs))
         if not self.state_dim:
             if not is_step and (state is not None or reset is not None):
                 raise ValueError(f"{call}: state or reset was given, expected None: the model is not recurrent.")
-            return self.emit(as_rows(rows), None, None)[0], np.zeros((*leading, 0), trace.dtype)
-        if not is_step and rows.ndim != 3:
-            raise ValueError(f"{call}: x has shape {rows.shape}, expected (steps, batch, {self.inputs}).")
+            return self._shaped(self.emit(rows, None, None, training)[0]), np.zeros((*leading, 0), trace.dtype)
+        if not is_step and len(leading) != 2:
+            expected = ", ".join(map(str, self.input_shape))
+            raise ValueError(f"{call}: x has shape {leading + self.input_shape}, expected (steps, batch, {expected}).")
 
         def laid_out(name: str, given: Any, axes: Shape, *row: int) -> StandIn:
             made = constant(trace, 0.0 if given is None else given).astype(float)
@@ -60,36 +120,12 @@ class Plan:
             return expanded(made, (*axes, *row), tuple(range(len(axes))))
 
         start = laid_out("state", state, leading if is_step else leading[1:], self.state_dim)
-        return self.emit(laid_out("x", rows, leading, self.inputs), start, laid_out("reset", reset, leading))
+        inputs = laid_out("x", rows, leading, self.inputs), start, laid_out("reset", reset, leading)
+        outputs, next_state = self.emit(*inputs, training)
+        return self._shaped(outputs), next_state
 
-    def ends(self, trace: Trace, sequences: int) -> "Ends":
-        """Its inputs for any number of rows, with a state of that many rows."""
-        x = new_input(trace, (core.ANY_ROWS, self.inputs))
-        if not self.state_dim:
-            return Ends(x, None, None)
-        return Ends(x, new_input(trace, (sequences, self.state_dim)), new_input(trace, (core.ANY_ROWS,), dtype=BOOL))
-
-    def program(self, store: core.Store, dtype: np.dtype[Any], sequences: int) -> core.Model:
-        trace = Trace(dtype)
-        x, state, reset = self.ends(trace, sequences)
-        outputs, next_state = self.emit(x, state, reset)
-        parameters, offset = [], 0
-        for layer, node in enumerate(node for node in self.nodes if node.parameter_shapes):
-            for name in node.parameter_shapes:
-                parameters.append((trace.memory(node.arrays[name]), layer, offset))
-                offset += node.arrays[name].size
-        graph, values = trace.lower()
-        recurrence = None
-        if state is not None and reset is not None and next_state is not None:
-            recurrence = values[state.value], values[reset.value], values[next_state.value]
-        listed = [(values[value], layer, offset) for value, layer, offset in parameters]
-        return core.Model(store, graph, values[x.value], values[outputs.value], recurrence, listed)
-
-
-class Ends(NamedTuple):
-    x: StandIn
-    state: StandIn | None
-    reset: StandIn | None
+    def _shaped(self, outputs: StandIn) -> StandIn:
+        return outputs.like(outputs.value, (*outputs.shape[:-1], *self.output_shape))
 
 
 def _give_role(chain: list[Node], role: str, direction: int) -> bool:

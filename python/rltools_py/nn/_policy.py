@@ -10,8 +10,11 @@ import numpy as np
 
 from rltools_py import _checks, _seeds
 from rltools_py._checks import Array, ArrayLike
+from rltools_py._export import cpp
+from rltools_py._export.records import Record
 from rltools_py._generator import Generator
 from rltools_py._native import core
+from rltools_py._normalizer import RunningNormalizer
 from rltools_py._saving.component import Component, Peek, Pieces
 from rltools_py._trace.routines import Signature
 from rltools_py._trace.stand_in import StandIn
@@ -21,7 +24,7 @@ from rltools_py.nn._backends import backend_for
 from rltools_py.nn._distributions import Distribution
 from rltools_py.nn._parameters import Parameter, Trainable, zero_grad
 from rltools_py.nn._selectors import Masks, Selection
-from rltools_py.nn._sequential import Sequential
+from rltools_py.nn._sequential import PathLike, Sequential
 
 Kind = TypeVar("Kind", bound=Distribution)
 
@@ -107,10 +110,10 @@ class Policy(Trainable):
 
     def _outputs(self, observations: ArrayLike, state: Any = None, reset: Any = None, training: bool = False) -> Any:
         call = f"{self._name}.distribution"
-        _checks.flag(call, "training", training)
+        training = _checks.flag(call, "training", training)
         if active.trace:
-            return self._native_model()(observations, state=state, reset=reset)
-        return self._backend.evaluate(call, self._backend.rows(call, observations), state, reset)
+            return self._native_model()(observations, state=state, reset=reset, training=training)
+        return self._backend.evaluate(call, self._backend.rows(call, observations), state, reset, training)
 
     def _owning(self, distribution: Kind) -> Kind:
         distribution._random = self._stream
@@ -130,7 +133,51 @@ class Policy(Trainable):
 
         model = self._backend.to_torch(f"{self._name}.to_torch")
         log_std = self.parameters().get("log_std")
-        return pytorch.Policy(model, self._head, _exporting.shared(log_std) if log_std else None)
+        return pytorch.Policy(model, self._head, pytorch.shared(log_std.value, log_std.grad) if log_std else None)
+
+    def _exported_model(self, call: str) -> Sequential:
+        if not isinstance(self.model, Sequential):
+            raise ValueError(f"{call}: the model is {self.model!r}, expected an nn.Sequential. See nn.from_torch.")
+        return self.model
+
+    def export_onnx(self, path: PathLike, normalizer: RunningNormalizer | None = None) -> None:
+        """Write ONNX from observations, "input", to the noiseless actions, "output", with `normalizer` in front.
+
+        A recurrent policy's takes "state" too, and gives "next_state".
+        """
+        call = f"{self._name}.export_onnx"
+        model = self._exported_model(call)
+        with model._locked:
+            _exporting.write_onnx(call, model._plan, self.dtype, path, normalizer, self._exported_actions)
+
+    def export_cpp(
+        self,
+        path: PathLike,
+        normalizer: RunningNormalizer | None = None,
+        *,
+        namespace: str = "rl_tools::checkpoint::actor",
+        sequence_length: int = 1,
+    ) -> None:
+        """Write rl-tools' C++ checkpoint, from observations to the noiseless actions, as a model's `export_cpp` does.
+
+        rl-tools has no layer that chooses, so a categorical policy's gives the logits, and its `choose` the actions.
+        """
+        call = f"{self._name}.export_cpp"
+        model = self._exported_model(call)
+        records, shape = model._records(call, normalizer) + self._head_records(), model._plan.input_shape
+        cpp.write(call, records, shape, self.dtype, path, namespace, sequence_length, self._choice_sizes())
+
+    def _exported_actions(self, outputs: StandIn) -> StandIn:
+        """The noiseless actions, in ops that ONNX has."""
+        return self._emit_actions(outputs, None)
+
+    def _head_records(self) -> list[Record]:
+        """The same as layers after the model's."""
+        return []
+
+    def _choice_sizes(self) -> tuple[int, ...]:
+        """How many choices each part of a discrete action has."""
+        return ()
 
     @abc.abstractmethod
     def _mode(self, call: str, outputs: Array) -> Array:

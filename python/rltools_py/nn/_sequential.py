@@ -1,6 +1,5 @@
 """Models."""
 
-import math
 import os
 from collections.abc import Iterable
 from typing import Any, Literal, overload
@@ -12,82 +11,100 @@ from rltools_py import _checks, _seeds
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._export import checkpoints, cpp
 from rltools_py._export.records import Record
-from rltools_py._native import core, native_dtype
+from rltools_py._generator import Generator
+from rltools_py._native import core
 from rltools_py._normalizer import RunningNormalizer
-from rltools_py._saving.component import Peek, Pieces, Shapes, require_shapes, saveable
+from rltools_py._saving.component import Component, Peek, Pieces, Shapes, require_shapes, saveable
 from rltools_py._signals import uninterrupted
-from rltools_py._trace.functions import setting
-from rltools_py._trace.stand_in import as_traced
+from rltools_py._trace.stand_in import Shape, as_traced
 from rltools_py._trace.trace import Trace, active, refuse_in_a_trace
 from rltools_py.nn import _exporting
+from rltools_py.nn._following import Follower
 from rltools_py.nn._layers import Dense, Orthogonal, Standardize
-from rltools_py.nn._layers.base import MAX_LAYERS, Layer, checked_layers, from_plain, to_plain
+from rltools_py.nn._layers.base import MAX_LAYERS, Layer, Shareable, checked_layers, from_plain, shown, to_plain
+from rltools_py.nn._layers.elementwise import Activation, Dropout, Flatten
+from rltools_py.nn._layers.norms import BatchNorm, LayerNorm
+from rltools_py.nn._layers.shared import Shared
 from rltools_py.nn._parameters import Parameter, Trainable, memory_of, zero_grad
+from rltools_py.nn._passes import Passes
 from rltools_py.nn._plan import Plan
 from rltools_py.nn._selectors import Masks, Selection
 
 PathLike = str | os.PathLike[str]
+_PRECISIONS = ("bfloat16", "tf32")
+_NORMS = {"layer": LayerNorm, "batch": BatchNorm}
 
 
 @saveable
-class Sequential(Trainable):
-    """Layers in a row, on inputs of width `input_dim`.
+class Sequential(Trainable, Shareable):
+    """Layers in a row, on inputs of width `input_dim`, or on images of that shape: `(channels, height, width)`.
 
-    A model with a GRU is recurrent: it takes sequences, `[steps, batch, input_dim]`, or one `step` at a time.
+    A layer may be another model, whose parameters the two then share. A model with a GRU or an LSTM is recurrent: it
+    takes sequences, `[steps, batch, input_dim]`, or one `step` at a time. With `precision="bfloat16"`, matrix products
+    round their operands to that and sum in float32; all that is stored stays float32. "tf32" is float32 on a CPU.
     """
 
-    def __init__(self, input_dim: int, *layers: Layer, dtype: Any = "float32", seed: int | None = None) -> None:
+    def __init__(
+        self,
+        input_dim: int | Shape,
+        *layers: "Layer | Sequential",
+        precision: str | None = None,
+        dtype: Any = "float32",
+        seed: int | None = None,
+    ) -> None:
         call = type(self).__name__
         refuse_in_a_trace(f"Making an {call}")
-        self._input_dim = _checks.width(call, "input_dim", input_dim)
+        shape = _checks.shape(call, "input_dim", input_dim)
         self._dtype = _checks.dtype(call, dtype)
+        self._precision = None if precision is None else _checks.choice(call, "precision", precision, _PRECISIONS)
+        if self._precision and self._dtype != np.float32:
+            raise _checks.wrong_value(call, "precision", precision, "None for a float64 model")
         self._seed = _seeds.resolve(call, seed)
         self._layers = checked_layers(call, layers)
-        self._plan = plan = Plan(call, self._input_dim, layers)
-        count = sum(math.prod(shape) for node in plan.nodes for shape in node.parameter_shapes.values())
-        constants = sum(math.prod(shape) for node in plan.nodes for shape in node.constant_shapes.values())
-        _checks.fits_in_memory(call, 4 * count * self._dtype.itemsize)
-        self._store = core.Store(native_dtype(self._dtype), count, constants)
-        self._locked = core.Locks(call, [], [self._store])
-        self._lay_out()
+        self._plan = plan = Plan(call, shape, self._layers)
+        if any(node.kind == "conv2d" for node in plan.own_nodes):
+            _checks.warn_if_channels_last(call, "input_dim", shape)
+        drops = any(node.kind == "dropout" for node in plan.own_nodes)
+        self._stream = Generator(_seeds.derive(self._seed, "dropout")) if drops else None
+        stream = self._stream._native if self._stream else None
+        self._store = plan.allocate(call, self._dtype, stream, self._precision == "bfloat16")
+        streams = dict.fromkeys(node.memory.stream for node in plan.nodes if node.memory.stream)
+        self._locks: list[core.Lock] = [*plan.stores, *streams]
+        self._locked = core.Locks(call, [], self._locks)
         random = default_rng(_seeds.derive(self._seed, "weights"))
-        for node in plan.nodes:
+        for node in plan.own_nodes:
             node.layer._initialize(call, node, random)
-        self._native = self._stepper = plan.program(self._store, self._dtype, core.ANY_SEQUENCES)
-        if plan.state_dim:
-            self._stepper = plan.program(self._store, self._dtype, core.ANY_ROWS)
+        self._parameters = {
+            f"{node.name}.{name}": Parameter(
+                node.memory.store, node.memory.offsets[name], shape, node.role, name.partition("_")[0], node.groups
+            )
+            for node in plan.distinct_nodes()
+            for name, shape in node.parameter_shapes.items()
+        }
+        self._passes, self._follower = Passes(plan, self._dtype), Follower([self])
         self._skips = Masks(self._parameters, by_layer=True)
-        self._structure = [(n.kind, n.inputs, n.outputs, [columns for columns, _ in n.branches]) for n in plan.nodes]
 
-    def _lay_out(self) -> None:
-        self._parameters: dict[str, Parameter] = {}
-        offset = 0
-        for node in self._plan.nodes:
-            for name, shape in node.parameter_shapes.items():
-                parameter = Parameter(self._store, offset, shape, node.role, name.partition("_")[0], node.groups)
-                self._parameters[f"{node.name}.{name}"] = parameter
-                node.arrays[name] = parameter._view(self._store.values)
-                offset += parameter._size
-        self._constants: dict[str, Array] = {}
-        for node in self._plan.nodes:
-            for name, shape in node.constant_shapes.items():
-                view = self._store.values[offset : offset + math.prod(shape)].reshape(shape)
-                self._constants[f"{node.name}.{name}"] = node.arrays[name] = view
-                offset += view.size
+    def _as_layer(self) -> Layer:
+        return Shared(self)
 
     @property
-    def input_dim(self) -> int:
-        """The width of a row of input."""
-        return self._input_dim
+    def input_dim(self) -> Any:
+        """The width of a row of input, or the shape of an image."""
+        return shown(self._plan.input_shape)
 
     @property
-    def output_dim(self) -> int:
-        """The width of a row of output."""
-        return self._plan.chain[-1].outputs
+    def output_dim(self) -> Any:
+        """The width of a row of output, or the shape of an image."""
+        return shown(self._plan.output_shape)
+
+    @property
+    def precision(self) -> str | None:
+        """As it was given."""
+        return self._precision
 
     @property
     def state_dim(self) -> int:
-        """The width of a row of state: all GRUs' side by side. 0 if the model is not recurrent."""
+        """The width of a row of state: all recurrent layers' side by side. 0 if the model is not recurrent."""
         return self._plan.state_dim
 
     @property
@@ -96,34 +113,42 @@ class Sequential(Trainable):
         return self._dtype
 
     def __call__(
-        self, x: ArrayLike, out: Array | None = None, *, state: ArrayLike | None = None, reset: ArrayLike | None = None
+        self,
+        x: ArrayLike,
+        out: Array | None = None,
+        *,
+        state: ArrayLike | None = None,
+        reset: ArrayLike | None = None,
+        training: bool = False,
     ) -> Array:
-        """Inference on `[input_dim]` or `[..., input_dim]`. It leaves the last `forward` as it is.
+        """The outputs for `[input_dim]` or `[..., input_dim]`. It leaves the last `forward` as it is.
 
         A recurrent model starts from `state`, `[batch, state_dim]`, or from 0, and from 0 again before each
-        step that `reset`, `[steps, batch]`, marks.
+        step that `reset`, `[steps, batch]`, marks. `training` turns on dropout and batch statistics.
         """
         if active.trace:
             if out is not None:
                 raise TypeError("jit: a model's call cannot be traced with out=.")
-            return self._traced(active.trace, "Sequential", x, state, reset, is_step=False)[0]
-        return self._native.evaluate("Sequential", x, out, state, reset)
+            return self._traced(active.trace, "Sequential", x, state, reset, False, training)[0]
+        return self._passes.evaluate("Sequential", x, out, state, reset, training)
 
-    def _traced(self, trace: Trace, call: str, x: Any, state: Any, reset: Any, is_step: bool) -> Any:
-        trace.use(self._store, self._dtype)
-        return self._plan.emit_call(trace, call, x, state, reset, is_step)
+    def _traced(self, trace: Trace, call: str, x: Any, state: Any, reset: Any, is_step: bool, training: bool) -> Any:
+        self._plan.use(trace, self._dtype)
+        return self._plan.emit_call(trace, call, x, state, reset, is_step, _checks.flag(call, "training", training))
 
     def step(
-        self, x: ArrayLike, state: ArrayLike | None = None, *, reset: ArrayLike | None = None
+        self, x: ArrayLike, state: ArrayLike | None = None, *, reset: ArrayLike | None = None, training: bool = False
     ) -> tuple[Array, Array]:
         """One time step for each row of `x`; returns `(output, next state)`."""
         if active.trace:
-            return self._traced(active.trace, "Sequential.step", x, state, reset, is_step=True)
-        return self._stepper.step("Sequential.step", x, state, reset)
+            return self._traced(active.trace, "Sequential.step", x, state, reset, True, training)
+        return self._passes.step("Sequential.step", x, state, reset, training)
 
-    def forward(self, x: ArrayLike, *, state: ArrayLike | None = None, reset: ArrayLike | None = None) -> Array:
-        """As a call, but keeps what `backward` needs, a copy of `x` included."""
-        return self._native.forward("Sequential.forward", x, state, reset)
+    def forward(
+        self, x: ArrayLike, *, state: ArrayLike | None = None, reset: ArrayLike | None = None, training: bool = True
+    ) -> Array:
+        """As a call, but keeps what `backward` needs, a copy of `x` included, and is by default in training."""
+        return self._passes.forward("Sequential.forward", x, state, reset, training)
 
     @overload
     def backward(
@@ -145,36 +170,36 @@ class Sequential(Trainable):
         """
         call = "Sequential.backward"
         skipped = None if skip is None else self._skips.flags(call, "skip", skip)
-        return self._native.backward(call, d_output, skipped, input_gradient)
+        return self._passes.backward(call, d_output, skipped, input_gradient)
 
     def zero_grad(self) -> None:
         """Set every gradient to 0."""
-        zero_grad("Sequential.zero_grad", self._store)
+        for store in self._plan.stores:
+            zero_grad("Sequential.zero_grad", store)
 
-    def copy_from(self, other: "Sequential", tau: float = 1.0) -> None:
-        """Set each value to `tau * other + (1 - tau) * self`. The layers' sizes must match; groups need not."""
-        call = "Sequential.copy_from"
-        self._require_alike(call, "other", other)
-        trace = active.trace
-        if trace is None:
-            return self._store.copy_from(call, other._store, tau)
-        share = setting(trace, call, "tau", tau, 0, 1)
-        trace.effect("copy_from", [share], 0, lambda graph, x: graph.copy_from(x[0], self._store, other._store))
-        trace.overwrite(self._store.values)
+    def copy_from(self, other: "Sequential", tau: float = 1.0, *, select: Selection | None = None) -> None:
+        """Set each value and statistic to `tau * other + (1 - tau) * self`. The layers' sizes must match.
 
-    def _require_alike(self, call: str, name: str, other: object) -> None:
+        With `select`, only those parameters follow and must match, and the statistics of layers that it selects whole.
+        """
         if not isinstance(other, Sequential):
-            raise _checks.wrong_type(call, name, other, "an nn.Sequential")
-        if other._structure != self._structure or other._dtype != self._dtype:
-            raise ValueError(f"{call}: {name} is {other!r}, expected the sizes and dtype of {self!r}.")
+            raise _checks.wrong_type("Sequential.copy_from", "other", other, "an nn.Sequential")
+        self._follower.follow("Sequential.copy_from", other, (other,), tau, select)
 
     def parameters(self) -> dict[str, Parameter]:
         """`{"0.weights": ..., "0.biases": ..., "1.weights": ...}`."""
         return dict(self._parameters)
 
     def statistics(self) -> dict[str, Array]:
-        """Views of each `Standardize` layer's constants: `{"0.mean": ..., "0.precision": ..., "0.clip": ...}`."""
-        return {name: as_traced(array.view()) for name, array in self._constants.items()}
+        """Views of the numbers that no optimizer changes.
+
+        A `Standardize` layer has "0.mean", "0.precision" and "0.clip"; a `BatchNorm`, "running_mean" and "running_var".
+        """
+        return {
+            f"{node.name}.{name}": as_traced(node.arrays[name].view())
+            for node in self._plan.distinct_nodes()
+            for name in node.constant_shapes
+        }
 
     def set_statistics(self, normalizer: RunningNormalizer, layer: str | None = None) -> None:
         """Make a `Standardize` layer do what the normalizer does now. `layer`, such as "0", picks one of several."""
@@ -185,7 +210,7 @@ class Sequential(Trainable):
         name = next(iter(nodes)) if layer is None and len(nodes) == 1 else _checks.choice(call, "layer", layer, nodes)
         constants = RunningNormalizer._constants(call, normalizer, nodes[name].inputs)
         with self._locked, uninterrupted():
-            self._store.mark_changed()
+            nodes[name].memory.store.mark_changed()
             for key, values in constants.items():
                 nodes[name].arrays[key][...] = values
 
@@ -194,8 +219,11 @@ class Sequential(Trainable):
             return _exporting.records(call, self._plan, self._dtype, normalizer)
 
     def to_torch(self) -> Any:
-        """A `torch.nn.Module` on the same values and gradients. No `zero_grad` of torch's cuts the link."""
-        return _exporting.torch_module(self._plan, self._parameters)
+        """A `torch.nn.Module` on the same values, gradients and statistics. No `zero_grad` of torch's cuts the link.
+
+        Like any new module, it is in training mode.
+        """
+        return _exporting.torch_module(self._plan)
 
     def export_cpp(
         self,
@@ -209,76 +237,97 @@ class Sequential(Trainable):
 
         `sequence_length` is that of `evaluate`. `evaluate_step` keeps a GRU's state until `reset`, as `step` does.
         """
-        cpp.write(self._records(cpp.CALL, normalizer), self._input_dim, self._dtype, path, namespace, sequence_length)
+        call = "Sequential.export_cpp"
+        records = self._records(call, normalizer)
+        cpp.write(call, records, self._plan.input_shape, self._dtype, path, namespace, sequence_length)
 
     def export_onnx(self, path: PathLike, *, normalizer: RunningNormalizer | None = None) -> None:
         """Write ONNX: "input" to "output" with a free batch axis, and "state" to "next_state" if recurrent."""
         with self._locked:
-            _exporting.write_onnx(self._plan, self._dtype, path, normalizer)
+            _exporting.write_onnx("Sequential.export_onnx", self._plan, self._dtype, path, normalizer)
 
     def save_rl_tools(
         self, path: PathLike, *, group: str = "actor", normalizer: RunningNormalizer | None = None
     ) -> None:
         """Write rl-tools' checkpoint, with `normalizer` in front: HDF5 if `path` ends in .h5 or .hdf5, else tar."""
         call = "Sequential.save_rl_tools"
-        checkpoints.write(call, self._records(call, normalizer), self._input_dim, self._dtype, path, group)
+        checkpoints.write(call, self._records(call, normalizer), self._plan.input_shape, self._dtype, path, group)
 
     def to_json(self) -> str:
         """The parameters and gradients, laid out as by rl-tools' `nn_analytics`. NaN and infinity are null."""
         with self._locked:
-            return _exporting.analytics(self._plan, self._parameters)
+            return _exporting.analytics(self._plan)
 
     def _settings(self) -> dict[str, Any]:
-        layers = [*map(to_plain, self._layers)]
-        return {"input_dim": self._input_dim, "layers": layers, "dtype": self._dtype.name, "seed": self._seed}
+        layers, precision = [*map(to_plain, self._layers)], {"precision": self._precision} if self._precision else {}
+        return {
+            "input_dim": self.input_dim,
+            "layers": layers,
+            "dtype": self._dtype.name,
+            "seed": self._seed,
+        } | precision
 
     def _construct(self, settings: dict[str, Any]) -> None:
-        layers = map(from_plain, settings["layers"])
-        Sequential.__init__(self, settings["input_dim"], *layers, dtype=settings["dtype"], seed=settings["seed"])
+        options = {"dtype": settings["dtype"], "seed": settings["seed"], "precision": settings.get("precision")}
+        Sequential.__init__(self, settings["input_dim"], *map(from_plain, settings["layers"]), **options)
 
     @staticmethod
     def _check_sizes(settings: dict[str, Any], shapes: Shapes) -> None:
-        inputs = _checks.width("a model", "input_dim", settings["input_dim"])
-        for node in Plan("a model", inputs, [*map(from_plain, settings["layers"])]).nodes:
+        inputs = _checks.shape("a model", "input_dim", settings["input_dim"])
+        for node in Plan("a model", inputs, [*map(from_plain, settings["layers"])]).own_nodes:
             own = node.parameter_shapes | node.constant_shapes
             require_shapes(shapes, {f"{node.name}.{name}": shape for name, shape in own.items()})
 
     def _kind(self) -> Any:
         return [
-            f"{n.kind} {n.inputs} {n.outputs} {n.activation}" + "".join(f" {c.start}" for c, _ in n.branches)
+            f"{n.kind} {shown(n.input_shape)} {shown(n.output_shape)} {n.activation} {n.detail}".rstrip()
+            + "".join(f" {c.start}" for c, _ in n.branches)
             for n in self._plan.nodes
         ]
 
+    def _members(self) -> dict[str, Component]:
+        return {node.name: node.layer.model for node in self._plan.own_nodes if isinstance(node.layer, Shared)}
+
     def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
-        return memory_of(self._parameters) | self._constants
+        own = {name: parameter for name, parameter in self._parameters.items() if parameter._store is self._store}
+        constants = {f"{n.name}.{name}": n.arrays[name] for n in self._plan.own_nodes for name in n.constant_shapes}
+        stream = self._stream._memory(incoming) if self._stream else {}
+        return memory_of(own) | constants | {f"dropout.{name}": array for name, array in stream.items()}
 
     def _loading(self) -> None:
         self._store.mark_changed()
 
     @property
     def flat_gradients(self) -> Array:
-        """One flat view of all the gradients, as for reducing them between processes."""
-        return as_traced(self._store.gradients)
+        """One flat view of all the gradients, as for reducing them between processes. A shared model's lie apart."""
+        stores = {parameter._store for parameter in self._parameters.values()} or {self._store}
+        if len(stores) > 1:
+            raise ValueError("Sequential.flat_gradients: a shared model's gradients lie apart. Use each parameter's.")
+        return as_traced(stores.pop().gradients)
 
     def _state_locks(self) -> list[Any]:
-        return [self._store]
+        return self._locks
 
     def __repr__(self) -> str:
-        head = f"{type(self).__name__}({self._input_dim} -> {self.output_dim}, {self._dtype.name}"
-        lines = ("  " * (1 + node.name.count(".") // 2) + str(node) for node in self._plan.nodes)
-        return "\n".join([f"{head}, {len(self._store.gradients):,} parameters)", *lines])
+        head = f"{type(self).__name__}({self.input_dim} -> {self.output_dim}, {self._dtype.name}"
+        head += f" with {self._precision} products" if self._precision else ""
+        count = sum(parameter._size for parameter in self._parameters.values())
+        lines = ("  " * (1 + node.depth) + str(node) for node in self._plan.nodes)
+        return "\n".join([f"{head}, {count:,} parameters)", *lines])
 
 
 @saveable
 class MLP(Sequential):
     """Dense layers of the `hidden` widths, with `activation`, and then one of `output_dim`.
 
-    `init` is the hidden layers' and `output_init` the last one's, which follows `init` unless it is given.
+    With `dropout`, or a `norm` of "layer" or "batch", each hidden layer is Dense, dropout, norm and activation. Images
+    are flattened first. `init` is the hidden layers' and `output_init` the last one's, which follows `init` unless it
+    is given.
     """
 
     def __init__(
         self,
-        input_dim: int,
+        input_dim: int | Shape,
         hidden: Iterable[int],
         output_dim: int,
         activation: str = "relu",
@@ -286,15 +335,24 @@ class MLP(Sequential):
         output_activation: str = "identity",
         init: Orthogonal | str | None = None,
         output_init: Orthogonal | str | None = None,
+        norm: str | None = None,
+        dropout: float = 0.0,
+        precision: str | None = None,
         dtype: Any = "float32",
         seed: int | None = None,
     ) -> None:
         if isinstance(hidden, str | bytes) or not isinstance(hidden, Iterable) or getattr(hidden, "ndim", 1) != 1:
             raise _checks.wrong_type("MLP", "hidden", hidden, "a list of widths, such as [64, 64]")
         Dense(1, activation, init=init)  # checks these two even if there is no hidden layer
-        layers = [
-            Dense(_checks.width("MLP", f"hidden[{index}]", width), activation, init=init)
-            for index, width in zip(range(MAX_LAYERS), hidden, strict=False)
-        ]
+        after: list[Layer] = [Dropout(dropout)] if _checks.real("MLP", "dropout", dropout, 0, 1) else []
+        after += [] if norm is None else [_NORMS[_checks.choice("MLP", "norm", norm, _NORMS)]()]
+        layers: list[Layer] = [Flatten()] if len(_checks.shape("MLP", "input_dim", input_dim)) > 1 else []
+        for index, given in zip(range(MAX_LAYERS), hidden, strict=False):
+            width = _checks.width("MLP", f"hidden[{index}]", given)
+            layers += (
+                [Dense(width, init=init), *after, Activation(activation)]
+                if after
+                else [Dense(width, activation, init=init)]
+            )
         last = Dense(_checks.width("MLP", "output_dim", output_dim), output_activation, init=output_init or init)
-        super().__init__(input_dim, *layers, last, dtype=dtype, seed=seed)
+        super().__init__(input_dim, *layers, last, precision=precision, dtype=dtype, seed=seed)

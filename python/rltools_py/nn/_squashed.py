@@ -2,7 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+
 from rltools_py._checks import Array, ArrayLike
+from rltools_py._export.records import Record
 from rltools_py._saving.component import saveable
 from rltools_py._trace.functions import gradients
 from rltools_py._trace.routines import Signature
@@ -118,14 +121,34 @@ class SquashedGaussianPolicy(Policy):
             means if noise is None else _formulas.gaussian_draw(means, log_std, noise), self._bounds
         )
 
+    def _head_records(self) -> list[Record]:
+        width = self.model.output_dim // 2
+
+        def layer(weights: Array, biases: Any, activation: str) -> Record:
+            arrays = {"weights": weights.astype(self.dtype), "biases": (np.zeros(width) + biases).astype(self.dtype)}
+            return Record("dense", arrays, activation)
+
+        squash = layer(np.eye(width, 2 * width), 0, "tanh")
+        if self._bounds is None:
+            return [squash]
+        low, high = self._bounds
+        return [squash, layer(np.eye(width) * (high - low) / 2, (high + low) / 2, "identity")]
+
     def forward(
-        self, observations: ArrayLike, *, state: ArrayLike | None = None, reset: ArrayLike | None = None
+        self,
+        observations: ArrayLike,
+        *,
+        state: ArrayLike | None = None,
+        reset: ArrayLike | None = None,
+        training: bool = True,
     ) -> tuple[Array, Array]:
-        """As `sample`, but keeps what `backward` needs. `state` and `reset` are for a recurrent model."""
+        """As `sample`, but keeps what `backward` needs. The keywords are as in the model's `forward`."""
         call = "SquashedGaussianPolicy.forward"
         with self._locked_for_a_pass:
             rows = self._backend.rows(call, observations)
-            outputs = self._backend.forward(call, rows, state, reset, lambda width: self._action_dim(call, width))
+            outputs = self._backend.forward(
+                call, rows, state, reset, training, lambda width: self._action_dim(call, width)
+            )
             actions, log_probs, noise = self._routine(self._write_sample, outputs.shape[-1]).run(
                 call, (outputs, self._generator)
             )

@@ -9,63 +9,116 @@ from numpy.random import Generator
 
 from rltools_py import _checks
 from rltools_py._checks import Array
+from rltools_py._native import core
 from rltools_py._trace.stand_in import Shape, StandIn, live
 
 MAX_LAYERS = 64
 _KINDS: dict[str, type["Layer"]] = {}
 
 
+def shown(shape: Shape) -> int | Shape:
+    """A shape as users give it: a width is a number."""
+    return shape[0] if len(shape) == 1 else shape
+
+
 @dataclass
 class Node:
-    """A layer in a model. The layer fills in its sizes, and the model then gives it memory."""
+    """A layer in a model. The layer fills in its sizes, and the model then gives it memory.
+
+    Whatever its shapes, a layer takes and gives flat rows.
+    """
 
     layer: "Layer"
     name: str  # "2", or "0.1.2" for layer 2 of branch 1 of layer 0
-    inputs: int
-    outputs: int
+    depth: int  # how many layers it lies in
+    input_shape: Shape
+    output_shape: Shape
     groups: tuple[str, ...]
     parameter_shapes: dict[str, Shape] = field(default_factory=dict)
     constant_shapes: dict[str, Shape] = field(default_factory=dict)
     state_dim: int = 0
     activation: str = "identity"
+    detail: str = ""  # what else its results depend on
     branches: list[tuple[slice, list["Node"]]] = field(default_factory=list)
 
     role: str = "normal"
     state_offset: int = 0
-    arrays: dict[str, Array] = field(default_factory=dict)  # views of its parameters, and then its constants
+    origin: "Node | None" = None  # the same layer in the shared model that owns it
+    memory: "Memory" = field(init=False)
 
     @property
     def kind(self) -> str:
         return self.layer._kind
 
+    @property
+    def inputs(self) -> int:
+        return math.prod(self.input_shape)
+
+    @property
+    def outputs(self) -> int:
+        return math.prod(self.output_shape)
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        return self.memory.arrays
+
+    def gradient(self, name: str) -> Array:
+        """A view of a parameter's."""
+        first, values = self.memory.offsets[name], self.arrays[name]
+        return self.memory.store.gradients[first : first + values.size].reshape(values.shape)
+
     def stand_ins(self, x: StandIn) -> list[StandIn]:
         """Its arrays, for the trace that `x` is in."""
         return [live(x.trace, array, f"layer{self.name}.{name}") for name, array in self.arrays.items()]
 
+    def misfit(self, call: str, expected: str) -> ValueError:
+        return ValueError(
+            f"{call}: layer {self.name}, {self.layer!r}, gets the shape {self.input_shape}, expected {expected}."
+        )
+
+    def require_flat(self, call: str) -> None:
+        if len(self.input_shape) > 1:
+            raise self.misfit(call, f"({self.inputs},). Put nn.Flatten() before it")
+
     def __str__(self) -> str:
-        extra = f", {self.activation}" if hasattr(self.layer, "activation") else ""
+        extra = f", {self.detail}" if self.detail else ""
+        extra += f", {self.activation}" if hasattr(self.layer, "activation") else ""
         groups = "" if self.groups == ("default",) else f"  in {', '.join(map(repr, self.groups))}"
-        return f"{self.name}: {type(self.layer).__name__}({self.inputs} -> {self.outputs}{extra}){groups}"
+        sizes = f"{shown(self.input_shape)} -> {shown(self.output_shape)}"
+        return f"{self.name}: {type(self.layer).__name__}({sizes}{extra}){groups}"
+
+
+@dataclass(eq=False)
+class Memory:
+    """What a node has from the model that owns it."""
+
+    store: core.Store
+    stream: core.Generator | None  # for dropout
+    rounds: bool  # products round their operands to bfloat16
+    offsets: dict[str, int] = field(default_factory=dict)  # in the store: its parameters', and then its constants'
+    arrays: dict[str, Array] = field(default_factory=dict)  # views of those
 
 
 @dataclass
-class Recurrence:
-    """What recurrent layers take and give in one pass."""
+class Pass:
+    """What layers take and give in one pass, beside their rows."""
 
-    state: StandIn  # [sequences, the model's state_dim]
-    reset: StandIn  # for each row of the input
+    training: bool = False
+    state: StandIn | None = None  # [sequences, the model's state_dim]
+    reset: StandIn | None = None  # for each row of the input
     next_states: list[StandIn] = field(default_factory=list)
 
 
 @dataclass
 class Site:
-    """Where layers are being placed: at the end of `chain`, whose first layer takes `inputs` columns."""
+    """Where layers are being placed: at the end of `chain`, whose first layer takes `input_shape`."""
 
     call: str
     nodes: list[Node]  # all of the model's, one that has branches before those inside it
     chain: list[Node]
-    inputs: int
+    input_shape: Shape
     prefix: str = ""
+    depth: int = 0
     groups: tuple[str, ...] = ()
     groups_seen: list[str] = field(default_factory=list)
 
@@ -74,6 +127,7 @@ class Layer:
     """A kind of layer is one subclass. It has `_kind`, its name in checkpoints, and overrides what it needs."""
 
     _kind: ClassVar[str]
+    _differs_in_training: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         if "_kind" in vars(cls):
@@ -81,19 +135,20 @@ class Layer:
 
     def _place(self, site: Site) -> None:
         _checks.size(site.call, "the number of layers", len(site.nodes) + 1, high=MAX_LAYERS)
-        width = site.chain[-1].outputs if site.chain else site.inputs
-        node = Node(self, f"{site.prefix}{len(site.chain)}", width, width, site.groups or ("default",))
+        shape = site.chain[-1].output_shape if site.chain else site.input_shape
+        node = Node(self, f"{site.prefix}{len(site.chain)}", site.depth, shape, shape, site.groups or ("default",))
         site.nodes.append(node)
         site.chain.append(node)
         self._size(node, site)
+        _checks.size(site.call, f"the size of layer {node.name}'s output", node.outputs, high=_checks.MAX_IMAGE)
 
     def _size(self, node: Node, site: Site) -> None:
-        """Set the node's outputs, its arrays' shapes and its state, given its inputs."""
+        """Set the node's output shape, its arrays' shapes and its state, given its input shape."""
 
     def _initialize(self, call: str, node: Node, random: Generator) -> None:
         """Fill the node's arrays, which start as zeros."""
 
-    def _emit(self, node: Node, x: StandIn, recurrence: Recurrence | None) -> StandIn:
+    def _emit(self, node: Node, x: StandIn, run: Pass) -> StandIn:
         """Its outputs for `x`, `[..., inputs]`, whose leading axes are the rows."""
         return x
 
@@ -104,6 +159,10 @@ class Layer:
     @classmethod
     def _from_saved(cls, *saved: Any) -> "Layer":
         return cls(*saved)
+
+    def _options(self) -> list[Any]:
+        """For its record: what neither its arrays nor its activation tell."""
+        return []
 
     def _to_torch(self, node: Node, tensors: list[Any], parts: Any) -> Iterator[Any]:
         """torch modules that do the same on these tensors of its arrays. `parts` is `_export.pytorch`."""
@@ -117,18 +176,25 @@ def fill_uniformly(node: Node, fan_in: int, random: Generator) -> None:
         array[...] = random.uniform(-bound, bound, array.shape)
 
 
-def emit_chain(chain: Sequence[Node], x: StandIn, recurrence: Recurrence | None) -> StandIn:
+def emit_chain(chain: Sequence[Node], x: StandIn, run: Pass) -> StandIn:
     for node in chain:
-        x = node.layer._emit(node, x, recurrence)
+        x = node.layer._emit(node, x, run)
     return x
 
 
-def checked_layers(call: str, layers: tuple[Layer, ...]) -> tuple[Layer, ...]:
+class Shareable:
+    """A model that can be a layer of others."""
+
+    def _as_layer(self) -> Layer:
+        raise NotImplementedError
+
+
+def checked_layers(call: str, layers: tuple[Layer | Shareable, ...]) -> tuple[Layer, ...]:
     for index, layer in enumerate(layers):
-        if not isinstance(layer, Layer):
+        if not isinstance(layer, Layer | Shareable):
             raise _checks.wrong_type(call, f"layers[{index}]", layer, "a layer, such as nn.Dense(64)")
     _checks.size(call, "the number of layers", len(layers), high=MAX_LAYERS)
-    return layers
+    return tuple(layer._as_layer() if isinstance(layer, Shareable) else layer for layer in layers)
 
 
 def to_plain(layer: Layer) -> list[Any]:

@@ -1,23 +1,32 @@
 """Layers that hold others."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from rltools_py import _checks
 from rltools_py._trace.shapes import concatenate
-from rltools_py._trace.stand_in import StandIn
+from rltools_py._trace.stand_in import Shape, StandIn
 from rltools_py.nn._layers.base import (
     MAX_LAYERS,
     Layer,
     Node,
-    Recurrence,
+    Pass,
+    Shareable,
     Site,
     checked_layers,
     emit_chain,
     from_plain,
     to_plain,
 )
+
+
+def place_inside(node: Node, site: Site, layers: Sequence[Layer], shape: Shape, prefix: str = "") -> list[Node]:
+    """A chain of those layers, within the node, on inputs of that shape."""
+    inside = replace(site, chain=[], input_shape=shape, prefix=f"{node.name}.{prefix}", depth=site.depth + 1)
+    for layer in layers:
+        layer._place(inside)
+    return inside.chain
 
 
 @dataclass(frozen=True, init=False)
@@ -29,7 +38,7 @@ class Group(Layer):
     name: str
     layers: tuple[Layer, ...]
 
-    def __init__(self, name: str, *layers: Layer) -> None:
+    def __init__(self, name: str, *layers: Layer | Shareable) -> None:
         object.__setattr__(self, "name", _checks.text("Group", "name", name))
         object.__setattr__(self, "layers", checked_layers("Group", layers))
 
@@ -57,7 +66,7 @@ class Branch:
     columns: slice
     layers: tuple[Layer, ...]
 
-    def __init__(self, columns: slice, *layers: Layer) -> None:
+    def __init__(self, columns: slice, *layers: Layer | Shareable) -> None:
         if not isinstance(columns, slice):
             raise _checks.wrong_type("Branch", "columns", columns, "a slice, such as slice(0, 3)")
         if columns.step not in (None, 1):
@@ -95,6 +104,7 @@ class Parallel(Layer):
         object.__setattr__(self, "branches", branches)
 
     def _size(self, node: Node, site: Site) -> None:
+        node.require_flat(site.call)
         for number, branch in enumerate(self.branches):
             columns = branch.columns
             first, end, _ = columns.indices(node.inputs)
@@ -102,15 +112,13 @@ class Parallel(Layer):
                 raise _checks.wrong_value(
                     site.call, "a branch's columns", columns, f"some of the {node.inputs} there are"
                 )
-            inside = replace(site, chain=[], inputs=end - first, prefix=f"{node.name}.{number}.")
-            for layer in branch.layers or [Copy()]:
-                layer._place(inside)
-            node.branches.append((slice(first, end), inside.chain))
+            chain = place_inside(node, site, branch.layers or [Copy()], (end - first,), f"{number}.")
+            node.branches.append((slice(first, end), chain))
         joined = sum(chain[-1].outputs for _, chain in node.branches)
-        node.outputs = _checks.width(site.call, "the branches' joined width", joined)
+        node.output_shape = (_checks.width(site.call, "the branches' joined width", joined),)
 
-    def _emit(self, node: Node, x: StandIn, recurrence: Recurrence | None) -> StandIn:
-        outputs = [emit_chain(chain, x[..., columns], recurrence) for columns, chain in node.branches]
+    def _emit(self, node: Node, x: StandIn, run: Pass) -> StandIn:
+        outputs = [emit_chain(chain, x[..., columns], run) for columns, chain in node.branches]
         return concatenate(outputs, -1)
 
     def _saved(self) -> list[Any]:
@@ -123,3 +131,34 @@ class Parallel(Layer):
     def _to_torch(self, node: Node, tensors: list[Any], parts: Any) -> Iterator[Any]:
         """`tensors` holds each branch's modules."""
         yield parts.Parallel([columns for columns, _ in node.branches], [parts.Chain(*modules) for modules in tensors])
+
+
+@dataclass(frozen=True, init=False)
+class Residual(Layer):
+    """`x + layers(x)`. The layers must keep the shape."""
+
+    _kind = "residual"
+
+    layers: tuple[Layer, ...]
+
+    def __init__(self, *layers: Layer | Shareable) -> None:
+        object.__setattr__(self, "layers", checked_layers("Residual", layers))
+
+    def _size(self, node: Node, site: Site) -> None:
+        chain = place_inside(node, site, self.layers, node.input_shape)
+        if chain[-1].output_shape != node.input_shape:
+            raise node.misfit(site.call, f"the one that its layers give, {chain[-1].output_shape}")
+        node.branches.append((slice(0, node.inputs), chain))
+
+    def _emit(self, node: Node, x: StandIn, run: Pass) -> StandIn:
+        return x + emit_chain(node.branches[0][1], x, run)
+
+    def _saved(self) -> list[Any]:
+        return [*map(to_plain, self.layers)]
+
+    @classmethod
+    def _from_saved(cls, *saved: Any) -> Layer:
+        return cls(*map(from_plain, saved))
+
+    def _to_torch(self, node: Node, tensors: list[Any], parts: Any) -> Iterator[Any]:
+        yield parts.Residual(*tensors[0])

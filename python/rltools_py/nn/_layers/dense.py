@@ -9,15 +9,13 @@ from numpy.random import Generator
 
 from rltools_py import _checks
 from rltools_py._checks import Array
-from rltools_py._native import core
 from rltools_py._trace.stand_in import StandIn
-from rltools_py.nn._layers.base import Layer, Node, Recurrence, Site, fill_uniformly
+from rltools_py.nn._layers.base import Layer, Node, Pass, Site, fill_uniformly
+from rltools_py.nn._layers.elementwise import ACTIVATIONS, torch_activation
 
-ACTIVATIONS = {member.name.lower(): member for member in core.Activation}
 
-
-def dense(x: StandIn, weights: StandIn, biases: StandIn, activation: str = "identity") -> StandIn:
-    value = x.op("dense", weights, biases, attributes=[ACTIVATIONS[activation]])
+def dense(node: Node, x: StandIn, weights: StandIn, biases: StandIn, activation: str = "identity") -> StandIn:
+    value = x.op("dense", weights, biases, attributes=[ACTIVATIONS[activation], node.memory.rounds])
     return x.like(value, (*x.shape[:-1], biases.size))
 
 
@@ -36,12 +34,30 @@ class Orthogonal:
         return q if outputs >= inputs else q.T
 
 
+def checked_init(call: str, init: object) -> Orthogonal | None:
+    if isinstance(init, str):
+        _checks.choice(call, "init", init, ["orthogonal"])
+        return Orthogonal()
+    if not isinstance(init, Orthogonal | None):
+        raise _checks.wrong_type(call, "init", init, "None, 'orthogonal' or an nn.Orthogonal")
+    return init
+
+
+def initialize(node: Node, init: Orthogonal | None, random: Generator) -> None:
+    """Weights whose first axis runs over the outputs, and biases."""
+    weights = node.arrays["weights"]
+    if init:
+        weights[...] = init._draw(len(weights), weights[0].size, random).reshape(weights.shape)
+    else:
+        fill_uniformly(node, weights[0].size, random)
+
+
 @dataclass(frozen=True, init=False)
 class Dense(Layer):
     """`activation(x @ weights.T + biases)`.
 
-    `activation` is "identity", "relu", "tanh", "fast_tanh", "sigmoid" or "rl_tools_gelu". The layer starts
-    as torch's `Linear` does, unless `init` is `Orthogonal(gain)` or "orthogonal".
+    `activation` is one of `Activation`'s names. The layer starts as torch's `Linear` does, unless `init` is
+    `Orthogonal(gain)` or "orthogonal".
     """
 
     _kind = "dense"
@@ -51,33 +67,21 @@ class Dense(Layer):
     init: Orthogonal | None
 
     def __init__(self, output_dim: int, activation: str = "identity", *, init: Orthogonal | str | None = None) -> None:
-        if isinstance(activation, str) and activation == "gelu":
-            raise ValueError(
-                "Dense: activation 'gelu' is not offered, because rl-tools' GELU is not the usual function "
-                "(0.697 at 1, where torch gives 0.841). To get rl-tools' own, pass 'rl_tools_gelu'."
-            )
-        if isinstance(init, str):
-            _checks.choice("Dense", "init", init, ["orthogonal"])
-            init = Orthogonal()
-        elif not isinstance(init, Orthogonal | None):
-            raise _checks.wrong_type("Dense", "init", init, "None, 'orthogonal' or an nn.Orthogonal")
         object.__setattr__(self, "output_dim", _checks.width("Dense", "output_dim", output_dim))
         object.__setattr__(self, "activation", _checks.choice("Dense", "activation", activation, ACTIVATIONS))
-        object.__setattr__(self, "init", init)
+        object.__setattr__(self, "init", checked_init("Dense", init))
 
     def _size(self, node: Node, site: Site) -> None:
-        node.outputs, node.activation = self.output_dim, self.activation
+        node.require_flat(site.call)
+        node.output_shape, node.activation = (self.output_dim,), self.activation
         node.parameter_shapes = {"weights": (node.outputs, node.inputs), "biases": (node.outputs,)}
 
     def _initialize(self, call: str, node: Node, random: Generator) -> None:
-        if self.init:
-            node.arrays["weights"][...] = self.init._draw(node.outputs, node.inputs, random)
-        else:
-            fill_uniformly(node, node.inputs, random)
+        initialize(node, self.init, random)
 
-    def _emit(self, node: Node, x: StandIn, recurrence: Recurrence | None) -> StandIn:
+    def _emit(self, node: Node, x: StandIn, run: Pass) -> StandIn:
         weights, biases = node.stand_ins(x)
-        return dense(x, weights, biases, self.activation)
+        return dense(node, x, weights, biases, self.activation)
 
     def _saved(self) -> list[Any]:
         return [self.output_dim, self.activation]
@@ -87,5 +91,4 @@ class Dense(Layer):
         linear = parts.torch.nn.Linear(node.inputs, node.outputs, device="meta")
         linear.weight, linear.bias = tensors
         yield linear
-        if self.activation != "identity":
-            yield parts.ACTIVATIONS[self.activation]()
+        yield from torch_activation(self.activation, parts)

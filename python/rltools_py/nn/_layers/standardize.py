@@ -9,7 +9,7 @@ from numpy.random import Generator
 from rltools_py import _checks
 from rltools_py._normalizer import RunningNormalizer
 from rltools_py._trace.stand_in import StandIn
-from rltools_py.nn._layers.base import Layer, Node, Recurrence, Site
+from rltools_py.nn._layers.base import Layer, Node, Pass, Site
 
 
 def standardized(x: StandIn, mean: StandIn, precision: StandIn, clip: StandIn) -> StandIn:
@@ -32,6 +32,7 @@ class Standardize(Layer):
             raise _checks.wrong_type("Standardize", "normalizer", self.normalizer, "a RunningNormalizer or None")
 
     def _size(self, node: Node, site: Site) -> None:
+        node.require_flat(site.call)
         node.constant_shapes = {"mean": (node.inputs,), "precision": (node.inputs,), "clip": (1,)}
 
     def _initialize(self, call: str, node: Node, random: Generator) -> None:
@@ -39,7 +40,7 @@ class Standardize(Layer):
         for name, values in RunningNormalizer._constants(call, normalizer, node.inputs).items():
             node.arrays[name][...] = values
 
-    def _emit(self, node: Node, x: StandIn, recurrence: Recurrence | None) -> StandIn:
+    def _emit(self, node: Node, x: StandIn, run: Pass) -> StandIn:
         return standardized(x, *node.stand_ins(x))
 
     def _to_torch(self, node: Node, tensors: list[Any], parts: Any) -> Iterator[Any]:

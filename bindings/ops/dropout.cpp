@@ -1,0 +1,50 @@
+// dropout(x, keys, scale; threshold) zeroes each number whose hash is below the threshold, and
+// scales the others. The hash is of its column and its row's key, so tiles and threads change
+// nothing, and the gradient needs no mask to be kept.
+#include "ops/backward.h"
+
+namespace rltools_py::ops {
+namespace {
+
+// Wellons' lowbias32, with half of the key before each round.
+inline uint32_t hash(uint32_t column, uint32_t first_key, uint32_t second_key) {
+    uint32_t x = column * 0x9e3779b9 + first_key;
+    x = (x ^ x >> 16) * 0x7feb352d + second_key;
+    x = (x ^ x >> 15) * 0x846ca68b;
+    return x ^ x >> 16;
+}
+
+template <class T>
+struct Dropout final : Op {
+    enum { X, KEYS, SCALE, Y };
+    uint32_t threshold;
+
+    explicit Dropout(const Request& request) : threshold(uint32_t(request.size(0))) {
+        outputs = {request.type(X)};
+        request.expect(KEYS, {Dtype::INT64, rows = outputs[0].rows, 1});
+        request.expect(SCALE, {outputs[0].dtype, 1, 1});
+        work = MOVE * outputs[0].width;
+        is_differentiable = true;
+    }
+
+    void run(const Call& call) const override {
+        const uint32_t width = uint32_t(outputs[0].width), least = threshold;
+        const T scale = *call.at<T>(SCALE);
+        for (size_t row = 0; row < call.rows; row++) {
+            const uint64_t key = call.at<uint64_t>(KEYS)[row];
+            const T* __restrict x = call.at<T>(X) + row * width;
+            T* __restrict y = call.at<T>(Y) + row * width;
+            for (uint32_t i = 0; i < width; i++)
+                y[i] = x[i] * (hash(i, uint32_t(key), uint32_t(key >> 32)) < least ? 0 : scale);
+        }
+    }
+
+    void gradient(Backward& b) const override {
+        b.give(X, b.d().apply("dropout", {b.input(KEYS), b.input(SCALE)}, {threshold}));
+    }
+};
+
+const Registration DROPOUT{"dropout", emit<Dropout>};
+
+}  // namespace
+}  // namespace rltools_py::ops

@@ -1,0 +1,193 @@
+// The frame of the recurrent ops, name(gates, state, reset, weights, biases; rounds, ...). `gates`
+// is a dense layer's output for each row, and the weights act on the state's first part. Row
+// `step * batch + i` belongs to sequence i, and `state` has a row for each sequence. It gives each
+// row's new state, and the last step's.
+//
+// A cell says how many times the hidden width its GATES, its STATE and what is KEPT of a row are,
+// and has a `step` and its gradient, `back`.
+#pragma once
+
+#include "ops/backward.h"
+#include "ops/dense_kernel.h"
+
+namespace rltools_py::ops {
+
+// One row of a step. `sums` is the product on `previous`, which is the state's first part. `kept`
+// starts with its other parts.
+template <class T>
+struct CellStep {
+    size_t hidden;
+    const T *gates, *sums, *previous;
+    T *kept, *state;
+};
+
+// `carried` is the gradient of the row's state from later steps. It becomes that of the state
+// before, but for what goes through `sums`.
+template <class T>
+struct CellGradient {
+    size_t hidden;
+    const T *d_state, *previous, *kept;
+    T *carried, *d_gates, *d_sums;
+};
+
+// With a state for each row there is one step, and the rows are independent.
+template <class T, class Cell>
+struct Recurrence : Op {
+    size_t hidden, sequences;
+    DenseKernel<T> kernel;
+
+    Recurrence(const Request& request, const Type& state)
+        : hidden(state.width / Cell::STATE),
+          sequences(state.rows),
+          kernel{hidden, Cell::GATES * hidden, bool(request.size(0))} {
+        rows = request.type(0).rows;
+        reach = sequences == rows ? Reach::ROW : Reach::ALL;
+        work = double(kernel.outputs) * (hidden + 4 * MOVE);
+        is_product = true;
+    }
+
+    size_t batch(size_t count, const Counts& counts) const {
+        return reach == Reach::ROW ? count : counts.of(sequences);
+    }
+    // A step's product, and then the kernel's own.
+    size_t product_size(size_t batch) const { return whole_vectors<T>(batch * kernel.outputs); }
+    size_t scratch_bytes(size_t count, const Counts& counts) const override {
+        const size_t each = batch(count, counts);
+        return product_size(each) * sizeof(T) + kernel.scratch_bytes(each);
+    }
+};
+
+template <class T, class Cell>
+struct RecurrentForward final : Recurrence<T, Cell> {
+    enum { GATES, STATE, RESET, WEIGHTS, BIASES, PACKED, Y, LAST, PREVIOUS, KEPT };
+
+    explicit RecurrentForward(const Request& request)
+        : Recurrence<T, Cell>(request, request.type(STATE)) {
+        const size_t H = this->hidden, gates = this->kernel.outputs;
+        const Type y = request.type(STATE).with_rows(this->rows);
+        request.expect(GATES, y.with_width(gates));
+        request.expect(RESET, y.with_width(1));
+        request.expect(WEIGHTS, {y.dtype, 1, gates * H});
+        request.expect(BIASES, {y.dtype, 1, gates});
+        request.require(this->rows >= ANY_ROWS || this->rows % this->sequences == 0, "whole steps");
+        this->outputs = {y, request.type(STATE), y.with_width(H), y.with_width(Cell::KEPT * H)};
+        this->is_differentiable = true;
+    }
+
+    void run(const Call& call) const override {
+        const size_t H = this->hidden, S = Cell::STATE * H, G = Cell::GATES * H, K = Cell::KEPT * H;
+        const size_t batch = this->batch(call.rows, call.counts);
+        const bool packs = this->kernel.wants_packing(call.counts, this->rows);
+        const T *state = call.at<T>(STATE), *reset = call.at<T>(RESET);
+        T* sums = static_cast<T*>(call.scratch);
+        for (size_t first = 0; first < call.rows; first += batch) {
+            T *previous = call.at<T>(PREVIOUS) + first * H, *kept = call.at<T>(KEPT) + first * K;
+            T* y = call.at<T>(Y) + first * S;
+            for (size_t i = 0; i < batch; i++) {
+                const auto start = [&](size_t from, size_t count, T* to) {
+                    reset[first + i] != 0 ? std::fill_n(to, count, T(0))
+                                          : std::copy_n(state + i * S + from, count, to);
+                };
+                start(0, H, previous + i * H);
+                start(H, S - H, kept + i * K);
+            }
+            this->kernel.forward(batch, previous, call.at<T>(WEIGHTS),
+                                 packs ? call.at<T>(PACKED) : nullptr, call.at<T>(BIASES),
+                                 Activation::IDENTITY, sums, sums,
+                                 sums + this->product_size(batch));
+            for (size_t i = 0; i < batch; i++) {
+                Cell::step(CellStep<T>{H, call.at<T>(GATES) + (first + i) * G, sums + i * G,
+                                       previous + i * H, kept + i * K, y + i * S});
+            }
+            state = y;
+            if (first + batch < call.rows) call.progress.advance(batch * this->work);
+        }
+        std::copy_n(state, batch * S, call.at<T>(LAST));
+    }
+
+    void gradient(Backward& b) const override;
+};
+
+// Of (d, previous, kept, reset, weights; rounds, sequences).
+template <class T, class Cell>
+struct RecurrentGradient final : Recurrence<T, Cell> {
+    enum { D, PREVIOUS, KEPT, RESET, WEIGHTS, D_GATES, D_SUMS, D_STATE };
+
+    explicit RecurrentGradient(const Request& request)
+        : Recurrence<T, Cell>(request, request.type(D).with_rows(request.size(1))) {
+        const Type d = request.type(D);
+        const size_t gates = this->kernel.outputs;
+        this->outputs = {d.with_width(gates), d.with_width(this->kernel.delta_stride(gates)),
+                         d.with_rows(this->sequences)};
+    }
+
+    void run(const Call& call) const override {
+        const size_t H = this->hidden, S = Cell::STATE * H, stride = this->outputs[1].width;
+        const size_t batch = this->batch(call.rows, call.counts);
+        T *carried = call.at<T>(D_STATE), *d_previous = static_cast<T*>(call.scratch);
+        std::fill_n(carried, batch * S, T(0));
+        for (size_t end = call.rows; end > 0; end -= batch) {
+            const size_t first = end - batch;
+            for (size_t row = first; row < end; row++) {
+                Cell::back(CellGradient<T>{
+                    H, call.at<T>(D) + row * S, call.at<T>(PREVIOUS) + row * H,
+                    call.at<T>(KEPT) + row * Cell::KEPT * H, carried + (row - first) * S,
+                    call.at<T>(D_GATES) + row * Cell::GATES * H,
+                    call.at<T>(D_SUMS) + row * stride});
+            }
+            this->kernel.input_gradient(batch, call.at<T>(D_SUMS) + first * stride, stride,
+                                        call.at<T>(WEIGHTS), nullptr, d_previous, H,
+                                        d_previous + this->product_size(batch));
+            for (size_t i = 0; i < batch; i++) {
+                T* own = carried + i * S;
+                simd::map(H, own, [](auto a, auto b) { return a + b; }, own, d_previous + i * H);
+                if (call.at<T>(RESET)[first + i] != 0) std::fill_n(own, S, T(0));
+            }
+            if (first) call.progress.advance(batch * this->work);
+        }
+    }
+};
+
+template <class T, class Cell>
+void RecurrentForward<T, Cell>::gradient(Backward& b) const {
+    if (b.d_outputs[LAST - Y] != NONE) throw std::logic_error("a last state has no gradient");
+    const Term previous = b.output(PREVIOUS - Y);
+    const Request request{b.builder,
+                          b.node.name + "_gradient",
+                          {b.d().value, previous.value, b.output(KEPT - Y).value,
+                           b.input(RESET).value, b.input(WEIGHTS).value},
+                          {this->kernel.rounds, int64_t(this->sequences)}};
+    const Values d = b.builder.add(
+        request.name, std::make_shared<RecurrentGradient<T, Cell>>(request), request.inputs);
+    const Term d_sums{&b.builder, d[1]};
+    b.give(GATES, {&b.builder, d[0]});
+    b.give(STATE, {&b.builder, d[2]});
+    b.give(BIASES, d_sums.apply("dense_biases", {}, this->kernel.attributes()));
+    b.give(WEIGHTS, d_sums.apply("dense_weights", {previous}, this->kernel.attributes()));
+}
+
+template <class Cell>
+struct Recurrent {
+    template <class T>
+    using Kind = RecurrentForward<T, Cell>;
+
+    static Values emit(const Request& given) {
+        Request request = given;
+        const Attributes sizes{int64_t(request.type(1).width / Cell::STATE),
+                               int64_t(request.type(0).rows), request.attributes.at(0)};
+        request.inputs.push_back(request.builder.apply("pack", {request.inputs.at(3)}, sizes)[0]);
+        const Values outputs = ops::emit<Kind>(request);
+        return {outputs[0], outputs[1]};
+    }
+};
+
+// Calls function(first, count) on the vectors of a row; the count is a constant for whole ones.
+template <class T, class Function>
+void for_each_vector(size_t width, Function function) {
+    size_t i = 0;
+    for (; i + simd::LANES<T> <= width; i += simd::LANES<T>)
+        function(i, std::integral_constant<size_t, simd::LANES<T>>{});
+    if (i < width) function(i, width - i);
+}
+
+}  // namespace rltools_py::ops

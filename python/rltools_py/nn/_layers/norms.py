@@ -1,0 +1,113 @@
+"""Layers that normalize, and then apply learned `weights` and `biases`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from rltools_py import _checks
+from rltools_py._trace.reductions import count
+from rltools_py._trace.stand_in import StandIn, constant
+from rltools_py._trace.trace import FLOAT64
+from rltools_py.nn._layers.base import Layer, Node, Pass, Site
+
+EPSILON = 1e-5
+
+
+@dataclass(frozen=True)
+class LayerNorm(Layer):
+    """`(x - mean) / sqrt(variance + eps) * weights + biases`, over all of a row or an image, as torch's."""
+
+    _kind = "layer_norm"
+
+    eps: float = field(default=EPSILON, kw_only=True)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "eps", _checks.real("LayerNorm", "eps", self.eps, 0))
+
+    def _size(self, node: Node, site: Site) -> None:
+        node.parameter_shapes = {"weights": node.input_shape, "biases": node.input_shape}
+
+    def _initialize(self, call: str, node: Node, random: Generator) -> None:
+        node.arrays["weights"][...] = 1
+
+    def _emit(self, node: Node, x: StandIn, run: Pass) -> StandIn:
+        return x.like(x.op("layer_norm", *node.stand_ins(x), constant(x.trace, self.eps)))
+
+    def _saved(self) -> list[Any]:
+        return [self.eps]
+
+    @classmethod
+    def _from_saved(cls, *saved: Any) -> Layer:
+        (eps,) = saved
+        return cls(eps=eps)
+
+    def _to_torch(self, node: Node, tensors: list[Any], parts: Any) -> Iterator[Any]:
+        norm = parts.torch.nn.LayerNorm(node.input_shape, self.eps, device="meta")
+        norm.weight, norm.bias = tensors
+        yield norm
+
+
+@dataclass(frozen=True)
+class BatchNorm(Layer):
+    """Normalizes each column, or each channel of an image, as torch's `BatchNorm1d` and `BatchNorm2d`.
+
+    In training it uses the batch's mean and variance, and moves `running_mean` and `running_var` the share `momentum`
+    of the way to them. Otherwise it uses those two, which the model's `statistics` shows.
+    """
+
+    _kind = "batch_norm"
+    _differs_in_training = True
+
+    momentum: float = 0.1
+    eps: float = field(default=EPSILON, kw_only=True)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "momentum", _checks.real("BatchNorm", "momentum", self.momentum, 0, 1))
+        object.__setattr__(self, "eps", _checks.real("BatchNorm", "eps", self.eps, 0))
+
+    def _size(self, node: Node, site: Site) -> None:
+        channels = node.input_shape[:1]
+        node.parameter_shapes = {"weights": channels, "biases": channels}
+        node.constant_shapes = {"running_mean": channels, "running_var": channels}
+
+    def _initialize(self, call: str, node: Node, random: Generator) -> None:
+        node.arrays["weights"][...] = node.arrays["running_var"][...] = 1
+
+    def _emit(self, node: Node, x: StandIn, run: Pass) -> StandIn:
+        weights, biases, *running = node.stand_ins(x)
+        grid = x.like(x.value, (*x.shape[:-1], weights.size, node.inputs // weights.size))
+        axes = (*range(x.ndim - 1), x.ndim)
+        if run.training:
+            mean = grid.mean(axes)
+            centered = grid - mean[:, None]
+            variance = np.square(centered).mean(axes)
+            self._track(node, count(grid, axes), mean, variance)
+        else:  # copies, which a later pass in training leaves as they are for this one's gradient
+            mean, variance = (each.like(each.op("copy")) for each in running)
+            centered = grid - mean[:, None]
+        y = centered * (weights / np.sqrt(variance + self.eps))[:, None] + biases[:, None]
+        return x.like(y.with_rows(x.row_axes).value)
+
+    def _track(self, node: Node, numbers: StandIn, mean: StandIn, variance: StandIn) -> None:
+        first, label = node.memory.offsets["running_mean"], f"Layer {node.name}, a BatchNorm,"
+        running = node.memory.store.values[first : first + 2 * mean.size]
+        inputs = [numbers.held_as(FLOAT64).value, mean.with_rows(()).value, variance.with_rows(()).value]
+        mean.trace.effect("track", inputs, 0, lambda graph, x: graph.track_moments(x, running, self.momentum, label))
+        mean.trace.overwrite(running)
+
+    def _saved(self) -> list[Any]:
+        return [self.momentum, self.eps]
+
+    @classmethod
+    def _from_saved(cls, *saved: Any) -> Layer:
+        momentum, eps = saved
+        return cls(momentum, eps=eps)
+
+    def _to_torch(self, node: Node, tensors: list[Any], parts: Any) -> Iterator[Any]:
+        kind = getattr(parts.torch.nn, f"BatchNorm{max(len(node.input_shape) - 1, 1)}d")
+        norm = kind(node.input_shape[0], self.eps, self.momentum)
+        norm.weight, norm.bias, norm.running_mean, norm.running_var = tensors
+        yield norm
