@@ -16,7 +16,11 @@ from rltools_py import _checks
 
 Tree = dict[str, Any]
 MAX_DEPTH, MAX_ENTRIES = 32, 20_000
-_ATTRIBUTES = ("type", "activation_function", "num_layers", "num_branches", "fast_tanh")
+_ATTRIBUTES = (
+    "type", "activation_function", "num_layers", "num_branches", "fast_tanh", "image_shape",
+    "normalization", "kernel_height", "kernel_width", "stride_h", "stride_w", "padding_h", "padding_w",
+    "channels", "height", "width",
+)  # fmt: skip
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
