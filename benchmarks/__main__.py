@@ -22,6 +22,7 @@ NAMES = (
     "saving",
     "first_use",
     "gymnasium_tasks",
+    "cheetah",
 )
 
 

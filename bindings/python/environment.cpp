@@ -105,8 +105,9 @@ void init_environment(nb::module_ module) {
     nb::class_<Self, Lock>(module, "Environments")
         .def("__init__",
              [](Self* self, const Instantiation& code, size_t count, size_t step_limit,
-                bool is_thread_safe, uint64_t seed) {
-                 new (self) Self(code.as<rl::EnvironmentType>(), count, step_limit, is_thread_safe);
+                size_t choices, bool is_thread_safe, uint64_t seed) {
+                 new (self) Self(code.as<rl::EnvironmentType>(), count, step_limit, choices,
+                                 is_thread_safe);
                  self->instances->seed(seed);
              })
         .def("reset", reset, nb::arg("call"), any("seed"))

@@ -23,6 +23,7 @@ void init_routine(nb::module_);
 void init_signature(nb::module_);
 void init_table(nb::module_);
 void init_threads(nb::module_);
+void init_traced_environments(nb::module_);
 
 }  // namespace rltools_py::python
 
@@ -33,11 +34,13 @@ NB_MODULE(RLTOOLS_PY_MODULE, module) {
     module.attr("FLAGS") = RLTOOLS_PY_FLAGS;
     module.attr("HEADER_DIGEST") = RLTOOLS_PY_HEADER_DIGEST;
     // A base class comes before those that derive from it.
-    for (const auto init :
-         {init_threads, init_instantiations, init_arrays, init_random, init_graph, init_model,
-          init_routine, init_program, init_signature, init_export, init_devices, init_optimizer,
-          init_normalizer, init_environment, init_advantages, init_table, init_replay, init_fields,
-          init_collector}) {
+    for (const auto init : {init_threads,    init_instantiations, init_arrays,
+                            init_random,     init_graph,          init_model,
+                            init_routine,    init_program,        init_signature,
+                            init_export,     init_devices,        init_optimizer,
+                            init_normalizer, init_environment,    init_traced_environments,
+                            init_advantages, init_table,          init_replay,
+                            init_fields,     init_collector}) {
         init(module);
     }
 }

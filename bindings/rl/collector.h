@@ -34,11 +34,6 @@ struct RolloutMemory {
     int64_t* running_lengths;
 };
 
-// A number that is not finite. Its text says where.
-struct StepError : std::invalid_argument {
-    using std::invalid_argument::invalid_argument;
-};
-
 struct Episode {
     double total_reward;
     int64_t length;

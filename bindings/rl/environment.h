@@ -17,6 +17,8 @@ struct EnvironmentInfo {
     size_t agents;  // they split the observation and the action evenly
     size_t step_limit;
     size_t instance_bytes;
+    double step_work = 1024;
+    bool is_traced = false;  // so that its errors are about a user's numbers
 };
 
 inline constexpr size_t TILE_ENVIRONMENTS = 16;
@@ -62,7 +64,7 @@ public:
     virtual const char* reset(const Observed& observed) noexcept = 0;
     // Readies up to that many lanes, which may step at the same time; returns how many there are.
     virtual size_t open_lanes(size_t count) noexcept = 0;
-    // The arrays are those of all the environments. Actions are clipped to [-1, 1].
+    // The arrays are those of all the environments. Actions are clipped to their bounds.
     virtual const char* step(const Lane& lane, const void* actions, const Step& step) noexcept = 0;
     virtual PartMemory memory(Part part) noexcept = 0;
     virtual void destroy() noexcept = 0;
@@ -74,8 +76,9 @@ protected:
 class EnvironmentType {
 public:
     virtual EnvironmentInfo info() const noexcept = 0;
-    // Null if that fails. A `step_limit` of 0 means none.
-    virtual Instances* create(size_t count, size_t step_limit) const noexcept = 0;
+    // Null if that fails. A `step_limit` of 0 means none. With `choices`, an action is one of that
+    // many whole numbers from 0.
+    virtual Instances* create(size_t count, size_t step_limit, size_t choices) const noexcept = 0;
 
 protected:
     ~EnvironmentType() = default;

@@ -11,6 +11,11 @@
 
 namespace rltools_py::rl {
 
+// A number that is not finite, or a simulation that failed. Its text says where.
+struct StepError : std::invalid_argument {
+    using std::invalid_argument::invalid_argument;
+};
+
 // Unlike Instances, which may lie in another library, these may throw.
 class Environments {
 public:
@@ -29,11 +34,11 @@ protected:
 
 class NativeEnvironments : public Environments {
 public:
-    NativeEnvironments(const EnvironmentType& type, size_t count, size_t step_limit,
+    NativeEnvironments(const EnvironmentType& type, size_t count, size_t step_limit, size_t choices,
                        bool is_thread_safe)
         : info(type.info()),
           count(count),
-          instances(type.create(count, step_limit)),
+          instances(type.create(count, step_limit, choices)),
           is_thread_safe_(is_thread_safe) {
         if (!instances) throw std::bad_alloc();
     }
@@ -50,7 +55,7 @@ public:
         pool::spread(lanes, Lane::tiles(count), [&](size_t index, size_t first, size_t end) {
             errors[index] = instances->step(Lane::of(count, index, first, end), actions, step);
         });
-        std::for_each_n(errors, lanes, check);
+        for (size_t i = 0; i < lanes; i++) check(errors[i]);
     }
 
     size_t open_lanes(double work) override {
@@ -58,14 +63,15 @@ public:
         return wanted == 1 ? 1 : instances->open_lanes(wanted);
     }
 
-    double work() const override { return double(count) * 64 * MOVE; }
+    double work() const override { return double(count) * info.step_work; }
 
     const EnvironmentInfo info;
     const size_t count;
     Instances* const instances;
 
 private:
-    static void check(const char* error) {
+    void check(const char* error) const {
+        if (error && info.is_traced) throw StepError(error);
         if (error) throw std::runtime_error(std::string("The environment failed: ") + error);
     }
 

@@ -52,7 +52,8 @@ public:
         Env::EPISODE_STEP_LIMIT,
         sizeof(Env) + sizeof(typename Env::Parameters) + sizeof(typename Env::State) + 40};
 
-    RlToolsEnvironments(Index count, Index step_limit) : count_(count) {
+    RlToolsEnvironments(Index count, Index step_limit, Index choices)
+        : count_(count), low_(choices ? 0 : -1), high_(choices ? T(choices - 1) : 1) {
         device_.step_limit = step_limit;
         add_lane();
         for (Index i = 0; i < count; i++) {
@@ -90,7 +91,7 @@ public:
         return for_each_tile(lane, [&](Index first, Tile<Env>& tile, Runner& runner) {
             for (Index i = 0; i < tile.count * Env::ACTION_DIM; i++) {
                 const T action = actions[first * Env::ACTION_DIM + i];
-                staging.actions[i] = std::min(std::max(action, T(-1)), T(1));
+                staging.actions[i] = std::min(std::max(action, low_), high_);
             }
             for (Index i = 0; i < tile.count; i++) Repair<Env>::state(states_[first + i]);
             rlt::rl::components::on_policy_runner::Buffer<Spec> buffer;
@@ -181,6 +182,7 @@ private:
     }
 
     Index count_;
+    T low_, high_;  // of the actions
     TileDevice device_;
     std::vector<std::unique_ptr<Staging>> lanes_;
     std::unique_ptr<Env[]> instances_ = allocate<Env>();
@@ -197,9 +199,9 @@ public:
 
     rl::EnvironmentInfo info() const noexcept override { return RlToolsEnvironments<Env>::INFO; }
 
-    rl::Instances* create(size_t count, size_t step_limit) const noexcept override {
+    rl::Instances* create(size_t count, size_t step_limit, size_t choices) const noexcept override {
         try {
-            return new RlToolsEnvironments<Env>(count, step_limit);
+            return new RlToolsEnvironments<Env>(count, step_limit, choices);
         } catch (...) {
             return nullptr;
         }

@@ -61,29 +61,50 @@ def _gradients(loss: StandIn, *targets: StandIn) -> list[StandIn]:
     return gradients([loss], [constant(loss.trace, 1.0)], targets)
 
 
+class _Rows:
+    """The rows that count: all, or those that the argument `mask` marks. The others may hold anything."""
+
+    def __init__(self, takes: Signature, has_mask: bool, like: StandIn) -> None:
+        self._mask = takes.scalars("mask", BOOL) if has_mask else None
+        self.count = count(like, (0,)) if self._mask is None else self._mask.sum()
+
+    def only(self, x: Any) -> Any:
+        return x if self._mask is None else np.where(self._mask, x, 0.0)
+
+    def mean(self, x: Any) -> Any:
+        return x.mean() if self._mask is None else self.only(x).sum() / np.maximum(self.count, 1)
+
+    def sample_deviation(self, x: Any) -> Any:
+        if self._mask is None:
+            return x.std(ddof=1)
+        return np.sqrt(self.only(np.square(x - self.mean(x))).sum() / np.maximum(self.count - 1, 1))
+
+
 @_routine
-def _ppo(takes: Signature, normalize: bool, has_entropies: bool) -> list[StandIn]:
+def _ppo(takes: Signature, normalize: bool, has_entropies: bool, has_mask: bool) -> list[StandIn]:
     log_probs, old_log_probs, advantages = map(takes.scalars, ("log_probs", "old_log_probs", "advantages"))
-    clip = takes.number("clip", 0, math.inf)
+    clip, rows = takes.number("clip", 0, math.inf), _Rows(takes, has_mask, log_probs)
+    advantages = rows.only(advantages)
     if normalize:
-        normalized = (advantages - advantages.mean()) / (advantages.std(ddof=1) + 1e-8)
-        advantages = np.where(count(advantages, (0,)) > 1, normalized, advantages)
+        normalized = (advantages - rows.mean(advantages)) / (rows.sample_deviation(advantages) + 1e-8)
+        advantages = np.where(rows.count > 1, normalized, advantages)
     # A ratio that overflowed would make a NaN of a gradient of 0.
-    log_ratios = np.minimum(log_probs - old_log_probs, math.floor(math.log(np.finfo(log_probs.dtype).max)))
+    log_ratios = np.minimum(rows.only(log_probs - old_log_probs), math.floor(math.log(np.finfo(log_probs.dtype).max)))
     ratios, excess = np.exp(log_ratios), np.expm1(log_ratios)
-    loss = -np.minimum(ratios * advantages, ratios.clip(1 - clip, 1 + clip) * advantages).mean()
-    reported = [(excess - log_ratios).mean(), (np.abs(excess) > clip).mean()]
+    loss = -rows.mean(np.minimum(ratios * advantages, ratios.clip(1 - clip, 1 + clip) * advantages))
+    reported = [rows.mean(excess - log_ratios), rows.mean(np.abs(excess) > clip)]
     if not has_entropies:
         return [loss, *reported, *_gradients(loss, log_ratios)]
     entropies = takes.scalars("entropies")
-    loss = loss - takes.number("entropy_bonus") * entropies.mean()
+    loss = loss - takes.number("entropy_bonus") * rows.mean(entropies)
     return [loss, *reported, *_gradients(loss, log_ratios, entropies)]
 
 
 @_routine
-def _mse(takes: Signature) -> list[StandIn]:
-    predictions, targets = takes.scalars("predictions"), takes.scalars("targets")
-    loss = takes.number("weight") * np.square(predictions - targets).mean()
+def _mse(takes: Signature, has_mask: bool) -> list[StandIn]:
+    predictions, targets, weight = takes.scalars("predictions"), takes.scalars("targets"), takes.number("weight")
+    rows = _Rows(takes, has_mask, predictions)
+    loss = weight * rows.mean(np.square(rows.only(predictions - targets)))
     return [loss, *_gradients(loss, predictions)]
 
 
@@ -130,6 +151,7 @@ def ppo_loss(
     clip: float = 0.2,
     entropy_bonus: float = 0.0,
     normalize_advantages: bool = True,
+    mask: ArrayLike | None = None,
 ) -> PPOLoss:
     """PPO's clipped loss, for arrays of one shape. With `r = exp(log_probs - old_log_probs)`:
 
@@ -138,24 +160,30 @@ def ppo_loss(
         clip_fraction = mean(abs(r - 1) > clip)
 
     `A` is `(advantages - mean) / (sample deviation + 1e-8)` if `normalize_advantages` is set and there are
-    two rows or more, and else `advantages`.
+    two rows or more, and else `advantages`. Rows whose `mask` is false count for nothing, and get a gradient of 0.
     """
-    call, arguments = "ppo_loss", (log_probs, old_log_probs, advantages, clip)
+    call, arguments = "ppo_loss", (log_probs, old_log_probs, advantages, clip, *(() if mask is None else (mask,)))
     normalize = normalize_advantages is True or _checks.flag(call, "normalize_advantages", normalize_advantages)
     if entropies is not None:
-        loss, kl, clipped, d_log_probs, d_entropies = _ppo(normalize, True)(
+        loss, kl, clipped, d_log_probs, d_entropies = _ppo(normalize, True, mask is not None)(
             call, (*arguments, entropies, entropy_bonus)
         )
         return PPOLoss(loss, d_log_probs, d_entropies, kl, clipped)
     if _checks.real(call, "entropy_bonus", entropy_bonus):
         raise ValueError(f"{call}: entropies is None, expected an array, since entropy_bonus is not 0.")
-    loss, kl, clipped, d_log_probs = _ppo(normalize, False)(call, arguments)
+    loss, kl, clipped, d_log_probs = _ppo(normalize, False, mask is not None)(call, arguments)
     return PPOLoss(loss, d_log_probs, None, kl, clipped)
 
 
-def mse_loss(predictions: ArrayLike, targets: ArrayLike, *, weight: float = 1.0) -> MSELoss:
-    """`weight * mean((predictions - targets)**2)`. Targets of `[B]` serve for predictions of `[B, 1]`."""
-    return tuple.__new__(MSELoss, _mse()("mse_loss", (predictions, targets, weight)))  # `_make` costs a Python call
+def mse_loss(
+    predictions: ArrayLike, targets: ArrayLike, *, weight: float = 1.0, mask: ArrayLike | None = None
+) -> MSELoss:
+    """`weight * mean((predictions - targets)**2)`, over the rows that `mask` marks, or all.
+
+    Targets and a mask of `[B]` serve for predictions of `[B, 1]`.
+    """
+    arguments = (predictions, targets, weight) if mask is None else (predictions, targets, weight, mask)
+    return tuple.__new__(MSELoss, _mse(mask is not None)("mse_loss", arguments))  # `_make` costs a Python call
 
 
 def sac_target(

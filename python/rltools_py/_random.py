@@ -60,13 +60,16 @@ class Random(Generator):
         )
         if low.dtype.kind != "i" or high.dtype.kind != "i":
             raise TypeError(f"{call}: a bound is {low.dtype} or {high.dtype}, expected integers.")
-        shape, trace = _shape(call, size, low, high), active.trace
+        return low + self._below(call, high - low, _shape(call, size, low, high))
+
+    def _below(self, call: str, spans: Any, shape: Shape) -> Any:
+        trace = active.trace
         if trace is None:
             _checks.fits_in_memory(call, 24 * np.prod(shape, dtype=float))
-            return low + self._native.draw_below(np.broadcast_to(high - low, shape)).astype(np.int64)
-        spans = expanded(constant(trace, high - low), shape, leading_axes(shape))
+            return self._native.draw_below(np.broadcast_to(spans, shape)).astype(np.int64)
+        spans = expanded(constant(trace, spans), shape, leading_axes(shape))
         (drawn,) = trace.effect("integers", [spans.value], 1, lambda graph, x: graph.draw_below(x[0], self._native))
-        return low + spans.like(drawn)
+        return spans.like(drawn)
 
     def __repr__(self) -> str:
         return "Random()"

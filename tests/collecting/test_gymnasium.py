@@ -171,9 +171,9 @@ def test_envpool():
 @pytest.mark.parametrize(
     ("changes", "options", "message"),
     [
-        ({"observation_space": spaces.Tuple([BOX])}, {}, "observation space is Tuple"),
+        ({"observation_space": spaces.Sequence(BOX)}, {}, "observation space is Sequence"),
         ({"observation_space": spaces.Dict(a=spaces.Text(3))}, {}, r"observation\['a'\] space is Text"),
-        ({"action_space": spaces.MultiDiscrete([2, 2])}, {}, "action space is MultiDiscrete"),
+        ({"action_space": spaces.Text(2)}, {}, "action space is Text"),
         ({"action_space": spaces.Discrete(2)}, {}, "expected a CategoricalPolicy"),
         ({}, {"step_limit": 5}, "step_limit"),
         ({}, {"privileged_key": "secret"}, "not a Dict"),

@@ -1,4 +1,6 @@
+import copy
 import importlib.resources
+import subprocess
 
 import numpy as np
 import pytest
@@ -134,3 +136,29 @@ def test_a_header_that_is_edited_while_it_compiles_is_compiled_again(tmp_path, m
 
     monkeypatch.setattr(toolchain, "build", build_and_edit)
     assert [envs.Custom(header, "example::PointMass", 1).step_limit for _ in range(2)] == [60, 60]
+
+
+@pytest.mark.parametrize("file", ["libpush.so", "libpush.a"])
+def test_a_custom_one_with_choices_a_library_and_threads(file, tmp_path):
+    folder = tmp_path / "a, b"
+    folder.mkdir()
+    (folder / "push.cpp").write_text("double push(int choice) { return choice * choice; }")
+    subprocess.run(["c++", "-fPIC", "-c", "push.cpp"], cwd=folder, check=True)
+    linking = ["ar", "rc", file] if file.endswith(".a") else ["c++", "-shared", f"-Wl,-soname,{file}", "-o", file]
+    subprocess.run([*linking, "push.o"], cwd=folder, check=True)
+    action = "rl_tools::get(action, 0, 0)"
+    header = EXAMPLE.read_text().replace(f"{action} / parameters.mass", f"T(push(int({action})))")
+    (folder / "env.h").write_text(header.replace("namespace example {", "double push(int);\nnamespace example {"))
+    options = {"libraries": [folder / file, "m"], "choices": 4, "thread_safe": True}
+    env = copy.deepcopy(envs.Custom(folder / "env.h", "example::PointMass", 256, **options))
+    env.reset()
+    close(env.step(np.arange(256) % 4)[0][:4, 1], [0, 0.1, 0.4, 0.9])
+    assert env.single_action_space.n == env.action_dim == 4
+    rewards = []
+    for threads in (2, 1):
+        rlt.set_num_threads(threads)
+        policy = nn.CategoricalPolicy(nn.MLP(2, [64], 4, seed=0))
+        rewards.append(rlt.OnPolicyRunner(env, policy, 50, seed=0).collect().rewards)
+    same(*rewards)
+    with pytest.raises(FileNotFoundError, match="-Wl"):
+        envs.Custom(folder / "env.h", "example::PointMass", 1, libraries=["-Wl,-z"])

@@ -42,7 +42,7 @@ def _sources_digest() -> str:
 
 def key(template: Template) -> str:
     """Covers all that decides the code, but not the compiler: a hit must not need one."""
-    machine = [sys.platform, platform.machine(), *toolchain.flags(template)]
+    machine = [sys.platform, platform.machine(), *toolchain.flags(template), *map(str, template.libraries)]
     parts = [library_source(template), _sources_digest(), core.HEADER_DIGEST, *machine]
     return hashlib.sha256(os.fsencode("\0".join(parts))).hexdigest()[:32]
 
@@ -185,7 +185,7 @@ def _compile_settled_headers(compiler: list[str], template: Template, source: Pa
         toolchain.build(compiler, template, source, built, stem.with_suffix(".log"))
         if not template.user_files:
             return _library(template, stem.parent)
-        headers = toolchain.headers_read(source)
+        headers = toolchain.headers_read(source) + [str(each) for each in template.libraries if isinstance(each, Path)]
         with replacing(stem.with_suffix(".headers")) as file:
             file.write(os.fsencode("\0".join(headers)))
         library, changed = _library(template, stem.parent), {name: os.stat(name).st_ctime_ns for name in headers}

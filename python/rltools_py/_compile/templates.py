@@ -18,6 +18,7 @@ class Template(NamedTuple):
     portable: bool = False  # it has no hot loop of its own, so one build serves every instruction set
     architecture: int = 0  # a GPU's compute capability, if it is CUDA code
     user_files: tuple[Path, ...] = ()  # a user's header, and then their include folders
+    libraries: tuple[str | Path, ...] = ()  # names and files, to link
 
 
 def replay(dtype: str, observations: int, actions: int, privileged: int) -> Template:
@@ -40,10 +41,14 @@ def environment(dtype: str, name: str) -> Template:
     return Template(whole, "pendulum.h" if tuned else "zoo.h", f"a {dtype} {name}", not tuned)
 
 
-def custom_environment(dtype: str, name: str, header: Path, folders: Sequence[Path]) -> Template:
+def custom_environment(
+    dtype: str, name: str, header: Path, folders: Sequence[Path], libraries: Sequence[str | Path]
+) -> Template:
     """`name` has been checked to be a C++ name. The paths go to the compiler as arguments, never as code."""
     whole = f"rltools_py::components::Environment<::{name}<{NUMBER_TYPES[dtype]}, size_t>>"
-    return Template(whole, "environment.h", f"a {dtype} {name}", user_files=(header, *folders))
+    return Template(
+        whole, "environment.h", f"a {dtype} {name}", user_files=(header, *folders), libraries=tuple(libraries)
+    )
 
 
 def cuda_advantages(dtype: str, architecture: int) -> Template:

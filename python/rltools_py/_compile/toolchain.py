@@ -55,9 +55,15 @@ def nvcc() -> list[str]:
     return command
 
 
+def _linking(library: str | Path) -> list[str]:
+    if isinstance(library, str):
+        return [f"-l{library}"]
+    return [str(library), "-Xlinker", "-rpath", "-Xlinker", str(library.parent)]
+
+
 def _libraries(template: Template) -> list[str]:
     if template.header != "model.cuh":
-        return []
+        return [argument for library in template.libraries for argument in _linking(library)]
     # The wheel has no unversioned name for the library.
     in_wheel = any((root / "lib" / "libcublas.so.13").exists() for root in _pip_toolkits())
     return ["-l:libcublas.so.13" if in_wheel else "-lcublas"]

@@ -1,5 +1,6 @@
 """What training and evaluation share: the checks, the memory, the acting program and the native loop."""
 
+import functools
 import math
 import warnings
 from collections.abc import Callable
@@ -14,7 +15,9 @@ from rltools_py._normalizer import RunningNormalizer
 from rltools_py._trace.stand_in import Shape, StandIn, new_input
 from rltools_py._trace.trace import UINT8, Trace
 from rltools_py.envs import _sources
-from rltools_py.envs._spaces import Spec
+from rltools_py.envs._gym import GymSource
+from rltools_py.envs._infos import Masks
+from rltools_py.envs._spaces import Keys, Spec
 from rltools_py.nn._backends import Backend, NativeBackend
 from rltools_py.nn._categorical import CategoricalPolicy
 from rltools_py.nn._policy import Policy
@@ -34,9 +37,17 @@ def require_shape(call: str, name: str, shape: Shape, spec: Spec) -> None:
         )
 
 
-def check_parts(call: str, env: Any, policy: Policy, normalizer: RunningNormalizer | None, key: str | None) -> Spec:
+def keys_for(call: str, env: Any, policy: Policy, privileged_key: str | None, mask_key: str | None) -> Keys:
+    """A mask is left out of the observation, unless the policy is as wide as all of that."""
+    keys = Keys(privileged_key, mask_key, shows_mask=True)
+    if mask_key is None or not isinstance(policy, Policy):
+        return keys
+    return keys._replace(shows_mask=policy._backend.input_dim == _sources.describe(call, env, keys).observation_dim)
+
+
+def check_parts(call: str, env: Any, policy: Policy, normalizer: RunningNormalizer | None, keys: Keys) -> Spec:
     """Check that an environment, a policy and a normalizer fit each other."""
-    spec = _sources.describe(call, env, key)
+    spec = _sources.describe(call, env, keys)
     if not isinstance(policy, Policy):
         raise _checks.wrong_type(call, "policy", policy, "a policy, such as nn.GaussianPolicy(model)")
     if not isinstance(normalizer, RunningNormalizer | None):
@@ -56,6 +67,10 @@ def check_parts(call: str, env: Any, policy: Policy, normalizer: RunningNormaliz
                 f"{call}: {name} takes observations of width {width}, "
                 f"expected the environment's {spec.observation_dim}."
             )
+    if isinstance(policy, CategoricalPolicy) and policy._sizes != spec.action_sizes:
+        raise ValueError(
+            f"{call}: the policy has sizes={policy._sizes}, expected the environment's {spec.action_sizes}."
+        )
     policy._fit(call, spec.action_dim)
     return spec
 
@@ -80,7 +95,7 @@ class Acting:
         spec, on_copies = loop.source.spec, not has_model or not loop.source.is_native
         self.policy, self.on_copies = policy, on_copies
         self._trace = trace = Trace(policy.dtype, on_copies=on_copies)
-        noise = new_input(trace, (core.ANY_ROWS, 1 if spec.discrete else spec.action_dim))
+        noise = new_input(trace, (core.ANY_ROWS, spec._action_width))
         inputs: list[StandIn | None]
         if has_model:
             plan = policy.model._plan
@@ -140,18 +155,28 @@ class Loop:
         )
         self.native = core.Collector(sizes, self.arrays)
 
+    def _stepped(self, backend: Backend, rows: Array) -> Array:
+        """The model's outputs. A recurrent one's state moves on."""
+        if not backend.state_dim:
+            return backend.evaluate(self.source.call, rows)
+        state = self.arrays["policy_state"].reshape(len(rows), backend.state_dim)
+        starts = np.repeat(self.arrays["running_lengths"] == 0, self.source.spec.num_agents)
+        outputs, state[...] = backend.step(self.source.call, rows, state, starts)
+        return outputs
+
     def outside(self, backend: Backend) -> Outside | None:
         """The model as the loop calls it, unless it is native."""
+        return None if isinstance(backend, NativeBackend) else functools.partial(self._stepped, backend)
 
-        def step(rows: Array) -> Array:
-            state = self.arrays["policy_state"].reshape(len(rows), backend.state_dim)
-            starts = np.repeat(self.arrays["running_lengths"] == 0, self.source.spec.num_agents)
-            outputs, state[...] = backend.step(self.source.call, rows, state, starts)
-            return outputs
 
-        if isinstance(backend, NativeBackend):
-            return None
-        return step if backend.state_dim else lambda rows: backend.evaluate(self.source.call, rows)
+def _masking(model: Outside, masks: Masks) -> Outside:
+    """An action that is ruled out gets a logit of minus infinity."""
+
+    def masked(rows: Array) -> Array:
+        logits = np.asarray(model(rows))
+        return np.where(masks.legal, logits, -np.inf) if logits.shape == masks.legal.shape else logits
+
+    return masked
 
 
 class Collection(Loop):
@@ -187,6 +212,8 @@ class Collection(Loop):
         """
         source, call = self.source, self.source.call
         model = model or self.outside(self._policy._backend)
+        if isinstance(source, GymSource) and source.masks:
+            model = _masking(model or functools.partial(self._stepped, self._policy._backend), source.masks)
         has_model = model is None
         if has_model not in self._acting:
             self._acting[has_model] = Acting(self._policy, self, noisy=generator is not None, has_model=has_model)
@@ -226,7 +253,7 @@ def _allocate(
         "final_observations": steps + observed,
         "final_privileged": steps + privileged,
         "action_means": (*steps, *agents, outputs),
-        "actions": steps if spec.discrete else (*steps, *agents, spec.action_dim),
+        "actions": steps if spec.discrete and not spec.action_sizes else (*steps, *agents, spec._action_width),
         **dict.fromkeys(("rewards", "terminated", "truncated", "reset", "valid"), steps),
         "next_observations": each + observed,
         "next_privileged": each + privileged,

@@ -6,7 +6,7 @@ from rltools_py import _checks, _seeds
 from rltools_py._checks import Array
 from rltools_py._native import core
 from rltools_py._normalizer import RunningNormalizer
-from rltools_py._runners.collection import Collection, check_parts, warn_if_out_of_range
+from rltools_py._runners.collection import Collection, check_parts, keys_for, warn_if_out_of_range
 from rltools_py.envs import _sources
 from rltools_py.nn._policy import Policy
 
@@ -21,6 +21,7 @@ def evaluate(
     *,
     normalizer: RunningNormalizer | None = None,
     privileged_key: str | None = None,
+    mask_key: str | None = None,
     seed: int | None = None,
 ) -> Array:
     """The return of each of `episodes` new episodes, without noise. The normalizer is not updated.
@@ -31,10 +32,11 @@ def evaluate(
     """
     call = "evaluate"
     episodes, seed = _checks.size(call, "episodes", episodes), _seeds.resolve(call, seed)
-    spec = check_parts(call, env, policy, normalizer, privileged_key)
+    keys = keys_for(call, env, policy, privileged_key, mask_key)
+    spec = check_parts(call, env, policy, normalizer, keys)
     warn_if_out_of_range(call, policy, spec)
     _checks.fits_in_memory(call, 48 * episodes)
-    source = _sources.source_for(call, env, policy.dtype, privileged_key, None, seed)
+    source = _sources.source_for(call, env, policy.dtype, keys, None, seed)
     steps = min(max(_NATIVE_ROWS_AT_ONCE // spec.num_envs, 1), 16) if source.is_native else 1
     collection = Collection(call, source, policy, normalizer, steps)
     with core.Locks(call, source.locks, []), source.borrowed(), policy._backend.evaluating():

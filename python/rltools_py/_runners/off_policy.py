@@ -19,6 +19,7 @@ from rltools_py._trace.stand_in import StandIn, constant
 from rltools_py._trace.trace import active
 from rltools_py.envs import _sources
 from rltools_py.envs._gym import GymSource
+from rltools_py.envs._spaces import Keys
 from rltools_py.nn._policy import Policy
 
 _COLLECT = "OffPolicyRunner.collect"
@@ -37,9 +38,9 @@ class _Actions:
 
     def __init__(self, source: _sources.Source, generator: Generator, dtype: np.dtype[Any]) -> None:
         spec, self._generator, self._dtype = source.spec, generator, dtype
-        self._choices = spec.action_dim if spec.discrete else 0
-        self.shape = spec.num_envs, 1 if spec.discrete else spec.action_dim
-        ends = (0, spec.action_dim - 1) if spec.discrete else (spec.action_low.ravel(), spec.action_high.ravel())
+        self._is_discrete, self.shape = spec.discrete, (spec.num_envs, spec._action_width)
+        last_choices = np.array(spec.action_sizes or spec.action_dim) - 1
+        ends = (0, last_choices) if spec.discrete else (spec.action_low.ravel(), spec.action_high.ravel())
         self.bounds = np.array([np.broadcast_to(end, self.shape[1]) for end in ends], np.float64)
 
     def checked(self, result: Any) -> Any:
@@ -53,15 +54,18 @@ class _Actions:
             actions.trace.suggest(self._dtype)
             if actions.trace.dtype != self._dtype:
                 raise ValueError(f"{call}: act is {actions.trace.dtype}, expected the buffer's {self._dtype}.")
-        elif self._choices and not np.isin(actions, np.arange(self._choices)).all():
-            raise _checks.wrong_value(call, name, actions.tolist(), f"whole numbers from 0 to {self._choices - 1}")
+        elif self._is_discrete:
+            rows = actions.reshape(self.shape)
+            if (rows != np.clip(np.floor(rows), *self.bounds)).any():
+                highest = ", ".join(f"{each:.0f}" for each in self.bounds[1])
+                raise _checks.wrong_value(call, name, actions.tolist(), f"whole numbers from 0 to {highest}")
         return actions.astype(float).reshape(self.shape)
 
     def random(self, observations: Any) -> Any:
         if not np.isfinite(self.bounds).all():
             raise ValueError(f"{_COLLECT}: random is set, but the actions have no finite bounds to draw within.")
         shares, (low, high) = self._generator._draw(self.shape, normal=False), self.bounds
-        return np.floor(shares * self._choices) if self._choices else low + (high - low) * shares
+        return np.floor(shares * (high + 1)) if self._is_discrete else low + (high - low) * shares
 
 
 @saveable
@@ -82,13 +86,13 @@ class OffPolicyRunner(Runner):
         if not callable(act):
             raise _checks.wrong_type(call, "act", act, "a policy, or a function of the observations")
         self._env, self._act, self._buffer = env, act, buffer
-        self._source = source = _sources.source_for(call, env, buffer._dtype, None, None, seed)
+        self._source = source = _sources.source_for(call, env, buffer._dtype, Keys(), None, seed)
         self._shape = buffer._storage.like.shape[1:]
         self._check_buffer(call)
         keeps_bytes = buffer._storage.like.dtype != buffer._dtype
         outputs = state_dim = 0
         if isinstance(act, Policy):
-            warn_if_out_of_range(call, act, check_parts(call, env, act, None, None))
+            warn_if_out_of_range(call, act, check_parts(call, env, act, None, Keys()))
             if act.dtype != buffer._dtype:
                 raise ValueError(f"{call}: act is {act.dtype}, expected the buffer's {buffer._dtype}.")
             if act._backend.image_shape not in (None, self._shape):
@@ -125,7 +129,7 @@ class OffPolicyRunner(Runner):
             raise ValueError(f"{call}: buffer has observation_dtype={held.name!r}, expected {expected} for this env.")
         needed = {
             "observation_dim": self._shape if len(self._shape) > 1 else spec.observation_dim,
-            "action_dim": 1 if spec.discrete else spec.action_dim,
+            "action_dim": spec._action_width,
             "num_envs": spec.num_envs,
             "privileged_dim": has["privileged_dim"] and spec.privileged_dim,
             "state_dim": None,

@@ -1,5 +1,8 @@
 """The on-policy runner."""
 
+import math
+import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,12 +11,13 @@ from rltools_py import _checks, _seeds
 from rltools_py._checks import Array
 from rltools_py._generator import Generator
 from rltools_py._normalizer import RunningNormalizer
-from rltools_py._runners import hybrid
-from rltools_py._runners.collection import Collection, check_parts, require_shape
+from rltools_py._runners import hybrid, rewards
+from rltools_py._runners.collection import Collection, check_parts, keys_for, require_shape
 from rltools_py._runners.rollout import Rollout
 from rltools_py._runners.runner import Runner
-from rltools_py._saving.component import saveable
+from rltools_py._saving.component import Component, saveable
 from rltools_py.envs import _sources
+from rltools_py.envs._gym import GymSource
 from rltools_py.nn._backends import Backend, backend_for
 from rltools_py.nn._categorical import CategoricalPolicy
 from rltools_py.nn._gaussian import GaussianPolicy
@@ -29,6 +33,10 @@ class OnPolicyRunner(Runner):
     the privileged observation where there is one, such as the entry `privileged_key` of a Dict. A `normalizer` is
     fixed during a `collect`, and then updated with its raw observations. `step_limit` replaces a native
     environment's own. `seed` sets the episodes' starts, the noise and the minibatches' order.
+
+    `normalize_rewards=gamma` divides rewards by the running deviation of the discounted return. `mask_key` names the
+    entry of a Dict observation, or else of the infos, that marks the legal actions. `infos` names entries to keep from
+    each episode's last step.
     """
 
     _label = "OnPolicyRunner"
@@ -44,20 +52,36 @@ class OnPolicyRunner(Runner):
         normalizer: RunningNormalizer | None = None,
         step_limit: int | None = None,
         privileged_key: str | None = None,
+        normalize_rewards: float | None = None,
+        mask_key: str | None = None,
+        infos: Sequence[str] = (),
         seed: int | None = None,
     ) -> None:
         call = "OnPolicyRunner"
         self._steps, seed = _checks.size(call, "steps", steps), _seeds.resolve(call, seed)
-        self._spec = check_parts(call, env, policy, normalizer, privileged_key)
+        self._keys = keys_for(call, env, policy, privileged_key, mask_key)
+        self._spec = check_parts(call, env, policy, normalizer, self._keys)
         if not isinstance(policy, GaussianPolicy | CategoricalPolicy):
             raise _checks.wrong_type(call, "policy", policy, "an nn.GaussianPolicy or an nn.CategoricalPolicy")
         self._env, self._policy, self._normalizer = env, policy, normalizer
         self._step_limit = None if step_limit is None else _checks.size(call, "step_limit", step_limit)
-        self._privileged_key = privileged_key
+        if isinstance(normalize_rewards, bool):
+            raise _checks.wrong_type(
+                call, "normalize_rewards", normalize_rewards, "the discount, such as 0.99, or None"
+            )
+        self._gamma = (
+            None if normalize_rewards is None else _checks.real(call, "normalize_rewards", normalize_rewards, 0, 1)
+        )
+        self._returns = None if self._gamma is None else RunningNormalizer(1, dtype="float64")
+        if not isinstance(infos, list | tuple):
+            raise _checks.wrong_type(call, "infos", infos, "a list of names, such as ['is_success']")
+        self._infos = [_checks.text(call, "a name in infos", name) for name in infos]
         self._critic = None if critic is None else backend_for(call, "critic", critic)
         self._check_critic_and_normalizer(call)
 
-        self._source = _sources.source_for(call, env, policy.dtype, privileged_key, step_limit, seed)
+        self._source = _sources.source_for(call, env, policy.dtype, self._keys, step_limit, seed)
+        if self._infos and self._source.is_native:
+            raise _checks.wrong_value(call, "infos", infos, "none for a native environment")
         self._loop = Collection(call, self._source, policy, normalizer, self._steps, self._more_arrays())
         self._arrays, self._source.call = self._loop.arrays, _COLLECT
         self._use(Generator(_seeds.derive(seed, "runner")))
@@ -88,7 +112,12 @@ class OnPolicyRunner(Runner):
             more |= {"values": ((self._steps + 1, count), dtype), "final_values": ((self._steps, count), dtype)}
         agents = (self._spec.num_agents,) if self._spec.num_agents > 1 else ()
         more["log_probs"] = (self._steps, count, *agents), dtype
-        return more | ({"choices": ((self._steps, count), np.int64)} if self._spec.discrete else {})
+        if self._spec.discrete:
+            more["choices"] = (
+                (self._steps, count, *([self._spec._action_width] if self._spec.action_sizes else [])),
+                np.int64,
+            )
+        return more | ({"running_discounted": ((count,), np.float64)} if self._returns else {})
 
     def collect(self) -> Rollout:
         """Run the policy for `steps` steps. After an error or Ctrl-C, the next call starts new episodes."""
@@ -113,6 +142,9 @@ class OnPolicyRunner(Runner):
                 name: arrays[name].copy() if arrays[name].size else None for name in ("policy_state", "critic_state")
             }
             resume = self._begin()
+            last_infos: list[dict[str, Any]] = []
+            if isinstance(self._source, GymSource) and self._infos:
+                self._source.last_infos = last_infos
             returns, lengths = self._loop.run(resume=resume, generator=self._generator._native, model=model)
             if self._spec.discrete:
                 arrays["choices"][...] = arrays["actions"]
@@ -122,6 +154,8 @@ class OnPolicyRunner(Runner):
                 _estimate_values(self._critic, arrays)
             if normalizer:
                 normalizer._update_from_rollout(arrays["raw_observations"][:-1], arrays["valid"])
+            if self._returns and self._gamma is not None:
+                rewards.normalize(arrays, self._gamma, self._returns)
             self._running = True
         whole = ("action_means", "log_probs", "rewards", "terminated", "truncated", "reset", "valid")
         return Rollout(
@@ -134,6 +168,8 @@ class OnPolicyRunner(Runner):
             final_observations=self._policy._backend.as_given(arrays["final_observations"].view()),
             privileged=arrays["privileged"][:-1] if self._spec.privileged_dim else None,
             actions=actions.view(),
+            masks=None if self._keys.mask is None else arrays["action_means"] > -np.inf,
+            episode_infos={name: _entries(name, last_infos) for name in self._infos},
             episode_returns=returns,
             episode_lengths=lengths,
             _generator=self._generator,
@@ -144,15 +180,37 @@ class OnPolicyRunner(Runner):
         options: dict[str, Any] = {
             "steps": self._steps,
             "step_limit": self._step_limit,
-            "privileged_key": self._privileged_key,
+            "privileged_key": self._keys.privileged,
+        }
+        given = {"normalize_rewards": self._gamma, "returns": self._returns, "mask_key": self._keys.mask}
+        options |= {
+            name: value for name, value in (given | {"infos": self._infos or None}).items() if value is not None
         }
         return links | {"normalizer": self._normalizer, "generator": self._generator} | options | self._recognizing()
 
     def _construct(self, settings: dict[str, Any]) -> None:
-        OnPolicyRunner.__init__(
-            self, **{k: value for k, value in settings.items() if k not in ("generator", "env_kind")}
-        )
+        arguments = {
+            name: value for name, value in settings.items() if name not in ("generator", "returns", "env_kind")
+        }
+        OnPolicyRunner.__init__(self, **arguments)
+        if self._returns:
+            self._returns = settings["returns"]
+            if not isinstance(self._returns, RunningNormalizer) or self._returns.dim != 1:
+                raise ValueError("it has no statistics of the returns")
         self._restore(settings)
+
+    def _members(self) -> dict[str, Component]:
+        return super()._members() | ({"returns": self._returns} if self._returns else {})
+
+
+def _entries(name: str, infos: list[dict[str, Any]]) -> Array:
+    """One for each episode, or NaN where its last step had none. What is no number makes an array of objects."""
+    if infos and not any(name in info for info in infos):
+        warnings.warn(f"{_COLLECT}: no episode's last step had {name!r} in its infos.", stacklevel=4)
+    values = [info.get(name, math.nan) for info in infos]
+    if all(isinstance(value, int | float | np.number | np.bool_) for value in values):
+        return np.array(values)
+    return np.fromiter(values, object, len(values))
 
 
 def _estimate_values(critic: Backend, arrays: dict[str, Array]) -> None:

@@ -1,5 +1,6 @@
 """What a runner collects."""
 
+import copy
 import dataclasses
 from collections.abc import Iterator
 from types import SimpleNamespace
@@ -16,7 +17,10 @@ from rltools_py._saving.component import Component, Peek, Pieces, Shapes, requir
 
 
 class Minibatch(SimpleNamespace):
-    """Some rows of a rollout, and of each extra array. `indices` holds `step * num_envs + environment`."""
+    """Some rows of a rollout, and of each extra array. `indices` holds `step * num_envs + environment`.
+
+    One from `sequences` is time first, and has `policy_state`, `critic_state`, `reset` and `valid` too.
+    """
 
     observations: Array
     privileged: Array | None
@@ -24,6 +28,7 @@ class Minibatch(SimpleNamespace):
     log_probs: Array
     values: Array | None
     indices: Array
+    masks: Array | None = None
 
 
 @saveable
@@ -36,6 +41,8 @@ class Rollout(Component):
     policy's `action_means` are its logits. `final_observations` and `final_values` are 0 but where an episode ended.
     `values` is one step longer. `episode_returns` and `episode_lengths` list the episodes that ended.
     `policy_state` and `critic_state` are a recurrent model's state before the first step, for its `forward`.
+    With a `mask_key`, `masks` marks the actions that were legal, and the others' logits are minus infinity.
+    `episode_infos` has an array for each name in the runner's `infos`, with an entry for each episode that ended.
     """
 
     observations: Array
@@ -55,12 +62,14 @@ class Rollout(Component):
     episode_lengths: Array
     policy_state: Array | None
     critic_state: Array | None
+    masks: Array | None = None
+    episode_infos: dict[str, Array] = dataclasses.field(default_factory=dict)
     _generator: Generator
 
     def copy(self) -> "Rollout":
         """A rollout with memory of its own."""
         arrays: dict[str, Any] = {name: array.copy() for name, array in self._arrays().items()}
-        return dataclasses.replace(self, **arrays)
+        return dataclasses.replace(self, **arrays, episode_infos=copy.deepcopy(self.episode_infos))
 
     def gae(self, gamma: float = 0.99, lam: float = 0.95) -> tuple[Array, Array]:
         """`(advantages, returns)`, each `[steps, num_envs]`. A time-out bootstraps from its final value."""
@@ -77,6 +86,38 @@ class Rollout(Component):
             lam=lam,
         )
 
+    def _for_batches(self, call: str, extra: dict[str, ArrayLike], *more: str) -> dict[str, Array | None]:
+        names = "observations", "privileged", "actions", "log_probs", *([] if self.masks is None else ["masks"]), *more
+        fields = {name: getattr(self, name) for name in names}
+        fields["values"] = None if self.values is None else self.values[:-1]
+        for name, value in extra.items():
+            if name in fields or name == "indices":
+                raise ValueError(f"{call}: a batch has its own {name!r}, expected another name for the extra.")
+            fields[name] = array = _checks.array(call, name, value)
+            if array.shape[:2] != self.valid.shape:
+                raise ValueError(
+                    f"{call}: {name} has shape {array.shape}, expected it to start with {self.valid.shape}."
+                )
+        return fields
+
+    def sequences(self, num_envs: int, **extra: ArrayLike) -> Iterator[Minibatch]:
+        """Shuffled groups of `num_envs` whole columns, `[steps, num_envs, ...]`, for recurrent models.
+
+        Give those a batch's `policy_state` or `critic_state`, and its `reset`. Its rows that are not `valid` must be
+        left out of a loss. The extras, and the copying, are as for `minibatches`.
+        """
+        call, states = "Rollout.sequences", ("policy_state", "critic_state")
+        size, (steps, count) = _checks.size(call, "num_envs", num_envs), self.valid.shape
+        fields = self._for_batches(call, extra, "reset", "valid", *states)
+        fields["indices"] = np.arange(steps * count).reshape(steps, count)
+
+        def batch(columns: Array) -> Minibatch:
+            taken = {n: None if a is None else a.take(columns, 0 if n in states else 1) for n, a in fields.items()}
+            return Minibatch(**taken)
+
+        order = self._generator._native.shuffled(np.arange(count))
+        return iter([batch(order[first : first + size]) for first in range(0, count, size)])
+
     def minibatches(self, batch_size: int, **extra: ArrayLike) -> Iterator[Minibatch]:
         """The valid rows, shuffled, in batches of which the last may be short.
 
@@ -85,20 +126,7 @@ class Rollout(Component):
         """
         call = "Rollout.minibatches"
         batch_size = _checks.size(call, "batch_size", batch_size)
-        shape = self.valid.shape
-        fields = {
-            "observations": self.observations,
-            "privileged": self.privileged,
-            "actions": self.actions,
-            "log_probs": self.log_probs,
-            "values": None if self.values is None else self.values[:-1],
-        }
-        for name, value in extra.items():
-            if name in fields or name == "indices":
-                raise ValueError(f"{call}: a batch has its own {name!r}, expected another name for the extra.")
-            fields[name] = array = _checks.array(call, name, value)
-            if array.shape[:2] != shape:
-                raise ValueError(f"{call}: {name} has shape {array.shape}, expected it to start with {shape}.")
+        fields = self._for_batches(call, extra)
         order = self._generator._native.shuffled(np.flatnonzero(self.valid))
         absent = {name: None for name, array in fields.items() if array is None}
         present = {name: np.ascontiguousarray(a, a.dtype.type) for name, a in fields.items() if a is not None}
@@ -112,7 +140,9 @@ class Rollout(Component):
         return {name: array for name in _FIELDS if (array := getattr(self, name)) is not None}
 
     def _settings(self) -> dict[str, Any]:
-        return {"generator": self._generator, "arrays": {n: (a.shape, a.dtype.name) for n, a in self._arrays().items()}}
+        arrays = {name: (array.shape, array.dtype.name) for name, array in self._arrays().items()}
+        infos = {name: each.tolist() if each.dtype == object else each for name, each in self.episode_infos.items()}
+        return {"generator": self._generator, "arrays": arrays} | ({"episode_infos": infos} if infos else {})
 
     def _construct(self, settings: dict[str, Any]) -> None:
         arrays: dict[str, Any] = dict.fromkeys(_FIELDS)
@@ -120,7 +150,11 @@ class Rollout(Component):
             arrays[name] = np.empty(shape, _checks.choice("Rollout", "a dtype", dtype, _checks.DTYPES))
         if not isinstance(settings["generator"], Generator) or arrays["valid"].ndim != 2:
             raise ValueError("it is not a whole rollout")
-        Rollout.__init__(self, **arrays, _generator=settings["generator"])
+        infos = {
+            name: each if isinstance(each, np.ndarray) else np.fromiter(each, object, len(each))
+            for name, each in settings.get("episode_infos", {}).items()
+        }
+        Rollout.__init__(self, **arrays, episode_infos=infos, _generator=settings["generator"])
 
     @staticmethod
     def _check_sizes(settings: dict[str, Any], shapes: Shapes) -> None:
@@ -142,5 +176,5 @@ class Rollout(Component):
         return f"Rollout(steps={self.valid.shape[0]}, num_envs={self.valid.shape[1]})"
 
 
-_FIELDS = [field.name for field in dataclasses.fields(Rollout) if not field.name.startswith("_")]
+_FIELDS = [field.name for field in dataclasses.fields(Rollout) if field.name not in ("_generator", "episode_infos")]
 _LISTS = ("episode_returns", "episode_lengths")

@@ -57,7 +57,7 @@ def fitted(x: StandIn, shape: Shape, row_axes: Shape) -> StandIn:
 
 def expanded(x: StandIn, shape: Shape, row_axes: Shape) -> StandIn:
     """`x` broadcast in full."""
-    x = fitted(with_ndim(x, len(shape)).workable(), shape, tuple(axis for axis in row_axes if shape[axis] != 1))
+    x = fitted(with_ndim(x, len(shape)).workable(), shape, x.like(x.value, shape, row_axes).row_axes)
     result = x.like(x.value, shape, row_axes)
     if x.width != result.width:
         result.value = result.op("select", attributes=[0] * result.width)

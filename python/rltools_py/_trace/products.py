@@ -20,7 +20,7 @@ def matmul(a: Any, b: Any) -> Any:
     x, y = stand_ins([a, b])
     if not x.ndim or not y.ndim or x.shape[-1] != y.shape[max(y.ndim - 2, 0)]:
         raise ValueError(f"matmul: the shapes {x.shape} and {y.shape} do not fit")
-    if y.ndim == 2 and "f" in (x.kind, y.kind):
+    if y.ndim == 2 and "f" in (x.kind, y.kind) and not x.trace.is_mapped:
         rows, weights = as_rows(x), y.astype(float).workable().T.with_rows(())
         value = rows.op("dense", weights, constant(x.trace, np.zeros(y.shape[1])), attributes=[0, 0])
         return rows.like(value, (*x.shape[:-1], y.shape[1]))

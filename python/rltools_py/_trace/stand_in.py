@@ -60,7 +60,7 @@ class StandIn(NDArrayOperatorsMixin):
         # Those that NumPy would make views of one array; None if that is an argument or a component's.
         self.aliases: list[StandIn] | None = []
         self._is_stale = False
-        self.row_axes = tuple(axis for axis in row_axes if shape[axis] != 1)
+        self.row_axes = () if trace.is_mapped else tuple(axis for axis in row_axes if shape[axis] != 1)
 
     @property
     def value(self) -> int:

@@ -33,6 +33,8 @@ class Trace:
     With `on_copies`, the program reads copies of the components' memory, which `refresh` renews.
     """
 
+    is_mapped = False  # see MappedTrace
+
     def __init__(self, dtype: np.dtype[Any], *, on_copies: bool = False) -> None:
         self.dtype = dtype
         self.steps: list[Step] = []

@@ -1,5 +1,7 @@
 """Native environments, and the sizes of any environment."""
 
+import abc
+import functools
 import os
 import re
 import sys
@@ -7,21 +9,30 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from rltools_py import _checks
+import numpy as np
+
+from rltools_py import _checks, _compile
 from rltools_py._checks import Array
 from rltools_py._compile import templates
 from rltools_py._native import core
 from rltools_py._saving.component import saveable
 from rltools_py.envs import _registry, _sources
-from rltools_py.envs._native import NativeEnv
-from rltools_py.envs._spaces import Spec
+from rltools_py.envs._cart_pole import CartPole
+from rltools_py.envs._functional import Functional
+from rltools_py.envs._mujoco import MuJoCo
+from rltools_py.envs._mujoco_tasks import STEP_LIMIT, TASKS
+from rltools_py.envs._native import Code, NativeEnv
+from rltools_py.envs._spaces import Keys, Spec
 
 __all__ = [
     "Acrobot",
     "Bottleneck",
+    "CartPole",
     "Custom",
     "Flag",
+    "Functional",
     "Memory",
+    "MuJoCo",
     "NativeEnv",
     "Pendulum",
     "Quadrotor",
@@ -32,7 +43,22 @@ __all__ = [
 ]
 
 
-class _BuiltIn(NativeEnv):
+class _InCpp(NativeEnv):
+    """An rl-tools environment."""
+
+    @abc.abstractmethod
+    def _template(self, dtype: str) -> templates.Template: ...
+
+    def _code(self, dtype: np.dtype[Any]) -> Code:
+        if dtype.name not in self._compiled:
+            self._compiled[dtype.name] = Code(_compile.load(self._template(dtype.name)))
+        return self._compiled[dtype.name]
+
+    def _kind(self) -> Any:
+        return self._template(self._dtype.name).label
+
+
+class _BuiltIn(_InCpp):
     def _template(self, dtype: str) -> templates.Template:
         return templates.environment(dtype, next(c.__name__ for c in type(self).__mro__ if _BuiltIn in c.__bases__))
 
@@ -77,14 +103,26 @@ class Bottleneck(_BuiltIn):
     """Two agents that must pass one gap, and share a reward. Its privileged observation holds both their states."""
 
 
-class Custom(NativeEnv):
+def _checked_library(given: object) -> str | Path:
+    path = _checks.path("Custom", "a library", given)
+    if isinstance(given, str) and re.fullmatch(r"\w[\w+-]*(\.\d+)*", given, re.ASCII):
+        return given
+    if not path.is_file():
+        raise FileNotFoundError(f"Custom: the library {path} is neither a name, such as 'z', nor a file.")
+    return path.absolute()
+
+
+class Custom(_InCpp):
     """Your own rl-tools environment: `name<T, TI>` in the C++ file `header`.
 
     It is compiled at its first use, and again whenever the header, or one that it includes, has changed. A copy or a
     loaded one has the states and the plain fields of its original, and what `malloc` and `init` allocate anew.
+
+    With `choices`, its action is one number, a whole one from 0 to below that. `libraries` are linked to it: names,
+    such as "z", or files. `thread_safe` says that instances share nothing that changes, and so may step at once.
     """
 
-    _is_ours = False
+    _may_own_memory = True
 
     def __init__(
         self,
@@ -93,6 +131,9 @@ class Custom(NativeEnv):
         num_envs: int,
         *,
         include_dirs: Sequence[str | os.PathLike[str]] = (),
+        libraries: Sequence[str | os.PathLike[str]] = (),
+        choices: int | None = None,
+        thread_safe: bool = False,
         dtype: Any = "float32",
         seed: int | None = None,
         step_limit: int | None = None,
@@ -104,40 +145,50 @@ class Custom(NativeEnv):
             raise _checks.wrong_value("Custom", "name", name, "the name of a C++ template, such as 'lab::Cart'")
         if not isinstance(include_dirs, list | tuple):
             raise _checks.wrong_type("Custom", "include_dirs", include_dirs, "a list of folders")
-        self._type = name
+        if not isinstance(libraries, list | tuple):
+            raise _checks.wrong_type("Custom", "libraries", libraries, "a list of names and files")
+        self._type, self._libraries = name, [*map(_checked_library, libraries)]
+        self._choices = 0 if choices is None else _checks.width("Custom", "choices", choices)
+        self._is_thread_safe = _checks.flag("Custom", "thread_safe", thread_safe)
         self._folders = [_checks.path("Custom", "include_dirs", folder).resolve() for folder in include_dirs]
         super().__init__(num_envs, dtype=dtype, seed=seed, step_limit=step_limit)
 
     def _settings(self) -> dict[str, Any]:
-        return super()._settings() | {"header": self._header, "name": self._type, "include_dirs": self._folders}
+        code = {"header": self._header, "name": self._type, "include_dirs": self._folders, "libraries": self._libraries}
+        return super()._settings() | code | {"choices": self._choices or None, "thread_safe": self._is_thread_safe}
 
     def _construct(self, settings: dict[str, Any]) -> None:
         Custom.__init__(self, **settings)
 
     def _template(self, dtype: str) -> templates.Template:
-        return templates.custom_environment(dtype, self._type, Path(self._header), self._folders)
+        return templates.custom_environment(dtype, self._type, Path(self._header), self._folders, self._libraries)
 
 
-_registry.BUILT_IN.update({kind.__name__.lower(): kind for kind in _BuiltIn.__subclasses__()})
+_kinds: list[type[NativeEnv]] = [*_BuiltIn.__subclasses__(), CartPole]
+for _kind in _kinds:
+    _registry.BY_NAME[_kind.__name__.lower()] = _registry.Entry(_kind, f"{_kind.__name__}-v0")
+for _task in TASKS:
+    _registry.BY_NAME[f"mujoco/{_task}"] = _registry.Entry(functools.partial(MuJoCo, _task), _task, STEP_LIMIT)
 if hasattr(sys.modules.get("gymnasium"), "make_vec"):
     _registry.register(sys.modules["gymnasium"])
 
 
 def make(name: str, num_envs: int) -> Any:
-    """A vector environment by name: a native one, such as "pendulum", or Gymnasium's, such as "CartPole-v1"."""
-    if kind := _registry.BUILT_IN.get(_checks.text("make", "name", name).lower()):
-        return kind(num_envs)
-    gymnasium = _checks.extra(f"make: {name!r} is not one of {list(_registry.BUILT_IN)}, and so it", "gymnasium", "gym")
+    """A vector environment by name: a native one, such as "cartpole" or "mujoco/Hopper-v5", or Gymnasium's id."""
+    for known, entry in _registry.BY_NAME.items():
+        if known.lower() == _checks.text("make", "name", name).lower():
+            return entry.make(num_envs)
+    gymnasium = _checks.extra(f"make: {name!r} is not one of {list(_registry.BY_NAME)}, and so it", "gymnasium", "gym")
     _registry.register(gymnasium)
     mode = {"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP}
     try:
         return gymnasium.make_vec(name, _checks.size("make", "num_envs", num_envs), "sync", mode)
     except gymnasium.error.Error as error:
         raise ValueError(
-            f"make: name is {name!r}, expected one of {list(_registry.BUILT_IN)} or a Gymnasium id: {error}"
+            f"make: name is {name!r}, expected one of {list(_registry.BY_NAME)} or a Gymnasium id: {error}"
         ) from None
 
 
-def describe(env: Any, *, privileged_key: str | None = None) -> Spec:
-    """The sizes that a policy and a critic need for `env`. `privileged_key` is as for a runner."""
-    return _sources.describe("describe", env, privileged_key)
+def describe(env: Any, *, privileged_key: str | None = None, mask_key: str | None = None) -> Spec:
+    """The sizes that a policy and a critic need for `env`. The keys are as for a runner."""
+    return _sources.describe("describe", env, Keys(privileged_key, mask_key))

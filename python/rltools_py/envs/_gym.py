@@ -11,7 +11,8 @@ import numpy as np
 from rltools_py import _checks, _seeds
 from rltools_py._checks import Array
 from rltools_py._saving.component import Pieces
-from rltools_py.envs import _gym_objects, _registry, _spaces
+from rltools_py.envs import _gym_objects, _infos, _registry, _spaces
+from rltools_py.envs._infos import Masks
 
 Observed = tuple[Array, Array | None]  # for the policy, and privileged
 
@@ -37,7 +38,7 @@ class GymSource:
 
     is_native = False
 
-    def __init__(self, call: str, env: Any, privileged_key: str | None, seed: int) -> None:
+    def __init__(self, call: str, env: Any, keys: _spaces.Keys, seed: int) -> None:
         self.call, self.env = call, env
         pool = hasattr(env, "async_reset")
         self.seed = -1 if pool else seed  # EnvPool takes its seed when it is made
@@ -45,11 +46,12 @@ class GymSource:
         count = 1 if self._single else len(env) if pool else env.num_envs
         if pool and getattr(env, "is_async", False):
             raise ValueError(f"{call}: env returns only some environments at a step, expected batch_size=num_envs.")
-        observed, self._acted = (
+        observed, acted = (
             getattr(env, f"single_{name}_space", None) or getattr(env, f"{name}_space")
             for name in ("observation", "action")
         )
-        self.spec, self._privileged = _spaces.describe(call, count, observed, self._acted, privileged_key)
+        self.spec, self._privileged = _spaces.describe(call, count, observed, acted, keys)
+        self.masks = None if keys.mask is None else Masks(call, keys.mask, observed, self.spec)
         self._mode = None if self._single else _mode(env)
         if self._mode not in (None, "nextstep", "samestep", "disabled"):
             raise _checks.wrong_value(call, "env's autoreset mode", self._mode, "next-step, same-step or disabled")
@@ -91,6 +93,15 @@ class GymSource:
         plain, privileged = self._observed(raw)
         return plain[None], None if privileged is None else privileged[None]
 
+    def _take_masks(self, raw: Any, infos: Any, chosen: Array | None = None) -> None:
+        if self.masks:
+            self.masks.take(raw, [infos] if self._single else infos, chosen)
+
+    def _started(self, raw: Any, infos: Any, chosen: Array | None = None) -> Observed:
+        """After a reset, of all or of the `chosen` ones."""
+        self._take_masks(raw, infos, chosen)
+        return self._batch(raw)
+
     def _column(self, name: str, value: Any) -> Array:
         array = value if type(value) is np.ndarray else _checks.array(self.call, name, value)
         if array.shape != (self.spec.num_envs,):
@@ -104,47 +115,49 @@ class GymSource:
         seed, self._resetting = self.seed, None
         self._mark_as(self._mark)
         _gym_objects.recover(self.env)
-        observed = self._batch(self.env.reset(seed=seed)[0] if seed >= 0 else self.env.reset()[0])
+        observed = self._started(*(self.env.reset(seed=seed) if seed >= 0 else self.env.reset()))
         self.seed = -1
         return observed
 
     def step(self, actions: Array) -> tuple[Any, ...]:
-        spec = self.spec
-        actions = spec.to_env(actions.reshape(spec.num_envs) if spec.discrete else actions)
-        if self._acted.shape == () and not spec.discrete:
-            actions = actions[:, 0]
-        raw, rewards, terminated, truncated, infos = self.env.step(actions[0] if self._single else actions)
+        assert self.spec._actions
+        given = self.spec._actions.convert(actions)
+        raw, rewards, terminated, truncated, infos = self.env.step(_infos.item(given, 0) if self._single else given)
         observed, rewards = self._batch(raw), self._column("the reward", rewards)
         terminated, truncated = self._column("terminated", terminated), self._column("truncated", truncated)
         # Most steps end no episode, and comparing bytes is cheaper than the NumPy calls below.
         if self._resetting is None and terminated.tobytes() == truncated.tobytes() == self._no_flags:
+            self._take_masks(raw, infos)
             return observed, None, rewards, terminated, truncated, None
         terminated, ended = terminated.astype(bool), np.logical_or(terminated, truncated)
         valid = None if self._resetting is None else ~self._resetting
         if valid is not None:
             terminated, ended, self._resetting = terminated & valid, ended & valid, None
+        self._take_masks(raw, infos, ~ended)
         final = None
         if np.count_nonzero(ended):
             rewards = rewards.copy()  # a reset may write to the environment's arrays
             if self.last_infos is not None:
-                lasts = [infos] if self._single else [_info_of(infos, index) for index in ended.nonzero()[0]]
+                lasts = [infos] if self._single else [_infos.last_info(infos, index) for index in ended.nonzero()[0]]
                 self.last_infos += copy.deepcopy(lasts)
-            observed, final = self._finish(observed, ended, infos)
+            observed, final = self._finish(raw, observed, ended, infos)
         return observed, final, rewards, terminated, ended ^ terminated, valid
 
-    def _finish(self, observed: Observed, ended: Array, infos: Any) -> tuple[Observed, Any]:
+    def _finish(self, raw: Any, observed: Observed, ended: Array, infos: Any) -> tuple[Observed, Any]:
         """What the policy sees next, and the final observations, which are 0 where no episode ended."""
         zero = np.uint8(0) if self.spec._has_bytes else 0.0
         final = [None if part is None else np.where(ended[:, None], part, zero) for part in observed]
         if self._single:
-            return self._batch(self.env.reset()[0]), final
+            return self._started(*self.env.reset()), final
         if self._mode == "disabled":
-            return self._batch(self.env.reset(options={"reset_mask": ended.copy()})[0]), final
+            raw, infos = self.env.reset(options={"reset_mask": ended.copy()})
+            return self._started(raw, infos, ended), final
         indices = np.flatnonzero(ended).tolist()
-        lasts = [] if self._mode == "nextstep" else [_final_observation(infos, index) for index in indices]
+        lasts = [] if self._mode == "nextstep" else [_infos.final_observation(infos, index) for index in indices]
         if self._mode != "samestep" and all(last is None for last in lasts):
-            self._resetting = ended
+            self._resetting = ended  # the masks stay as they were, since the next actions are ignored
             return observed, final
+        self._take_masks(raw, infos, ended)
         for index, last in zip(indices, lasts, strict=True):
             if last is None:
                 raise ValueError(
@@ -158,7 +171,8 @@ class GymSource:
 
     def memory(self) -> dict[str, Pieces]:
         resetting = np.zeros(self.spec.num_envs, bool) if self._resetting is None else self._resetting.copy()
-        return {"seed": np.array(self.seed), "resetting": resetting, "undisturbed": np.array(self.undisturbed)}
+        masks: dict[str, Pieces] = {"masks": self.masks.legal} if self.masks else {}
+        return {"seed": np.array(self.seed), "resetting": resetting, "undisturbed": np.array(self.undisturbed), **masks}
 
     def loaded(self, memory: dict[str, Any], linked: bool) -> None:
         """Episodes go on only in an environment that was copied along, whole. Any other is reset, with a fresh seed."""
@@ -187,34 +201,3 @@ class GymSource:
             return bool(self._observed(raw))
         except (ValueError, TypeError, KeyError):
             return False
-
-
-def _final_observation(infos: Any, index: int) -> Any:
-    """None if it is not there. Gymnasium's `DictInfoToList` makes the infos a list, with a dict for each."""
-    for key in ("final_obs", "final_observation"):  # the second is that of Gymnasium before 1.0
-        if isinstance(infos, list | tuple):
-            if key in infos[index]:
-                return infos[index][key]
-        elif key in infos:
-            return _item(infos[key], index)
-    return None
-
-
-def _info_of(infos: Any, index: Any) -> dict[str, Any]:
-    """One environment's, from the step that ended its episode. In same-step mode, that is under "final_info"."""
-    if isinstance(infos, list | tuple):
-        own = infos[index]
-    else:
-        own = {
-            key: _info_of(value, index) if isinstance(value, dict) else value[index] if np.ndim(value) else value
-            for key, value in infos.items()
-            if not str(key).startswith("_") and (f"_{key}" not in infos or infos[f"_{key}"][index])
-        }
-    return own.get("final_info", {key: value for key, value in own.items() if key != "final_obs"})
-
-
-def _item(batch: Any, index: int) -> Any:
-    """Vector environments batch a dict's entries one by one, or keep whole dicts in an object array."""
-    if isinstance(batch, dict):
-        return {key: _item(value, index) for key, value in batch.items() if not str(key).startswith("_")}
-    return batch[index]

@@ -6,7 +6,7 @@ import numpy as np
 
 from rltools_py import _checks
 from rltools_py._checks import Array
-from rltools_py.envs import _pictures, _registry
+from rltools_py.envs import _registry
 
 _checks.extra("rltools_py.integrations.gymnasium", "gymnasium", "gym")
 
@@ -20,7 +20,7 @@ _MODES = {"samestep": gymnasium.vector.AutoresetMode.SAME_STEP, "nextstep": gymn
 
 def _native(call: str, name: Any, num_envs: int, dtype: Any, step_limit: int | None) -> Any:
     if not hasattr(name, "to_gymnasium"):
-        kind = _registry.BUILT_IN[_checks.choice(call, "name", name, _registry.BUILT_IN)]
+        kind = _registry.BY_NAME[_checks.choice(call, "name", name, _registry.BY_NAME)].make
         return kind(num_envs, dtype=dtype, step_limit=step_limit)
     if step_limit is not None:
         raise ValueError(f"{call}: a limit on the steps was given with an environment that is made. Give it its own.")
@@ -34,7 +34,7 @@ def _render_mode(call: str, mode: str | None) -> str | None:
 def _frames(env: Any) -> list[Array]:
     if env._seen is None:
         raise ValueError("render: no episode has started: call reset first.")
-    return [_pictures.frame(env._native._name, row) for row in env._seen]
+    return [env._native._frame(index, row) for index, row in enumerate(env._seen)]
 
 
 class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
@@ -148,5 +148,5 @@ class Env(gymnasium.Env[Any, Any]):
         return seen, float(rewards[0]), bool(terminated[0]), bool(truncated[0]), info
 
     def render(self) -> Any:
-        """With `render_mode="rgb_array"`, the pendulum's rod, or for the others a bar for each observed number."""
+        """With `render_mode="rgb_array"`, a picture. For most environments it has a bar for each observed number."""
         return _frames(self)[0] if self.render_mode else None

@@ -3,23 +3,34 @@
 import abc
 import contextlib
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rltools_py import _checks, _compile, _seeds
+from rltools_py import _checks, _seeds
 from rltools_py._checks import Array, ArrayLike
-from rltools_py._compile import templates
 from rltools_py._native import core
 from rltools_py._saving.component import Component, Peek, Pieces, Shapes, require_shapes
+from rltools_py.envs import _pictures
 from rltools_py.envs._spaces import Spec
+
+
+class Code(NamedTuple):
+    """The extension's type of environment, and what must live as long as its instances."""
+
+    native: core.Instantiation
+    kept: Any = None
+    physics: core.Mujoco | None = None
+
+    def info(self) -> core.EnvironmentInfo:
+        return core.environment_info(self.native)
 
 
 class Instances:
     """The extension's environments, and the part of their memory that is their state."""
 
-    def __init__(self, native: core.Environments, owned: Array) -> None:
-        self.native, self._owned = native, owned
+    def __init__(self, native: core.Environments, code: Code, owned: Array) -> None:
+        self.native, self.code, self._owned = native, code, owned
 
     def memory(self) -> dict[str, Pieces]:
         """What an instance owns is left out: its bytes read as 0, and `loaded` passes over them."""
@@ -35,7 +46,7 @@ class Instances:
 
 def _owned_bytes(code: core.Instantiation) -> Array:
     """The addresses and handles in a user's type: what differs between new instances, or points somewhere."""
-    fresh = core.Environments(code, 2, 0, False, 0).part(core.Part.INSTANCES)
+    fresh = core.Environments(code, 2, 0, 0, False, 0).part(core.Part.INSTANCES)
     if fresh is None:
         return np.zeros(0, bool)
     word = 8 if fresh.shape[1] % 8 == 0 else 1
@@ -47,12 +58,16 @@ def _owned_bytes(code: core.Instantiation) -> Array:
 class NativeEnv(Component, abc.ABC):
     """`num_envs` native environments, as a Gymnasium vector environment in same-step mode.
 
-    Actions are clipped to [-1, 1]. A runner, and `evaluate`, work on instances of their own, so they never
+    Actions are clipped to their bounds. A runner, and `evaluate`, work on instances of their own, so they never
     disturb this object's episodes or each other's. With several agents, observations and actions are
     `[num_envs, num_agents, ...]`. The spaces, `metadata` and `to_gymnasium` need the `gym` extra.
     """
 
-    _is_ours = True  # so that it is known to be thread-safe, and to own nothing
+    _is_thread_safe, _may_own_memory = True, False
+    _choices = 0  # of a discrete action
+    _bounds: tuple[Array, Array] = (np.array(-1.0), np.array(1.0))
+    _observation_shape: tuple[int, ...] = ()  # if it is no row
+    _own_limit = 0  # if its code has none
 
     def __init__(
         self, num_envs: int, *, dtype: Any = "float32", seed: int | None = None, step_limit: int | None = None
@@ -61,30 +76,40 @@ class NativeEnv(Component, abc.ABC):
         count, self._dtype = _checks.size(self._name, "num_envs", num_envs), _checks.dtype(self._name, dtype)
         seed = _seeds.resolve(self._name, seed)
         self._compiled: dict[str, Any] = {}
-        self._info = info = core.environment_info(self._code(self._dtype))
-        sizes = info.observation_dim // info.agents, info.action_dim // info.agents
-        self._spec = Spec(count, *sizes, info.privileged_dim or None, info.agents)
+        self._info = info = self._code(self._dtype).info()
+        if self._choices and (info.action_dim, info.agents) != (1, 1):
+            raise ValueError(
+                f"{self._name}: choices was given, but an action is {info.action_dim} numbers, expected 1."
+            )
+        low, high = (bound.astype(self._dtype if bound.ndim else np.float32) for bound in self._bounds)
+        self._spec = Spec(
+            count,
+            info.observation_dim // info.agents,
+            self._choices or info.action_dim // info.agents,
+            info.privileged_dim or None,
+            info.agents,
+            bool(self._choices),
+            low,
+            high,
+            _shape=self._observation_shape,
+        )
         self._limit = None if step_limit is None else _checks.size(self._name, "step_limit", step_limit, 0)
         self._own = self._instances(self._name, self._dtype, count, self.step_limit, seed)
         self._native = self._own.native
         self._started = False
 
     @abc.abstractmethod
-    def _template(self, dtype: str) -> templates.Template: ...
-
-    def _code(self, dtype: np.dtype[Any]) -> Any:
-        if dtype.name not in self._compiled:
-            self._compiled[dtype.name] = _compile.load(self._template(dtype.name))
-        return self._compiled[dtype.name]
+    def _code(self, dtype: np.dtype[Any]) -> Code: ...
 
     def _instances(self, call: str, dtype: np.dtype[Any], count: int, step_limit: int, seed: int) -> Instances:
         _checks.fits_in_memory(call, count * self._info.instance_bytes)
-        sizes = ("observation_dim", "privileged_dim", "action_dim", "agents")
-        info = core.environment_info(self._code(dtype))
+        code, sizes = self._code(dtype), ("observation_dim", "privileged_dim", "action_dim", "agents")
+        info = code.info()
         if any(getattr(info, size) != getattr(self._info, size) for size in sizes):
             raise ValueError(f"{call}: the environment has other sizes in {dtype} than in {self._dtype}.")
-        native = core.Environments(self._code(dtype), count, step_limit, self._is_ours, _seeds.derive(seed, "episodes"))
-        return Instances(native, np.zeros(0, bool) if self._is_ours else _owned_bytes(self._code(dtype)))
+        options = step_limit, self._choices, self._is_thread_safe, _seeds.derive(seed, "episodes")
+        owned = _owned_bytes(code.native) if self._may_own_memory else np.zeros(0, bool)
+        return Instances(core.Environments(code.native, count, *options), code, owned)
 
     @property
     def num_envs(self) -> int:
@@ -108,25 +133,27 @@ class NativeEnv(Component, abc.ABC):
 
     @property
     def action_dim(self) -> int:
-        """The width of an agent's action."""
+        """The width of an agent's action, or the number of choices."""
         return self._spec.action_dim
 
     @property
     def step_limit(self) -> int:
         """The number of steps after which an episode is truncated: its own, unless one was given. 0 is none."""
-        return self._info.step_limit if self._limit is None else self._limit
+        return (self._info.step_limit or self._own_limit) if self._limit is None else self._limit
 
     def _gymnasium(self) -> Any:
         return _checks.extra(self._name, "gymnasium", "gym")
 
     @functools.cached_property
     def _spaces(self) -> tuple[Any, ...]:
-        box, agents = self._gymnasium().spaces.Box, (self.num_agents,) * (self.num_agents > 1)
-        return tuple(
-            box(-bound, bound, (*batch, *agents, width), self._dtype.type)
-            for batch in ((), (self.num_envs,))
-            for bound, width in ((np.inf, self.observation_dim), (1, self.action_dim))
-        )
+        gymnasium, spec, agents = self._gymnasium(), self._spec, (self.num_agents,) * (self.num_agents > 1)
+        observed = gymnasium.spaces.Box(-np.inf, np.inf, (*agents, *spec.observation_shape), self._dtype.type)
+        if spec.discrete:
+            acted = gymnasium.spaces.Discrete(spec.action_dim)
+        else:
+            bounds = (np.full((*agents, spec.action_dim), bound, self._dtype) for bound in self._bounds)
+            acted = gymnasium.spaces.Box(*bounds, dtype=self._dtype.type)
+        return observed, acted, *(gymnasium.vector.utils.batch_space(each, self.num_envs) for each in (observed, acted))
 
     @property
     def single_observation_space(self) -> Any:
@@ -135,7 +162,7 @@ class NativeEnv(Component, abc.ABC):
 
     @property
     def single_action_space(self) -> Any:
-        """A `Box` from -1 to 1."""
+        """`Discrete`, or a `Box` of the bounds, which for rl-tools' environments are -1 and 1."""
         return self._spaces[1]
 
     @property
@@ -171,20 +198,42 @@ class NativeEnv(Component, abc.ABC):
         if options:
             raise _checks.wrong_value(call, "options", options, "None")
         derived = None if seed is None else _seeds.derive(_seeds.resolve(call, seed), "episodes")
-        observations, privileged = self._native.reset(call, derived)
+        try:
+            observations, privileged = self._native.reset(call, derived)
+        except core.StepError:
+            self._started = False
+            raise
         self._started = True
-        return observations, self._infos(privileged)
+        return self._shaped(observations), self._infos(privileged)
+
+    def _shaped(self, rows: Array) -> Array:
+        return rows.reshape(-1, *self._observation_shape) if self._observation_shape else rows
+
+    def _checked_choices(self, call: str, actions: ArrayLike) -> Array:
+        given = _checks.array(call, "actions", actions)
+        if given.shape not in ((self.num_envs,), (self.num_envs, 1)):
+            raise ValueError(f"{call}: actions has shape {given.shape}, expected ({self.num_envs},).")
+        if not ((given >= 0) & (given < self._choices) & (given == np.floor(given))).all():
+            raise _checks.wrong_value(call, "actions", given.tolist(), f"whole numbers from 0 to {self._choices - 1}")
+        return given.reshape(-1, 1)
 
     def step(self, actions: ArrayLike) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
-        """Returns `(observations, rewards, terminated, truncated, infos)` for `[num_envs, action_dim]`.
+        """Returns `(observations, rewards, terminated, truncated, infos)` for `[num_envs, action_dim]`, or for choices.
 
         Where an episode ends, the observation is the next episode's first. The last one is then in
-        `infos["final_obs"]`, an object array that `infos["_final_obs"]` masks.
+        `infos["final_obs"]`, an object array that `infos["_final_obs"]` masks. After a function has given NaN or a
+        simulation has failed, it needs a `reset`.
         """
         call = f"{self._name}.step"
         if not self._started:
             raise ValueError(f"{call}: no episode has started: call reset first.")
-        observations, privileged, final, rewards, terminated, truncated = self._native.step(call, actions)
+        given = self._checked_choices(call, actions) if self._choices else actions
+        try:
+            observations, privileged, final, rewards, terminated, truncated = self._native.step(call, given)
+        except core.StepError:
+            self._started = False
+            raise
+        observations, final = self._shaped(observations), self._shaped(final)
         terminated, truncated = terminated.astype(bool), truncated.astype(bool)
         ended, infos = terminated | truncated, self._infos(privileged)
         if np.count_nonzero(ended):
@@ -210,6 +259,9 @@ class NativeEnv(Component, abc.ABC):
     def _generators(self) -> list[Array]:
         return [self._native.part(core.Part.GENERATORS)]
 
+    def _frame(self, index: int, observation: Array) -> Array:
+        return _pictures.frame(self._name, observation)
+
     def close(self) -> None:
         """Does nothing: there is nothing to release."""
 
@@ -224,9 +276,6 @@ class NativeEnv(Component, abc.ABC):
     @staticmethod
     def _check_sizes(settings: dict[str, Any], shapes: Shapes) -> None:
         require_shapes(shapes, {"generators": (settings["num_envs"], 32)})
-
-    def _kind(self) -> Any:
-        return self._template(self._dtype.name).label
 
     def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
         return {"started": np.array(self._started)} | self._own.memory()

@@ -1,21 +1,28 @@
 """The built-in environments by name, for us and for Gymnasium."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-BUILT_IN: dict[str, Any] = {}
+
+class Entry(NamedTuple):
+    make: Callable[..., Any]  # takes num_envs, dtype and step_limit
+    gymnasium_id: str
+    step_limit: int | None = None  # if making one to ask would need an extra
+
+
+BY_NAME: dict[str, Entry] = {}
 
 
 def register(gymnasium: Any) -> None:
     """The entry points are text, so this imports nothing. Gymnasium applies the step limit, so it can be raised."""
     module = "rltools_py.integrations.gymnasium"
-    for name, kind in BUILT_IN.items():
-        full = f"rltools_py/{kind.__name__}-v0"
-        if full not in gymnasium.registry:
+    for name, entry in BY_NAME.items():
+        if (full := f"rltools_py/{entry.gymnasium_id}") not in gymnasium.registry:
             gymnasium.register(
                 full,
                 f"{module}:Env",
                 vector_entry_point=f"{module}:VectorEnv",
-                max_episode_steps=kind(1).step_limit or None,
+                max_episode_steps=entry.step_limit or entry.make(1).step_limit or None,
                 kwargs={"name": name, "step_limit": 0},
             )
 

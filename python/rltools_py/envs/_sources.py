@@ -9,32 +9,31 @@ from rltools_py._native import core
 from rltools_py.envs import _gym
 from rltools_py.envs._gym import GymSource
 from rltools_py.envs._native import NativeEnv, NativeSource
-from rltools_py.envs._spaces import Spec
+from rltools_py.envs._spaces import Keys, Spec
 
 Source: TypeAlias = GymSource | NativeSource
 
 
-def describe(call: str, env: Any, privileged_key: str | None) -> Spec:
+def describe(call: str, env: Any, keys: Keys) -> Spec:
     if isinstance(env, NativeEnv):
-        if privileged_key is not None:
-            raise _checks.wrong_value(call, "privileged_key", privileged_key, "None for a native environment")
+        for name, key in {"privileged_key": keys.privileged, "mask_key": keys.mask}.items():
+            if key is not None:
+                raise _checks.wrong_value(call, name, key, "None for a native environment")
         return env._spec
     if not _gym.is_one(env):
         raise _checks.wrong_type(
             call, "env", env, "a native environment, such as envs.Pendulum(16), or a Gymnasium one"
         )
-    return GymSource(call, env, privileged_key, 0).spec
+    return GymSource(call, env, keys, 0).spec
 
 
-def source_for(
-    call: str, env: Any, dtype: np.dtype[Any], privileged_key: str | None, step_limit: int | None, seed: int
-) -> Source:
+def source_for(call: str, env: Any, dtype: np.dtype[Any], keys: Keys, step_limit: int | None, seed: int) -> Source:
     if isinstance(env, NativeEnv):
         limit = env.step_limit if step_limit is None else _checks.size(call, "step_limit", step_limit)
         return NativeSource(call, env, dtype, limit, seed)
     if step_limit is not None:
         raise _checks.wrong_value(call, "step_limit", step_limit, "None: a Gymnasium environment has its own TimeLimit")
-    return GymSource(call, env, privileged_key, _seeds.derive(seed, "episodes") >> 34)
+    return GymSource(call, env, keys, _seeds.derive(seed, "episodes") >> 34)
 
 
 def locate(error: Exception, source: Source, step: int) -> None:

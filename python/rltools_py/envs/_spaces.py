@@ -1,17 +1,25 @@
 """Gymnasium's spaces, as rows of numbers."""
 
 import math
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rltools_py import _checks
 from rltools_py._checks import Array
+from rltools_py.envs._actions import Actions, kind_of, parts_of
 
 Flatten = Callable[[Any], Array]
+
+
+class Keys(NamedTuple):
+    """Entries of a Dict observation that the policy does not see. The mask may also lie in the infos."""
+
+    privileged: str | None = None
+    mask: str | None = None
+    shows_mask: bool = False  # the policy sees that entry too
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +27,8 @@ class Spec:
     """The sizes that models need for an environment. `envs.describe` gives it.
 
     With several agents, `observation_dim` and `action_dim` are one agent's. With discrete actions, `action_dim`
-    is their number. `critic_dim` is the width of the privileged observation, or else of all agents' together.
+    is the number of choices. An action of several choices has `action_sizes`, for a `CategoricalPolicy`'s `sizes`, and
+    `action_dim` is their sum. `critic_dim` is the width of the privileged observation, or else of all agents' together.
     """
 
     num_envs: int
@@ -30,15 +39,20 @@ class Spec:
     discrete: bool = False
     action_low: Array = field(default_factory=lambda: np.array(-1, np.float32), repr=False)
     action_high: Array = field(default_factory=lambda: np.array(1, np.float32), repr=False)
-    _flatten: Flatten = field(default=lambda x: _checks.array("Spec.flatten", "observations", x), repr=False)
-    _first_action: int = field(default=0, repr=False)
-    _choice_dtype: Any = field(default=np.int64, repr=False)
+    action_sizes: tuple[int, ...] | None = None
+    _flatten: Flatten | None = field(default=None, repr=False)
+    _actions: Actions | None = field(default=None, repr=False)
     _shape: tuple[int, ...] = field(default=(), repr=False)
     _dtype: Any = field(default=None, repr=False)  # these two are a Box of observations'
 
     @property
     def _has_bytes(self) -> bool:
         return self._dtype in (np.uint8, bool)
+
+    @property
+    def _action_width(self) -> int:
+        """How many numbers an agent's action is."""
+        return len(self.action_sizes or [1]) if self.discrete else self.action_dim
 
     @property
     def observation_shape(self) -> tuple[int, ...]:
@@ -51,53 +65,58 @@ class Spec:
         return self.privileged_dim or self.observation_dim * self.num_agents
 
     def flatten(self, observations: Any) -> Array:
-        """The environment's observations, one or a batch, as the policy takes them."""
-        return self._flatten(observations)
+        """The environment's observations, one or a batch, as flat rows."""
+        if self._flatten:
+            return self._flatten(observations)
+        array = _checks.array("Spec.flatten", "observations", observations)
+        return array.reshape(*array.shape[: -len(self._shape)], self.observation_dim) if self._shape else array
 
-    def to_env(self, actions: Array) -> Array:
-        """A policy's actions as the environment takes them: in its shape, its dtype and its bounds."""
-        if self.discrete:
-            return (np.asarray(actions).astype(np.int64) + self._first_action).astype(self._choice_dtype, copy=False)
+    def to_env(self, actions: Array) -> Any:
+        """A policy's actions as the environment takes them: in its structure, its shape, its dtype and its bounds."""
+        given = np.asarray(actions)
+        if self._actions:
+            return self._actions.convert(given[..., None] if self.discrete and not self.action_sizes else given)
         low, high = self.action_low, self.action_high
-        actions = actions.reshape(*actions.shape[:-1], *low.shape) if low.ndim > 1 else actions
-        if low.dtype.kind != "f":
-            return np.rint(np.clip(actions, low, high)).astype(low.dtype)
-        return np.minimum(np.maximum(actions, low, dtype=low.dtype), high)
+        return given.astype(np.int64) if self.discrete else np.minimum(np.maximum(given, low, dtype=low.dtype), high)
 
 
-def _kind(space: Any) -> str:
-    spaces = sys.modules["gymnasium"].spaces
-    return next((name for name in ("Box", "Discrete", "Dict") if isinstance(space, getattr(spaces, name))), "")
+def _reader(call: str, name: str, shape: tuple[int, ...]) -> Flatten:
+    def read(value: Any) -> Array:
+        array = value if type(value) is np.ndarray else _checks.array(call, f"the {name}", value)
+        if array.ndim < len(shape) or array.shape[array.ndim - len(shape) :] != shape:
+            raise ValueError(f"{call}: the {name} has shape {array.shape}, expected rows of {shape}.")
+        return array if len(shape) == 1 else array.reshape(*array.shape[: array.ndim - len(shape)], math.prod(shape))
+
+    return read
+
+
+def _one_hot(call: str, name: str, space: Any) -> tuple[int, Flatten]:
+    """Each choice gets a column for each of its values."""
+    sizes, read = np.ravel(space.nvec if hasattr(space, "nvec") else space.n), _reader(call, name, space.shape)
+    width = _checks.width(call, f"the size of the {name} space", sum(sizes.tolist()))
+    owners = np.repeat(np.arange(len(sizes)), sizes)
+    values = np.concatenate(
+        [np.arange(size) + int(first) for size, first in zip(sizes, np.ravel(space.start), strict=True)]
+    )
+
+    def one_hot(value: Any) -> Array:
+        hot = read(value)[..., owners] == values
+        if len(outside := np.flatnonzero(hot.sum(-1) != len(sizes))):
+            raise ValueError(f"{call}: the {name} of environment {outside[0]} is not in {space}.")
+        return hot
+
+    return width, one_hot
 
 
 def flattener(call: str, space: Any, name: str = "observation") -> tuple[int, Flatten]:
-    """The flat width, and a function from `[..., the space's shape]` to `[..., width]`."""
-    if _kind(space) == "Box":
-        shape, width = tuple(space.shape), math.prod(space.shape)
-
-        def box(value: Any) -> Array:
-            array = value if type(value) is np.ndarray else _checks.array(call, f"the {name}", value)
-            if array.ndim < len(shape) or array.shape[array.ndim - len(shape) :] != shape:
-                raise ValueError(f"{call}: the {name} has shape {array.shape}, expected rows of {shape}.")
-            return array if len(shape) == 1 else array.reshape(*array.shape[: array.ndim - len(shape)], width)
-
-        return width, box
-    if _kind(space) == "Discrete":
-        choices = np.arange(_checks.width(call, f"the size of the {name} space", space.n)) + int(space.start)
-
-        def one_hot(value: Any) -> Array:
-            hot = _checks.array(call, f"the {name}", value)[..., None] == choices
-            if len(outside := np.flatnonzero(~hot.any(-1))):
-                raise ValueError(f"{call}: the {name} of environment {outside[0]} is not in {space}.")
-            return hot
-
-        return len(choices), one_hot
-    if _kind(space) == "Dict":
-        return joined(call, space.spaces, name)
-    raise ValueError(f"{call}: the {name} space is {type(space).__name__}, expected Box, Discrete or Dict: {space}.")
+    """The flat width, and a function from `[..., the space's shape]` to `[..., width]`, as Gymnasium's `flatten`."""
+    kind = kind_of(call, name, space)
+    if kind in ("Box", "MultiBinary"):
+        return math.prod(space.shape), _reader(call, name, tuple(space.shape))
+    return _one_hot(call, name, space) if "Discrete" in kind else joined(call, parts_of(space), name)
 
 
-def joined(call: str, spaces: Mapping[str, Any], name: str) -> tuple[int, Flatten]:
+def joined(call: str, spaces: Mapping[Any, Any], name: str) -> tuple[int, Flatten]:
     parts = {key: flattener(call, space, f"{name}[{key!r}]") for key, space in spaces.items()}
     if not parts:
         raise ValueError(f"{call}: the {name} space has no entry, expected at least one.")
@@ -105,24 +124,33 @@ def joined(call: str, spaces: Mapping[str, Any], name: str) -> tuple[int, Flatte
     return width, lambda value: np.concatenate([flatten(value[key]) for key, (_, flatten) in parts.items()], -1)
 
 
-def describe(call: str, count: int, observed: Any, acted: Any, key: str | None) -> tuple[Spec, Flatten | None]:
+def describe(call: str, count: int, observed: Any, acted: Any, keys: Keys) -> tuple[Spec, Flatten | None]:
     """The spec, and the function that flattens the privileged observation."""
-    privileged_dim, privileged = None, None
-    if key is None:
-        width, flatten = flattener(call, observed)
-    else:
-        entries = dict(observed.spaces) if _kind(observed) == "Dict" else {}
-        _checks.choice(call, "privileged_key", key, entries or ["(the observation space is not a Dict)"])
+    kind, privileged_dim, privileged = kind_of(call, "observation", observed), None, None
+    entries = dict(observed.spaces) if kind == "Dict" else {}
+    if keys.privileged is not None:
+        key = _checks.choice(
+            call, "privileged_key", keys.privileged, entries or ["(the observation space is not a Dict)"]
+        )
         privileged_dim, privileged = joined(call, {key: entries.pop(key)}, "observation")
-        width, flatten = joined(call, entries, "observation")
-    width = _checks.width(call, "the width of an observation", width)
-    seen: dict[str, Any] = {"_flatten": flatten}
-    if _kind(observed) == "Box":
-        seen |= {"_shape": tuple(observed.shape), "_dtype": observed.dtype}
-    if _kind(acted) == "Discrete":
-        choices = {"_first_action": int(acted.start), "_choice_dtype": acted.dtype}
-        return Spec(count, width, int(acted.n), privileged_dim, 1, True, **seen, **choices), privileged
-    if _kind(acted) != "Box":
-        raise ValueError(f"{call}: the action space is {type(acted).__name__}, expected Box or Discrete: {acted}.")
-    size = _checks.width(call, "the width of an action", math.prod(acted.shape))
-    return Spec(count, width, size, privileged_dim, 1, False, acted.low, acted.high, **seen), privileged
+    if keys.mask is not None and not keys.shows_mask:
+        entries.pop(_checks.text(call, "mask_key", keys.mask), None)
+    width, flatten = joined(call, entries, "observation") if kind == "Dict" else flattener(call, observed)
+    more: dict[str, Any] = {"_shape": tuple(observed.shape), "_dtype": observed.dtype} if kind == "Box" else {}
+    actions = Actions(call, acted)
+    if keys.mask is not None and not actions.sizes:
+        raise _checks.wrong_value(call, "mask_key", keys.mask, "None for continuous actions")
+    if not actions.sizes:
+        more["action_low"], more["action_high"] = actions.bounds
+    return Spec(
+        count,
+        _checks.width(call, "the width of an observation", width),
+        _checks.width(call, "the width of an action", sum(actions.sizes) or actions.width),
+        privileged_dim,
+        1,
+        bool(actions.sizes),
+        action_sizes=actions.sizes if actions.sizes and kind_of(call, "action", acted) != "Discrete" else None,
+        _flatten=flatten,
+        _actions=actions,
+        **more,
+    ), privileged

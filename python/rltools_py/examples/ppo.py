@@ -77,7 +77,11 @@ def build(config: Config, env: Any, spec: envs.Spec) -> dict[str, Any]:
     """All that a training consists of, and so all that a checkpoint holds."""
     actor = nn.MLP(spec.observation_dim, config.hidden, spec.action_dim, config.activation, seed=2 * config.seed)
     critic = nn.MLP(spec.critic_dim, config.hidden, 1, config.activation, seed=2 * config.seed + 1)
-    policy = nn.CategoricalPolicy(actor) if spec.discrete else nn.GaussianPolicy(actor, math.log(config.initial_std))
+    policy = (
+        nn.CategoricalPolicy(actor, sizes=spec.action_sizes)
+        if spec.discrete
+        else nn.GaussianPolicy(actor, math.log(config.initial_std))
+    )
     normalizer = rlt.RunningNormalizer(spec.observation_dim) if config.normalize else None
     return {
         "policy": policy,

@@ -83,8 +83,6 @@ class CategoricalPolicy(Policy):
         return gradients(results, [takes.scalars("d_log_probs"), takes.scalars("d_entropies")], [logits])
 
     def _fit(self, call: str, action_dim: int) -> None:
-        if self._sizes:
-            raise ValueError(f"{call}: the policy has sizes, expected one choice, as the environment takes.")
         if self._backend.output_dim not in (None, action_dim):
             raise ValueError(f"{call}: the policy has {self._backend.output_dim} logits, expected {action_dim}.")
 
@@ -99,11 +97,13 @@ class CategoricalPolicy(Policy):
         return self._routine(self._write_sample, outputs.shape[-1]).run(call, (outputs, self._generator))
 
     def _emit_actions(self, outputs: StandIn, noise: StandIn | None) -> StandIn:
-        if noise is not None:
-            return _formulas.categorical_draw(log_softmax(outputs), noise)
-        highest = outputs.max(-1)
-        likeliest: Any = np.where(highest > -np.inf, outputs.argmax(-1), np.nan)  # which the collector refuses
-        return likeliest
+        choices: list[Any] = []
+        for i, part in enumerate(_formulas.categorical_parts(outputs, self._sizes)):
+            if noise is None:  # the collector refuses a NaN
+                choices.append(np.where(part.max(-1) > -np.inf, part.argmax(-1), np.nan))
+            else:
+                choices.append(_formulas.categorical_draw(log_softmax(part), noise[..., i : i + 1]))
+        return concatenate([choice[..., None] for choice in choices], -1)
 
     def _choice_sizes(self) -> tuple[int, ...]:
         return self._sizes or (self.model.output_dim,)
@@ -120,13 +120,14 @@ class CategoricalPolicy(Policy):
         observations: ArrayLike,
         actions: ArrayLike,
         *,
+        mask: ArrayLike | None = None,
         state: ArrayLike | None = None,
         reset: ArrayLike | None = None,
         training: bool = True,
     ) -> tuple[Array, Array]:
         """The `(log_probs, entropies)` of these actions, each `[...]`; keeps what `backward` needs.
 
-        `state`, `reset` and `training` are as in the model's `forward`.
+        `mask` marks the legal actions. `state`, `reset` and `training` are as in the model's `forward`.
         """
         call = "CategoricalPolicy.forward"
         rows, given = self._backend.rows(call, observations), _checks.array(call, "actions", actions)
@@ -135,14 +136,22 @@ class CategoricalPolicy(Policy):
             raise ValueError(f"{call}: actions has shape {given.shape}, expected {shape}.")
         given = given.reshape(shape)
 
+        legal = None if mask is None else _checks.array(call, "mask", mask)
+
         def check(count: int) -> None:
+            if legal is not None and legal.shape != (*rows.shape[:-1], count):
+                raise ValueError(f"{call}: mask has shape {legal.shape}, expected {(*rows.shape[:-1], count)}.")
+            if legal is not None and not all(
+                part.any(-1).all() for part in _formulas.categorical_parts(legal, self._sizes)
+            ):
+                raise ValueError(f"{call}: a row of mask rules out every action.")
             limits = np.array(self._sizes) if self._sizes else count
             if not ((given >= 0) & (given < limits)).all() or (given.dtype.kind == "f" and (given % 1).any()):
                 raise _checks.wrong_value(call, "actions", given.tolist(), f"whole numbers from 0 to {limits - 1}")
 
         with self._locked_for_a_pass:
             logits = self._backend.forward(call, rows, state, reset, training, check)
-            self._kept = logits, given.astype(np.int64)
+            self._kept = logits if legal is None else np.where(legal, logits, -np.inf), given.astype(np.int64)
             return self._routine(self._write_forward, logits.shape[-1]).run(call, self._kept)
 
     def backward(

@@ -1,0 +1,152 @@
+"""What environments that are written in NumPy share: their random numbers, their checks and their saved form."""
+
+import abc
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rltools_py import _checks
+from rltools_py._checks import Array
+from rltools_py._native import core
+from rltools_py._random import Random
+from rltools_py._trace.mapped import MappedTrace
+from rltools_py._trace.stand_in import Shape, StandIn
+from rltools_py._trace.trace import FLOAT64
+from rltools_py.envs._native import Code, NativeEnv
+
+PROBE_ROWS = 7
+Program = tuple[core.Graph, list[int], list[int]]
+
+
+class OwnRandom(Random):
+    """A traced function's argument `random`: each environment draws from its own stream."""
+
+    def __init__(self, trace: MappedTrace) -> None:
+        self._trace, self._keys = trace, trace.keys()
+
+    def _draw(self, shape: Shape, normal: bool = True) -> Any:
+        _checks.width("random", "the number of draws", math.prod(shape))
+        first: Any = self._trace.uniform(self._keys, shape, None)
+        if not normal:
+            return first
+        return np.sqrt(-2 * np.log(1 - first)) * np.cos(2 * np.pi * self._draw(shape, normal=False))
+
+    def _below(self, call: str, spans: Any, shape: Shape) -> Any:
+        if not isinstance(spans, StandIn) and not ((spans > 0) & (spans <= 2**24)).all():
+            raise _checks.wrong_value(call, "high - low", spans.tolist(), "from 1 to 2**24")
+        shares = self._trace.uniform(self._keys, shape, FLOAT64)
+        return np.floor(StandIn(self._trace, shares.value, shape, (), "i", FLOAT64) * spans)
+
+
+class FixedRandom(Random):
+    """For the probe, which compares two calls."""
+
+    def __init__(self) -> None:
+        pass
+
+    def _draw(self, shape: Shape, normal: bool = True) -> Any:
+        return np.full(shape, 0.37)[()]
+
+    def _below(self, call: str, spans: Any, shape: Shape) -> Any:
+        return (self._draw(shape) * spans).astype(np.int64)
+
+
+def _fits(shape: Shape, pattern: tuple[Any, ...]) -> bool:
+    """None in the pattern is any size, and `...` any further axes."""
+    if pattern[-1] is ...:
+        pattern = (*pattern[:-1], *[None] * (len(shape) - len(pattern) + 1))
+    return len(shape) == len(pattern) and all(
+        size and each in (None, size) for size, each in zip(shape, pattern, strict=True)
+    )
+
+
+def probe(
+    call: str,
+    name: str,
+    function: Callable[..., Any],
+    arguments: Callable[[slice], tuple[Any, ...]],
+    row_shapes: Mapping[str, tuple[Any, ...]],
+) -> list[Array]:
+    """Runs a user's function in plain NumPy, on some environments and on the last alone; returns the first results.
+
+    `arguments` gives those for some of PROBE_ROWS rows. Its trace is of one environment, and so would not show a wrong
+    broadcast, or a use of the others.
+    """
+    if not callable(function):
+        raise _checks.wrong_type(call, name, function, "a function")
+
+    def results(rows: slice, count: int) -> list[Array]:
+        with np.errstate(all="ignore"):
+            given = function(*arguments(rows))
+        parts = given if len(row_shapes) > 1 else [given]
+        if not isinstance(parts, tuple | list) or len(parts) != len(row_shapes):
+            raise ValueError(f"{call}: {name} returns a {type(given).__name__}, expected ({', '.join(row_shapes)}).")
+        arrays = [_checks.array(call, f"what {name} returns", part).astype(float) for part in parts]
+        for array, (label, shape) in zip(arrays, row_shapes.items(), strict=True):
+            if not _fits(array.shape, (count, *shape)):
+                sizes = ", ".join(map(str, ("count", *shape))).replace("None", "width").replace("Ellipsis", "...")
+                raise ValueError(
+                    f"{call}: {name} returns {label} of shape {array.shape} for a count of {count}, expected [{sizes}]."
+                )
+        return arrays
+
+    together, alone = results(slice(None), PROBE_ROWS), results(slice(-1, None), 1)
+    for label, batch, last in zip(row_shapes, together, alone, strict=True):
+        if batch[-1:].shape != last.shape or not np.allclose(batch[-1:], last, 1e-4, 1e-6, equal_nan=True):
+            raise ValueError(
+                f"{call}: {name} gives an environment other {label} alone than among others. Each row must follow "
+                "from that row of the arguments, and from `random`."
+            )
+    return together
+
+
+def probe_actions(low: Array, high: Array) -> Array:
+    return np.clip(np.linspace(-0.9, 0.8, PROBE_ROWS)[:, None] + np.clip(0, low + 0.9, high - 0.8), low, high)
+
+
+class Programs(NamedTuple):
+    """As rl/traced_environments.h describes them."""
+
+    reset: Program
+    observe: Program
+    step: Program
+    step_draws: bool
+
+
+class TracedEnv(NativeEnv):
+    """`_recipe` is what a file cannot hold. It takes that from the environment that `load` is given."""
+
+    _recipe: Any
+    _function_names: tuple[str, str, str, str]  # that give the first states, the next ones, rewards and observations
+
+    @abc.abstractmethod
+    def _traced(self, dtype: np.dtype[Any]) -> Programs: ...
+
+    def _physics(self) -> tuple[core.Mujoco | None, Any]:
+        """For new instances, with what it needs kept."""
+        return None, None
+
+    def _code(self, dtype: np.dtype[Any]) -> Code:
+        if dtype.name not in self._compiled:
+            self._compiled[dtype.name] = self._traced(dtype)
+        programs, (physics, kept) = self._compiled[dtype.name], self._physics()
+        low, high = (bound.astype(dtype).tolist() for bound in self._bounds)
+        made = core.TracedType(
+            programs.reset,
+            programs.observe,
+            programs.step,
+            programs.step_draws,
+            low,
+            high,
+            self._function_names,
+            physics,
+        )
+        return Code(made.code, (made, programs, kept), physics)
+
+    def _recipe_in(self, given: Any, kind: type) -> Any:
+        recipe = getattr(given, "_recipe", given)
+        if not isinstance(recipe, kind):
+            raise ValueError(f"env is {given!r}, expected an envs.{type(self).__name__} with the same functions")
+        return recipe
