@@ -63,6 +63,9 @@ add_library(common OBJECT "${PROJECT_BINARY_DIR}/portable.cpp" ${LOOPS} ${BINDIN
 target_link_libraries(common PRIVATE settings nanobind-static)
 target_compile_options(common PRIVATE -O2 -fno-strict-aliasing ${FLAGS_baseline})
 
+# Its loops over the environments are short, and pay only on vectors.
+set_source_files_properties(bindings/rl/traced_environments.cpp PROPERTIES COMPILE_OPTIONS -O3)
+
 # Copying a Product by vectors would wait for the stores that have just filled it.
 set_source_files_properties(bindings/ops/dense_kernel.cpp PROPERTIES COMPILE_OPTIONS "-fno-tree-slp-vectorize;-falign-loops=64")
 

@@ -31,9 +31,9 @@ size_t Arrays<T>::find_beyond(const T* values, size_t count, T bound) {
     using namespace simd;
     if (count >= LANES<T>) {
         const auto beyond = [=](size_t i) { return ~(simd::abs(load(values + i)) <= bound); };
-        auto any = beyond(count - LANES<T>);
-        for (size_t i = 0; i + LANES<T> < count; i += LANES<T>) any |= beyond(i);
-        if (sum_lanes<T>(any ? broadcast(T(1)) : Vector<T>{}) == 0) return count;
+        auto found = beyond(count - LANES<T>);
+        for (size_t i = 0; i + LANES<T> < count; i += LANES<T>) found |= beyond(i);
+        if (!any(found)) return count;
     }
     size_t i = 0;
     while (i < count && std::abs(values[i]) <= bound) i++;

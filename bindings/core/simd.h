@@ -162,6 +162,21 @@ inline V every_other(V a, V b) {
     return detail::every_other<FIRST>(a, b, std::make_index_sequence<LANES<Element<V>>>{});
 }
 
+// One column of that many rows. Narrow rows are read whole, and shuffled.
+template <class T>
+inline Vector<T> load_column(const T* rows, size_t width, size_t column, size_t count) {
+    constexpr size_t W = LANES<T>;
+    const auto half = [](size_t odd, Vector<T> a, Vector<T> b) {
+        return odd ? every_other<1>(a, b) : every_other<0>(a, b);
+    };
+    if (count == W && width == 2) return half(column, load(rows), load(rows + W));
+    if (count == W && width == 4) {
+        return half(column / 2, half(column % 2, load(rows), load(rows + W)),
+                    half(column % 2, load(rows + 2 * W), load(rows + 3 * W)));
+    }
+    return load_strided(rows + column, width, count);
+}
+
 // 0, 1, 2, ...
 template <class T>
 inline Vector<T> lane_numbers() {
@@ -222,6 +237,15 @@ inline T sum_lanes(Vector<T> vector) {
     vector += butterfly<STEP, true>(vector, vector);
     if constexpr (STEP > 1) return sum_lanes<T, STEP / 2>(vector);
     return vector[0];
+}
+
+// Whether a comparison held in any lane.
+template <class Mask>
+inline bool any(Mask mask) {
+    uint64_t words[sizeof(Mask) / 8], all = 0;
+    std::memcpy(words, &mask, sizeof(mask));
+    for (const uint64_t word : words) all |= word;
+    return all != 0;
 }
 
 template <class T>

@@ -13,16 +13,22 @@ V by_lane(Scalar function, V x, More... more) {
     return x;
 }
 
+// Out of line, or the compiler would call the library for every lane, needed or not.
+template <class V, class Mask, class Scalar, class... More>
+[[gnu::noinline, gnu::cold]] V mended(V near, Mask is_far, Scalar function, V x, More... more) {
+    return is_far ? by_lane(function, x, more...) : near;
+}
+
 template <bool COSINE>
 struct Wave : Function<1, 5> {
     template <class V>
     static V value(V x) {
         V sine, cosine;
         simd::sincos(x, sine, cosine);
-        const auto mend = [](auto angle, auto near) {
-            return std::abs(angle) < 100 ? near : COSINE ? std::cos(angle) : std::sin(angle);
-        };
-        return by_lane(mend, x, COSINE ? cosine : sine);
+        const V near = COSINE ? cosine : sine;
+        const auto is_far = ~(simd::abs(x) < 100);
+        const auto exact = [](auto angle) { return COSINE ? std::cos(angle) : std::sin(angle); };
+        return simd::any(is_far) ? mended(near, is_far, exact, x) : near;
     }
     static void gradient(Backward& b) {
         b.give(0, COSINE ? -b.d() * b.input(0).apply("sin") : b.d() * b.input(0).apply("cos"));
@@ -63,10 +69,16 @@ struct Floor : Function<1> {
 };
 
 // With the divisor's sign, as in Python.
-struct Remainder : Function<2, 20> {
+struct Remainder : Function<2, 3> {
     template <class V>
     static V value(V x, V y) {
-        const V rest = by_lane([](auto a, auto b) { return std::fmod(a, b); }, x, y);
+        // While the quotient is small, it is right or 1 too high, and this is exact or rounded
+        // once.
+        const V whole = Floor::value(x / y);
+        V rest = by_lane([](auto a, auto n, auto b) { return std::fma(-n, b, a); }, x, whole, y);
+        const auto is_far = ~(simd::abs(whole) < 1 << 20) | (rest != rest);
+        if (simd::any(is_far))
+            rest = mended(rest, is_far, [](auto a, auto b) { return std::fmod(a, b); }, x, y);
         return (rest != 0) & ((rest < 0) != (y < 0)) ? rest + y : rest;
     }
     static void gradient(Backward& b) {

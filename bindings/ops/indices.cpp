@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/vector_math.h"
 #include "ops/axis.h"
 #include "ops/backward.h"
 
@@ -34,22 +35,28 @@ struct Argmax final : Op {
     }
 };
 
+[[noreturn]] void refuse_index(double index, double size) {
+    throw std::out_of_range("The index " + std::to_string(std::llround(index)) +
+                            " is out of bounds for an axis of size " +
+                            std::to_string(size_t(size)) + ".");
+}
+
 // Calls function(number of the index, number that it names) for indices [outer, taken, inner].
 template <class Function>
 void for_each_index(const double* indices, size_t blocks, size_t taken, size_t length, size_t inner,
                     Function function) {
+    const auto place = [size = double(length)](double index) {
+        if (!(index >= -size && index < size)) refuse_index(index, size);
+        return size_t(int64_t(index < 0 ? index + size : index));
+    };
+    if (taken == 1 && inner == 1) {  // an action's log-probability or value
+        for (size_t at = 0; at < blocks; at++) function(at, at * length + place(indices[at]));
+        return;
+    }
     for (size_t block = 0, at = 0; block < blocks; block++) {
         for (size_t k = 0; k < taken; k++) {
-            for (size_t i = 0; i < inner; i++, at++) {
-                const double index = indices[at], size = double(length);
-                if (!(index >= -size && index < size)) {
-                    throw std::out_of_range("The index " + std::to_string(std::llround(index)) +
-                                            " is out of bounds for an axis of size " +
-                                            std::to_string(length) + ".");
-                }
-                const size_t place = size_t(int64_t(index < 0 ? index + size : index));
-                function(at, (block * length + place) * inner + i);
-            }
+            for (size_t i = 0; i < inner; i++, at++)
+                function(at, (block * length + place(indices[at])) * inner + i);
         }
     }
 }
@@ -115,15 +122,17 @@ struct Choose final : Op {
     }
 
     void run(const Call& call) const override {
-        for (size_t row = 0; row < call.rows; row++) {
-            const T* probabilities = call.at<T>(0) + row * count;
-            double rest = std::erfc(-call.at<T>(1)[row] / std::sqrt(2.0)) / 2, chosen = NAN;
-            for (size_t i = 0; i < count && rest >= 0; i++) {
-                if (!(probabilities[i] > 0)) continue;
-                chosen = double(i);
-                rest -= probabilities[i];
+        using namespace simd;
+        for (size_t first = 0; first < call.rows; first += LANES<T>) {
+            const size_t rows = std::min(LANES<T>, call.rows - first);
+            Vector<T> rest = normal_cdf(load(call.at<T>(1) + first, rows)),
+                      chosen = broadcast(T(NAN));
+            for (size_t i = 0; i < count; i++) {
+                const Vector<T> share = load_column(call.at<T>(0) + first * count, count, i, rows);
+                chosen = (rest >= 0) & (share > 0) ? broadcast(T(i)) : chosen;
+                rest -= share > 0 ? share : Vector<T>{};
             }
-            call.at<double>(2)[row] = chosen;
+            for (size_t i = 0; i < rows; i++) call.at<double>(2)[first + i] = chosen[i];
         }
     }
 };

@@ -25,6 +25,11 @@ public:
         constexpr size_t NARROW = 8;  // under this, a loop beats a call of memcpy for each row
         const size_t rows = call.rows, whole = outputs[0].width;
         T* to = call.at<T>(widths_.size());
+        if (whole == widths_.size()) {
+            if (whole == 2) return interleave<2>(call, to);
+            if (whole == 3) return interleave<3>(call, to);
+            if (whole == 4) return interleave<4>(call, to);
+        }
         for (size_t input = 0; input < widths_.size(); input++) {
             const size_t width = widths_[input];
             const T* from = call.at<T>(input);
@@ -53,6 +58,16 @@ public:
     }
 
 private:
+    // Single columns. With their number known, the compiler shuffles whole vectors.
+    template <size_t COUNT>
+    static void interleave(const Call& call, T* __restrict to) {
+        const T* columns[COUNT];
+        for (size_t i = 0; i < COUNT; i++) columns[i] = call.at<T>(i);
+        for (size_t row = 0, rows = call.rows; row < rows; row++) {
+            for (size_t i = 0; i < COUNT; i++) to[row * COUNT + i] = columns[i][row];
+        }
+    }
+
     std::vector<size_t> widths_;
 };
 

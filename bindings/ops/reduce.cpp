@@ -61,7 +61,7 @@ public:
             for (size_t first = 0; first < blocks; first += LANES<T>) {
                 const size_t count = std::min(LANES<T>, blocks - first);
                 const auto column = [&](size_t k) {
-                    return load_strided(x + first * length + k, length, count);
+                    return load_column(x + first * length, length, k, count);
                 };
                 Vector<T> result = column(0);
                 for (size_t k = 1; k < length; k++) result = F::of(result, column(k));

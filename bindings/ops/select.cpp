@@ -58,6 +58,20 @@ public:
 
     void run(const Call& call) const override {
         const size_t rows = call.rows, from = from_, to = to_;
+        if (to == 1 && (from == 2 || from == 4)) {
+            for (size_t row = 0; row < rows; row += LANES<T>) {
+                const size_t count = std::min(LANES<T>, rows - row);
+                store(call.at<T>(1) + row,
+                      load_column(call.at<T>(0) + row * from, from, runs_[0].source, count), count);
+            }
+            return;
+        }
+        if (from == 1 && to == 2) {
+            const T* __restrict x = call.at<T>(0);
+            T* __restrict y = call.at<T>(1);
+            for (size_t row = 0; row < rows; row++) y[2 * row] = y[2 * row + 1] = x[row];
+            return;
+        }
         for (const Run run : runs_) {
             const T* x = call.at<T>(0) + run.source;
             T* y = call.at<T>(1) + run.selected;

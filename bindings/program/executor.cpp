@@ -115,6 +115,14 @@ void Executor::run_tile(Worker& worker, const Stage& stage, const Cut& cut, size
     const size_t rows = std::min(cut.tile_rows, cut.rows - first);
     const Instruction *run = stage.instructions.data(), *end = run + stage.instructions.size();
     for (; run != end; run += run->run_length) {
+        if (run->run_length == 1 && run->pass_rows >= rows) {  // most ops, and on few rows it shows
+            char** operand = worker.operands.data();
+            for (const Operand& each : run->operands)
+                *operand++ = addresses[each.value] + first * each.stride;
+            call.rows = rows;
+            run->op->run(call);
+            continue;
+        }
         for (size_t done = 0; done < rows; done += run->pass_rows) {
             call.rows = std::min(run->pass_rows, rows - done);
             for (const Instruction* next = run; next != run + run->run_length; next++) {

@@ -43,11 +43,13 @@ public:
           state_(output_type(*type.reset, 0)),
           count_(count),
           step_limit_(step_limit),
-          low_(type.low.begin(), type.low.end()),
-          high_(type.high.begin(), type.high.end()),
           states_(checked_product(count, state_.row_bytes())),
           episode_steps_(count),
           generators_(count) {
+        for (size_t i = 0; i < count; i++) {
+            low_.insert(low_.end(), type.low.begin(), type.low.end());
+            high_.insert(high_.end(), type.high.begin(), type.high.end());
+        }
         add_lane();
     }
 
@@ -152,12 +154,10 @@ private:
     void advance(Own& own, const Lane& lane, const T* given, const Step& step) {
         const size_t first = lane.first, rows = lane.count, width = info_.action_dim;
         const auto environment = [&](size_t row) { return first + row; };
-        for (size_t k = 0; k < width; k++) {
-            const T low = low_[k], high = high_[k], *from = given + first * width + k;
-            T* to = own.actions.data() + k;
-            for (size_t i = 0; i < rows * width; i += width)
-                to[i] = std::min(std::max(from[i], low), high);
-        }
+        const T *from = given + first * width, *low = low_.data(), *high = high_.data();
+        T* __restrict to = own.actions.data();
+        for (size_t i = 0; i < rows * width; i++)
+            to[i] = std::min(std::max(from[i], low[i]), high[i]);
         for (size_t i = 0; type_.step_draws && i < rows; i++)
             own.keys[i] = generators_[first + i].next();
         if (type_.physics) {
@@ -197,12 +197,19 @@ private:
         const uint64_t limit = step_limit_ ? step_limit_ : UINT64_MAX;
         const T* terminated = static_cast<T*>(step.terminated);
         T* truncated = static_cast<T*>(step.truncated);
-        own.starting.clear();
-        for (size_t i = lane.first; i < lane.first + lane.count; i++) {
-            const bool is_late = ++episode_steps_[i] >= limit, has_ended = terminated[i] != 0;
-            truncated[i] = is_late && !has_ended;
-            if (!is_late && !has_ended) continue;
-            own.starting.push_back(i);
+        uint64_t* __restrict ages = episode_steps_.data();
+        const size_t end = lane.first + lane.count;
+        size_t left = 0;
+        for (size_t i = lane.first; i < end; i++) {  // with no branch, so that it runs on vectors
+            truncated[i] = ++ages[i] >= limit ? 1 - terminated[i] : 0;
+            left += terminated[i] + truncated[i] != 0;
+        }
+        own.starting.resize(left);
+        for (size_t i = lane.first, found = 0; found < left; i++) {  // nor is one mispredicted
+            own.starting[found] = i;
+            found += terminated[i] + truncated[i] != 0;
+        }
+        for (const size_t i : own.starting) {
             std::copy_n(static_cast<T*>(step.next.observations) + i * width, width,
                         static_cast<T*>(step.final.observations) + i * width);
         }
@@ -241,7 +248,7 @@ private:
     const EnvironmentInfo info_;
     const ops::Type state_;
     const size_t count_, step_limit_;
-    const std::vector<T> low_, high_;
+    std::vector<T> low_, high_;  // for every environment, so that one loop clips all
     Buffer<char> states_;
     std::vector<uint64_t> episode_steps_;
     std::vector<Random> generators_;

@@ -12,6 +12,7 @@ from rltools_py.envs._native import NativeEnv
 
 GRAVITY, FORCE, SECONDS = 9.8, 10.0, 0.02
 MASS, POLE_MASS, HALF_LENGTH = 1.1, 0.1, 0.5
+LEVER = POLE_MASS * HALF_LENGTH / MASS
 MOST_DISTANCE, MOST_ANGLE = 2.4, math.radians(12)
 
 
@@ -22,9 +23,9 @@ def _reset(random: Any, count: int) -> Any:
 def _step(states: Any, actions: Any, random: Any) -> tuple[Any, Any, Any]:
     place, speed, angle, spin = states.T
     sine, cosine = np.sin(angle), np.cos(angle)
-    push = (FORCE * (2.0 * actions - 1) + POLE_MASS * HALF_LENGTH * spin**2 * sine) / MASS
-    turning = (GRAVITY * sine - cosine * push) / (HALF_LENGTH * (4 / 3 - POLE_MASS / MASS * cosine**2))
-    acceleration = push - POLE_MASS * HALF_LENGTH / MASS * turning * cosine
+    push = 2 * FORCE / MASS * actions - FORCE / MASS + LEVER * spin**2 * sine
+    turning = (GRAVITY * sine - cosine * push) / (4 / 3 * HALF_LENGTH - LEVER * cosine**2)
+    acceleration = push - LEVER * turning * cosine
     place, angle = place + SECONDS * speed, angle + SECONDS * spin
     following = np.stack([place, speed + SECONDS * acceleration, angle, spin + SECONDS * turning], -1)
     return following, np.ones(len(states)), (np.abs(place) > MOST_DISTANCE) | (np.abs(angle) > MOST_ANGLE)

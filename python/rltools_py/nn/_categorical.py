@@ -8,7 +8,7 @@ import numpy as np
 from rltools_py import _checks
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._saving.component import saveable
-from rltools_py._trace.functions import gradients, log_softmax
+from rltools_py._trace.functions import gradients, log_softmax, softmax
 from rltools_py._trace.routines import Signature
 from rltools_py._trace.shapes import concatenate
 from rltools_py._trace.stand_in import StandIn
@@ -63,7 +63,9 @@ class CategoricalPolicy(Policy):
     def _write_sample(self, takes: Signature, width: int) -> list[StandIn]:
         parts = self._parts(takes.vectors("logits", width))
         noise = takes.noise(len(parts))
-        drawn = np.stack([_formulas.categorical_draw(part, noise[..., i : i + 1]) for i, part in enumerate(parts)], -1)
+        drawn = np.stack(
+            [_formulas.categorical_draw(np.exp(part), noise[..., i : i + 1]) for i, part in enumerate(parts)], -1
+        )
         actions: Any = np.where(drawn == drawn, drawn, 0)  # a NaN shows in the log-probability
         return [actions if self._sizes else actions[..., 0], _formulas.categorical_log_probs(parts, actions)]
 
@@ -102,7 +104,7 @@ class CategoricalPolicy(Policy):
             if noise is None:  # the collector refuses a NaN
                 choices.append(np.where(part.max(-1) > -np.inf, part.argmax(-1), np.nan))
             else:
-                choices.append(_formulas.categorical_draw(log_softmax(part), noise[..., i : i + 1]))
+                choices.append(_formulas.categorical_draw(softmax(part), noise[..., i : i + 1]))
         return concatenate([choice[..., None] for choice in choices], -1)
 
     def _choice_sizes(self) -> tuple[int, ...]:

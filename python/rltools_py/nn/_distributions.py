@@ -135,13 +135,15 @@ class SquashedGaussian(_OnGaussian):
 @functools.cache
 def _drawing(dtype: np.dtype[Any], width: int) -> core.Routine:
     takes = Signature(dtype)
-    return takes.returning(_formulas.categorical_draw(takes.vectors("logits", width), takes.vectors("noise", 1)))
+    return takes.returning(
+        _formulas.categorical_draw(np.exp(takes.vectors("logits", width)), takes.vectors("noise", 1))
+    )
 
 
 def _draw(log_probs: Any, noise: Any) -> Any:
     if isinstance(noise, StandIn):
         alike = expanded(constant(noise.trace, log_probs), log_probs.shape, noise.row_axes)
-        return _formulas.categorical_draw(alike, noise)
+        return _formulas.categorical_draw(np.exp(alike), noise)
     return _drawing(log_probs.dtype, log_probs.shape[-1]).run("Categorical.sample", (log_probs, noise))[0]
 
 

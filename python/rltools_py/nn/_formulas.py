@@ -85,9 +85,8 @@ def squashed_draw(means: Any, log_std: Any, noise: Any, bounds: Bounds) -> tuple
     return squash(draws, bounds), squashed_log_probs(draws, log_std, noise, bounds)
 
 
-def categorical_draw(log_probs: Any, noise: Any) -> Any:
+def categorical_draw(probabilities: Any, noise: Any) -> Any:
     """From standard normal noise, `[..., 1]`. A row that holds a NaN gives NaN, which no integer is."""
-    probabilities = np.exp(log_probs)
     return StandIn(noise.trace, probabilities.op("choose", noise), noise.shape[:-1], noise.row_axes, "i", FLOAT64)
 
 
