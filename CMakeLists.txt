@@ -93,7 +93,7 @@ endif()
 
 # What compiling an environment, an export or CUDA code needs.
 set(INCLUDE rltools_py/_include)
-install(DIRECTORY bindings/core bindings/rl bindings/rl_tools bindings/cuda
+install(DIRECTORY bindings/core bindings/ops bindings/rl bindings/rl_tools bindings/cuda
         DESTINATION ${INCLUDE} FILES_MATCHING PATTERN "*.h" PATTERN "*.cuh")
 install(DIRECTORY "${RL_TOOLS_ROOT}/include/rl_tools" DESTINATION ${INCLUDE}/third_party
         FILES_MATCHING PATTERN "*.h" PATTERN hyperlux EXCLUDE PATTERN ui_server EXCLUDE)

@@ -6,13 +6,19 @@ SOURCES := pyproject.toml CMakeLists.txt vendor/rl-tools/SHA256 \
 	$(shell find bindings scripts python -type f -not -path '*/__pycache__*' -not -name _core.pyi)
 CPP = $(shell find benchmarks bindings python tests -name '*.h' -o -name '*.cpp' -o -name '*.cuh')
 
-.PHONY: train test lint format sanitize fuzz bench clean
+.PHONY: train test nvcc lint format sanitize fuzz bench learning clean
 
 train: $(VENV)/.package  ## ARGS="--seed 1 --plot curve.png"
 	$(BIN)/python -m rltools_py.examples.ppo $(ARGS)
 
-test: $(VENV)/.package $(VENV)/.extra-test $(if $(shell command -v nvcc),$(VENV)/.extra-test-cuda)
-	$(BIN)/python -m pytest $(ARGS)
+WITH_NVCC := $(if $(shell command -v nvcc),$(VENV)/.extra-test-cuda)
+PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4
+
+test: $(VENV)/.package $(VENV)/.extra-test $(WITH_NVCC)
+	$(PYTEST) -m "not nvcc" $(ARGS)
+
+nvcc: $(VENV)/.package $(VENV)/.extra-test $(WITH_NVCC)
+	$(PYTEST) -m nvcc $(ARGS)
 
 lint: $(VENV)/.package $(VENV)/.extra-test $(VENV)/.extra-lint
 	$(BIN)/ruff check .
@@ -37,13 +43,16 @@ sanitize: $(VENV)/.package $(VENV)/.extra-test
 	CXX="env -u LD_PRELOAD $(CXX)" \
 		PYTHONPATH=$(CURDIR)/$(SANITIZED) ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 		LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-		$(BIN)/python -m pytest -m "not unsanitized" --capture=sys $(ARGS)
+		$(PYTEST) -m "not unsanitized and not nvcc" --capture=sys $(ARGS)
 
 fuzz: $(VENV)/.package $(VENV)/.extra-test
 	$(BIN)/python tests/fuzzing.py 600
 
 bench: $(VENV)/.package $(VENV)/.extra-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+learning: $(VENV)/.package $(VENV)/.extra-bench
+	$(BIN)/python -m benchmarks.learning $(ARGS)
 
 clean:
 	rm -rf $(VENV) build dist

@@ -4,8 +4,10 @@ import numpy as np
 import torch
 
 import rltools_py as rlt
-from helpers import close
+from helpers import close, on_gpu
 from rltools_py import nn
+
+DEVICE = "cpu"
 
 
 def weights_for(shape):
@@ -14,7 +16,7 @@ def weights_for(shape):
 
 def traced_gradients(function, arrays):
     """Each operand is an argument plus a variable at 0, so that it has an argument's layout, and a gradient."""
-    variables = [nn.Variable(np.zeros(array.shape), dtype="float64") for array in arrays]
+    variables = [nn.Variable(np.zeros(array.shape), dtype="float64").to(DEVICE) for array in arrays]
 
     @rlt.jit
     def run(*given):
@@ -27,7 +29,8 @@ def traced_gradients(function, arrays):
 
 
 def check(function, in_torch, *arrays, tolerance=1e-10):
-    expected, actual = function(*arrays), rlt.jit(function)(*arrays)
+    given = arrays if DEVICE == "cpu" else map(on_gpu, arrays)
+    expected, actual = function(*arrays), np.asarray(rlt.jit(function)(*given))
     assert actual.dtype == expected.dtype
     close(actual, expected, tolerance)
     if in_torch is None:

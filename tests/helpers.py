@@ -9,6 +9,8 @@ import torch
 
 import rltools_py as rlt
 from rltools_py import nn
+from rltools_py._cuda import array as device_array
+from rltools_py._cuda import card
 
 
 def close(actual, expected, tolerance=1e-5):
@@ -19,6 +21,10 @@ def close(actual, expected, tolerance=1e-5):
 def same(actual, expected):
     assert np.shape(actual) == np.shape(expected)
     np.testing.assert_array_equal(actual, expected)
+
+
+def on_gpu(array, index=0):
+    return device_array.uploaded(card.open_card("the tests", index), np.asarray(array))
 
 
 def python(code, *arguments, check=True, **environment):
@@ -65,11 +71,11 @@ def fill_gradients(model, random, scale=1.0):
 
 
 def values(model):
-    return np.concatenate([p.value.ravel() for p in model.parameters().values()])
+    return np.concatenate([np.ravel(p.value) for p in model.parameters().values()])
 
 
 def gradients(model):
-    return np.concatenate([p.grad.ravel() for p in model.parameters().values()])
+    return np.concatenate([np.ravel(p.grad) for p in model.parameters().values()])
 
 
 def as_lists(model, activations):

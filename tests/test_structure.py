@@ -16,7 +16,7 @@ BELOW = {
     "program": {"core", "ops"},
     "rl": {"core", "ops", "program"},
     "rl_tools": {"core", "rl"},
-    "cuda": {"core", "rl"},
+    "cuda": {"core", "ops", "rl", "rl_tools"},
     "python": {"core", "ops", "program", "rl", "cuda", "rl_tools"},
 }
 

@@ -12,16 +12,7 @@ using Words = Vector<uint32_t>;
 
 // In (0, 1].
 Vector<float> next_uniform(Words (&state)[4]) {
-    const Words sum = state[0] + state[3];
-    const Words result = (sum << 7 | sum >> 25) + state[0];
-    const Words shifted = state[1] << 9;
-    state[2] ^= state[0];
-    state[3] ^= state[1];
-    state[1] ^= state[2];
-    state[0] ^= state[3];
-    state[2] ^= shifted;
-    state[3] = state[3] << 11 | state[3] >> 21;
-    const auto positive = bit_cast<Vector<int32_t>>(result >> 1 | 1);
+    const auto positive = bit_cast<Vector<int32_t>>(xoshiro<32>(state) >> 1 | 1);
     return __builtin_convertvector(positive, Vector<float>) * 0x1p-31f;
 }
 

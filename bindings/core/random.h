@@ -4,11 +4,40 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "core/everywhere.h"
 #include "core/progress.h"
 
 namespace rltools_py {
 
-// Blackman and Vigna's xoshiro256++, for single draws.
+// One draw of Blackman and Vigna's xoshiro++, on words of that many bits, or on vectors of them.
+template <int BITS, class Word>
+RLTOOLS_PY_EVERYWHERE inline Word xoshiro(Word (&state)[4]) {
+    constexpr int TURN = BITS == 64 ? 23 : 7, SHIFT = BITS == 64 ? 17 : 9,
+                  LAST_TURN = BITS == 64 ? 45 : 11;
+    const Word sum = state[0] + state[3];
+    const Word result = (sum << TURN | sum >> (BITS - TURN)) + state[0];
+    const Word shifted = state[1] << SHIFT;
+    state[2] ^= state[0];
+    state[3] ^= state[1];
+    state[1] ^= state[2];
+    state[0] ^= state[3];
+    state[2] ^= shifted;
+    state[3] = state[3] << LAST_TURN | state[3] >> (BITS - LAST_TURN);
+    return result;
+}
+
+// A draw as a number in [0, 1), with float32's resolution.
+template <class T>
+RLTOOLS_PY_EVERYWHERE T share_of(uint64_t bits) {
+    return T(int32_t(bits >> 40)) * T(0x1p-24);
+}
+
+// A draw as a number in [0, bound), with a bias of bound / 2^64 at most.
+RLTOOLS_PY_EVERYWHERE inline uint64_t scaled_below(uint64_t bits, uint64_t bound) {
+    return uint64_t(__uint128_t(bits) * bound >> 64);
+}
+
+// xoshiro256++, for single draws.
 struct Random {
     uint64_t state[4];
 
@@ -24,24 +53,11 @@ struct Random {
         return random;
     }
 
-    uint64_t next() {
-        const uint64_t sum = state[0] + state[3];
-        const uint64_t result = (sum << 23 | sum >> 41) + state[0];
-        const uint64_t shifted = state[1] << 17;
-        state[2] ^= state[0];
-        state[3] ^= state[1];
-        state[1] ^= state[2];
-        state[0] ^= state[3];
-        state[2] ^= shifted;
-        state[3] = state[3] << 45 | state[3] >> 19;
-        return result;
-    }
+    RLTOOLS_PY_EVERYWHERE uint64_t next() { return xoshiro<64>(state); }
 
     // In [0, 1).
-    double uniform() { return double(next() >> 11) * 0x1p-53; }
-
-    // In [0, bound), with a bias of bound / 2^64 at most.
-    uint64_t below(uint64_t bound) { return uint64_t(__uint128_t(next()) * bound >> 64); }
+    RLTOOLS_PY_EVERYWHERE double uniform() { return double(next() >> 11) * 0x1p-53; }
+    RLTOOLS_PY_EVERYWHERE uint64_t below(uint64_t bound) { return scaled_below(next(), bound); }
 };
 
 // Sixteen xoshiro128++ streams, for standard normal draws in bulk. Their number does not follow

@@ -165,4 +165,16 @@ inline void sincos(V x, V& sine, V& cosine) {
     cosine = ((quadrant + 1) & 2) != 0 ? -cosine : cosine;
 }
 
+template <class V, class Scalar, class... More>
+V by_lane(Scalar function, V x, More... more) {
+    for (size_t i = 0; i < LANES<Element<V>>; i++) x[i] = function(x[i], more[i]...);
+    return x;
+}
+
+// Out of line, or the compiler would call the library for every lane, needed or not.
+template <class V, class Mask, class Scalar, class... More>
+[[gnu::noinline, gnu::cold]] V mended(V near, Mask is_far, Scalar function, V x, More... more) {
+    return is_far ? by_lane(function, x, more...) : near;
+}
+
 }  // namespace rltools_py::simd

@@ -1,41 +1,135 @@
-// Work on another device. Each method returns null, or what went wrong.
+// What the extension and the CUDA library, which is compiled later, know of each other.
 #pragma once
 
+#include <array>
+#include <variant>
+
+#include "core/dtype.h"
 #include "rl/kernels/recurrences.h"
 
-namespace rltools_py {
+// X(the name of a kind of instruction). The function of that name says what it takes.
+#define RLTOOLS_PY_INSTRUCTIONS(X)                                                               \
+    X(map)                                                                                       \
+    X(copy)                                                                                      \
+    X(cast)                                                                                      \
+    X(check)                                                                                     \
+    X(select)                                                                                    \
+    X(scatter)                                                                                   \
+    X(reduce) X(argmax) X(take) X(put) X(choose) X(cumsum) X(argsort) X(uniform) X(column_sums)  \
+        X(add_up) X(activate) X(activation_gradient) X(dense) X(dense_inputs) X(dense_weights)   \
+            X(bias) X(dropout) X(layer_norm) X(draw) X(draw_normal) X(keys) X(squares) X(update) \
+                X(follow) X(statistics) X(merge) X(place_rows) X(move_rows) X(count_rows)        \
+                    X(pick_rows) X(step)
 
-// A model for a fixed number of rows, with pinned memory that the host can read and write.
-class DeviceModel {
-public:
-    virtual const char* upload(const void* numbers) noexcept = 0;
-    virtual void* inputs() noexcept = 0;
-    // Returns once `outputs` is filled.
-    virtual const char* evaluate() noexcept = 0;
-    virtual const void* outputs() noexcept = 0;
-    virtual void destroy() noexcept = 0;
+namespace rltools_py::cuda {
 
-protected:
-    ~DeviceModel() = default;
+// Of device memory or pinned memory, or a handle.
+using Address = uintptr_t;
+
+inline constexpr int THREADS = 256;
+
+// One launch of the kernel that runs instructions.
+struct Launch {
+    Address code;
+    int code_bytes;
+    Address arguments;  // a table of addresses
+    int blocks;
+    // With rows, each block takes tiles of them through all instructions, and through all steps.
+    // With none, each instruction has its own rows and blocks; if there is one block, it runs them
+    // all.
+    int rows, tile_rows, tile_bytes, first_step, steps;
+    bool stages_code;  // behind the tile, in shared memory
 };
 
-class DeviceModelType {
-public:
-    virtual const char* create(int device, size_t rows, DeviceModel** model) const noexcept = 0;
-
-protected:
-    ~DeviceModelType() = default;
+// c = a b, or with `adds` c += a b, by cuBLAS. All are row by row, and strides are in numbers.
+struct Product {
+    Dtype dtype;
+    bool tf32, transposes_a, transposes_b, adds;
+    int rows, columns, depth;
+    Address a;
+    int a_stride;
+    Address b;
+    int b_stride;
+    Address c;
+    int c_stride;
 };
 
-template <class T>
-class DeviceAdvantages {
-public:
-    // Queues the kernel on the stream, and does not wait for it.
-    virtual const char* launch(const rl::Gae<T>& gae, rl::Layout layout, int device,
-                               void* stream) const noexcept = 0;
+inline constexpr int MOST_AXES = 8;
+using Axes = std::array<int64_t, MOST_AXES>;
 
-protected:
-    ~DeviceAdvantages() = default;
+struct Strided {
+    Address at;
+    char kind;  // as NumPy has it: f, i, u or b. V is bfloat16
+    int item_bytes;
+    Axes strides;  // in bytes
 };
 
-}  // namespace rltools_py
+// Copies an array. `rows`, if there are any, says where each place of the first axis comes from.
+struct Conversion {
+    Strided source, target;
+    int axes;
+    Axes shape;
+    Address rows;
+    int fault;  // if a bool would be made of another number than 0 or 1
+};
+
+// The arguments of rl::Gae. Those that are absent are 0.
+struct Advantages {
+    Dtype dtype;
+    rl::Layout layout;
+    size_t rows, steps;
+    Address rewards, values, flags, more_flags, final_values, mask, offsets, advantages, returns;
+    Address chunks;  // scratch, of two numbers for every CHUNK steps
+    double gamma, lambda;
+    int fault;  // for offsets that are wrong, or a truncated step with no final value
+};
+inline constexpr int CHUNK = THREADS * 8;
+
+using Command = std::variant<Launch, Product, Conversion, Advantages>;
+
+inline constexpr char OUT_OF_MEMORY[] = "out of memory";
+
+// A GPU. Work goes to its default stream unless another is given, and only `download` and `wait`
+// wait for it. Each method returns null, or what went wrong.
+class Card {
+public:
+    int multiprocessors = 0, shared_bytes = 0;
+
+    virtual const char* allocate(size_t bytes, bool pinned, Address* made) noexcept = 0;
+    virtual const char* release(Address memory, bool pinned) noexcept = 0;
+    virtual const char* clear(Address memory, size_t bytes) noexcept = 0;
+    // The source may change as soon as it returns.
+    virtual const char* upload(Address target, const void* source, size_t bytes) noexcept = 0;
+    virtual const char* download(void* target, Address source, size_t bytes) noexcept = 0;
+
+    virtual const char* run(const Command& command, Address stream) noexcept = 0;
+    virtual const char* record(const Command* commands, size_t count, Address* graph) noexcept = 0;
+    virtual const char* replay(Address graph) noexcept = 0;
+    virtual const char* drop_graph(Address graph) noexcept = 0;
+
+    // Makes an event if `*event` is 0. It then stands for the work that the stream has so far.
+    virtual const char* mark(Address stream, Address* event) noexcept = 0;
+    virtual const char* is_done(Address event, bool* done) noexcept = 0;
+    // For an event, or with 0 for all work on the GPU.
+    virtual const char* wait(Address event) noexcept = 0;
+    virtual const char* follow(Address stream, Address event) noexcept = 0;
+    virtual const char* drop_event(Address event) noexcept = 0;
+
+    // The first that a kernel has reported so far, or 0. While there is one, no component changes.
+    virtual int fault() const noexcept = 0;
+    virtual const char* forget_fault() noexcept = 0;
+
+protected:
+    ~Card() = default;
+};
+
+class Cards {
+public:
+    // It stays open until the process ends.
+    virtual const char* open(int index, Card** card) const noexcept = 0;
+
+protected:
+    ~Cards() = default;
+};
+
+}  // namespace rltools_py::cuda

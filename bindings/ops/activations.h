@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/activation.h"
-#include "core/vector_math.h"
+#include "core/math.h"
 
 namespace rltools_py::ops {
 
@@ -10,46 +10,46 @@ namespace rltools_py::ops {
 // keeps_pre_activations says so, and else value(x).
 struct Relu {
     template <class V>
-    static V value(V x) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x) {
         return simd::relu_of(x);
     }
     template <class V>
-    static V chain(V d, V y) {
+    RLTOOLS_PY_EVERYWHERE static V chain(V d, V y) {
         return y <= 0 ? V{} : d;
     }
 };
 
 struct Tanh {
     template <class V>
-    static V value(V x) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x) {
         return simd::tanh(x);
     }
     template <class V>
-    static V chain(V d, V y) {
+    RLTOOLS_PY_EVERYWHERE static V chain(V d, V y) {
         return d * (1 - y * y);
     }
 };
 
 struct Sigmoid {
     template <class V>
-    static V value(V x) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x) {
         return 1 / (1 + simd::exp(-x));
     }
     template <class V>
-    static V chain(V d, V y) {
+    RLTOOLS_PY_EVERYWHERE static V chain(V d, V y) {
         return d * y * (1 - y);
     }
 };
 
 struct FastTanh {
     template <class V>
-    static V value(V x) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x) {
         x = simd::clamp(x, -3, 3);
         return x * (27 + x * x) / (27 + 9 * x * x);
     }
     // rl-tools uses tanh's derivative here, 1 - y^2. This one is the function's own.
     template <class V>
-    static V chain(V d, V x) {
+    RLTOOLS_PY_EVERYWHERE static V chain(V d, V x) {
         x = simd::clamp(x, -3, 3);
         const V root = (9 - x * x) / (9 + 3 * x * x);
         return d * root * root;
@@ -61,16 +61,16 @@ struct RlToolsGelu {
     static constexpr double SCALE = 0.39894228040143267794, CUBIC = 0.044715;
 
     template <class V>
-    static V gate(V x) {
+    RLTOOLS_PY_EVERYWHERE static V gate(V x) {
         using T = simd::Element<V>;
         return simd::tanh(T(SCALE) * (x + T(CUBIC) * x * x * x));
     }
     template <class V>
-    static V value(V x) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x) {
         return x / 2 * (1 + gate(x));
     }
     template <class V>
-    static V chain(V d, V x) {
+    RLTOOLS_PY_EVERYWHERE static V chain(V d, V x) {
         using T = simd::Element<V>;
         x = simd::clamp(x, -20, 20);  // the gate is flat out there, and x^2 must not overflow
         const V t = gate(x);
@@ -82,18 +82,18 @@ struct RlToolsGelu {
 inline constexpr double FLAT = -80;
 
 template <class V>
-V above_flat(V x) {
+RLTOOLS_PY_EVERYWHERE V above_flat(V x) {
     return x < simd::Element<V>(FLAT) ? simd::broadcast(simd::Element<V>(FLAT)) : x;
 }
 
 struct Silu {
     template <class V>
-    static V value(V x) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x) {
         x = above_flat(x);
         return x * Sigmoid::value(x);
     }
     template <class V>
-    static V chain(V d, V x) {
+    RLTOOLS_PY_EVERYWHERE static V chain(V d, V x) {
         x = simd::clamp(x, FLAT, -FLAT);
         const V gate = Sigmoid::value(x);
         return d * gate * (1 + x * (1 - gate));
@@ -102,22 +102,22 @@ struct Silu {
 
 struct Elu {
     template <class V>
-    static V value(V x) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x) {
         return x > 0 ? x : simd::exp_minus(x, 1);
     }
     template <class V>
-    static V chain(V d, V y) {
+    RLTOOLS_PY_EVERYWHERE static V chain(V d, V y) {
         return y > 0 ? d : d * (y + 1);
     }
 };
 
 struct LeakyRelu {
     template <class V>
-    static V value(V x) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x) {
         return chain(x, x);
     }
     template <class V>
-    static V chain(V d, V y) {
+    RLTOOLS_PY_EVERYWHERE static V chain(V d, V y) {
         return y > 0 ? d : d * simd::Element<V>(0.01);
     }
 };
@@ -125,15 +125,15 @@ struct LeakyRelu {
 struct Mish {
     // tanh(softplus(x)), from e = exp(x). It is 1 long before the square overflows.
     template <class V>
-    static V gate(V e) {
+    RLTOOLS_PY_EVERYWHERE static V gate(V e) {
         return e * (e + 2) / (e * (e + 2) + 2);
     }
     template <class V>
-    static V value(V x) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x) {
         return above_flat(x) * gate(simd::exp(simd::clamp(x, FLAT, 20)));
     }
     template <class V>
-    static V chain(V d, V x) {
+    RLTOOLS_PY_EVERYWHERE static V chain(V d, V x) {
         x = simd::clamp(x, FLAT, 20);
         const V e = simd::exp(x), t = gate(e), rest = 2 / (e * (e + 2) + 2);  // which is 1 - t
         return d * (t + x * rest * (1 + t) * e / (1 + e));
@@ -142,11 +142,11 @@ struct Mish {
 
 struct Gelu {
     template <class V>
-    static V value(V x) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x) {
         return above_flat(x) * simd::normal_cdf(x);
     }
     template <class V>
-    static V chain(V d, V x) {
+    RLTOOLS_PY_EVERYWHERE static V chain(V d, V x) {
         using T = simd::Element<V>;
         constexpr T PEAK = T(0.39894228040143267794);  // of the normal density
         const V near = simd::clamp(x, -12, 12);
@@ -156,7 +156,7 @@ struct Gelu {
 
 // Calls `function` with the activation's struct, unless it is the identity.
 template <class Function>
-void with_activation(Activation activation, Function function) {
+RLTOOLS_PY_EVERYWHERE void with_activation(Activation activation, Function function) {
     switch (activation) {
         case Activation::IDENTITY:
             return;

@@ -48,7 +48,7 @@ struct Cast final : Op {
 Values cast(const Request& request) {
     if (request.size(0) == size_t(request.type(0).dtype)) return request.inputs;
     request.require(request.size(0) <= size_t(Dtype::BOOL), "a dtype that is no uint8");
-    return request.builder.add(request.name, std::make_shared<Cast>(request), request.inputs);
+    return request.add(std::make_shared<Cast>(request));
 }
 
 const Registration CAST{"cast", cast};

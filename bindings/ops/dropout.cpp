@@ -2,17 +2,10 @@
 // scales the others. The hash is of its column and its row's key, so tiles and threads change
 // nothing, and the gradient needs no mask to be kept.
 #include "ops/backward.h"
+#include "ops/scalars.h"
 
 namespace rltools_py::ops {
 namespace {
-
-// Wellons' lowbias32, with half of the key before each round.
-inline uint32_t hash(uint32_t column, uint32_t first_key, uint32_t second_key) {
-    uint32_t x = column * 0x9e3779b9 + first_key;
-    x = (x ^ x >> 16) * 0x7feb352d + second_key;
-    x = (x ^ x >> 15) * 0x846ca68b;
-    return x ^ x >> 16;
-}
 
 template <class T>
 struct Dropout final : Op {
@@ -35,7 +28,7 @@ struct Dropout final : Op {
             const T* __restrict x = call.at<T>(X) + row * width;
             T* __restrict y = call.at<T>(Y) + row * width;
             for (uint32_t i = 0; i < width; i++)
-                y[i] = x[i] * (hash(i, uint32_t(key), uint32_t(key >> 32)) < least ? 0 : scale);
+                y[i] = x[i] * (dropout_hash(i, key) < least ? 0 : scale);
         }
     }
 

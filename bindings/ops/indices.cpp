@@ -5,6 +5,7 @@
 #include "core/vector_math.h"
 #include "ops/axis.h"
 #include "ops/backward.h"
+#include "ops/scalars.h"
 
 namespace rltools_py::ops {
 namespace {
@@ -26,7 +27,7 @@ struct Argmax final : Op {
             T highest = x[0];
             for (size_t k = 1; k < axis.length; k++) {
                 const T number = x[k * axis.inner];
-                const bool wins = !(number <= highest) & (highest == highest);
+                const bool wins = beats(number, highest);
                 best = wins ? k : best;
                 highest = wins ? number : highest;
             }
@@ -129,8 +130,7 @@ struct Choose final : Op {
                       chosen = broadcast(T(NAN));
             for (size_t i = 0; i < count; i++) {
                 const Vector<T> share = load_column(call.at<T>(0) + first * count, count, i, rows);
-                chosen = (rest >= 0) & (share > 0) ? broadcast(T(i)) : chosen;
-                rest -= share > 0 ? share : Vector<T>{};
+                pass_share(share, broadcast(T(i)), rest, chosen);
             }
             for (size_t i = 0; i < rows; i++) call.at<double>(2)[first + i] = chosen[i];
         }

@@ -93,6 +93,7 @@ struct Node {
     std::string name;
     std::shared_ptr<const Op> op;
     Values inputs, outputs;
+    Attributes attributes;
 };
 
 // Where ops are emitted to.
@@ -101,8 +102,8 @@ public:
     virtual Type type(Value value) const = 0;
     // Null for a value that no op made.
     virtual const Node* producer(Value value) const = 0;
-    virtual Values add(const std::string& name, std::shared_ptr<const Op> op,
-                       const Values& inputs) = 0;
+    virtual Values add(const std::string& name, std::shared_ptr<const Op> op, const Values& inputs,
+                       const Attributes& attributes = {}) = 0;
     virtual Value constant(Dtype dtype, double number) = 0;
     // Emits a registered op. The same op on the same inputs is emitted once.
     virtual Values apply(const std::string& name, const Values& inputs,
@@ -127,6 +128,10 @@ struct Request {
     void require(bool condition, const char* what) const {
         if (!condition) throw std::invalid_argument("The op " + name + " needs " + what + ".");
     }
+    // Emits the op that answers it.
+    Values add(std::shared_ptr<const Op> op) const {
+        return builder.add(name, std::move(op), inputs, attributes);
+    }
     // That the input has this type.
     void expect(size_t input, const Type& expected) const;
 };
@@ -146,7 +151,7 @@ static Values emit(const Request& request) {
     request.require(is_float(request.type(0).dtype), "floats");
     return with_float(request.type(0).dtype, [&](auto zero) {
         const auto op = std::make_shared<Kind<decltype(zero)>>(request);
-        return request.builder.add(request.name, op, request.inputs);
+        return request.add(op);
     });
 }
 

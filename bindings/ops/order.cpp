@@ -1,11 +1,11 @@
 // Ops on the order of the numbers along an axis.
 #include <algorithm>
-#include <limits>
 #include <numeric>
 
 #include "core/simd.h"
 #include "ops/axis.h"
 #include "ops/backward.h"
+#include "ops/scalars.h"
 
 namespace rltools_py::ops {
 namespace {
@@ -43,7 +43,7 @@ struct Cumsum final : Op {
 // argsort(x; length, inner) is stable, and puts NaN last.
 template <class T>
 struct Argsort final : Op {
-    using Key = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
+    using Key = decltype(sorting_key(T{}));
     // Up to this length, counting the lesser keys on whole vectors beats a sort's branches.
     static constexpr size_t SHORT = 256;
     Axis axis;
@@ -55,22 +55,13 @@ struct Argsort final : Op {
 
     size_t scratch_bytes(size_t, const Counts&) const override { return 16 * axis.length; }
 
-    // An integer that is ordered as the number is.
-    static Key key_of(T number) {
-        if (number != number) return std::numeric_limits<Key>::max();
-        const T size = std::abs(number);
-        Key bits;
-        std::memcpy(&bits, &size, sizeof(T));
-        return number < 0 ? -bits : bits;
-    }
-
     void run(const Call& call) const override {
         const size_t length = axis.length;
         size_t* order = static_cast<size_t*>(call.scratch);
         Key* keys = reinterpret_cast<Key*>(order + length);
         axis.for_each_line(call.rows, [&](size_t start, size_t) {
             for (size_t k = 0; k < length; k++)
-                keys[k] = key_of(call.at<T>(0)[start + k * axis.inner]);
+                keys[k] = sorting_key(call.at<T>(0)[start + k * axis.inner]);
             length <= SHORT ? count_ranks(keys, order) : sort(keys, order);
             for (size_t k = 0; k < length; k++)
                 call.at<double>(1)[start + k * axis.inner] = double(int64_t(order[k]));

@@ -1,5 +1,6 @@
 // max_pool and average_pool (x; window), as torch's, with no padding.
 #include "ops/backward.h"
+#include "ops/scalars.h"
 #include "ops/window.h"
 
 namespace rltools_py::ops {
@@ -37,13 +38,12 @@ struct OnWindows : Op {
         }
     }
 
-    // The first of equal ones wins, and so does a NaN.
     template <class T>
     size_t highest(const T* x, size_t corner) const {
         size_t best = corner;
         T top = x[corner];
         for_each_number(corner, [&](size_t at) {
-            const bool wins = !(x[at] <= top) & (top == top);
+            const bool wins = beats(x[at], top);
             best = wins ? at : best;
             top = wins ? x[at] : top;
         });

@@ -157,8 +157,7 @@ void RecurrentForward<T, Cell>::gradient(Backward& b) const {
                           {b.d().value, previous.value, b.output(KEPT - Y).value,
                            b.input(RESET).value, b.input(WEIGHTS).value},
                           {this->kernel.rounds, int64_t(this->sequences)}};
-    const Values d = b.builder.add(
-        request.name, std::make_shared<RecurrentGradient<T, Cell>>(request), request.inputs);
+    const Values d = request.add(std::make_shared<RecurrentGradient<T, Cell>>(request));
     const Term d_sums{&b.builder, d[1]};
     b.give(GATES, {&b.builder, d[0]});
     b.give(STATE, {&b.builder, d[2]});

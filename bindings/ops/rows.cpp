@@ -85,7 +85,7 @@ struct CountRows final : Op {
 };
 
 Values count_rows(const Request& request) {
-    return request.builder.add(request.name, std::make_shared<CountRows>(request), {});
+    return request.add(std::make_shared<CountRows>(request));
 }
 
 // reshape(x; rows) has the same numbers in that many rows. Without the attribute, it is a copy.
@@ -115,7 +115,7 @@ struct Reshape final : Op {
 };
 
 Values copy(const Request& request) {
-    return request.builder.add(request.name, std::make_shared<Reshape>(request), request.inputs);
+    return request.add(std::make_shared<Reshape>(request));
 }
 
 Values reshape(const Request& request) {

@@ -1,16 +1,10 @@
 // uniform(keys; first, width, dtype) draws evenly from [0, 1), with float32's resolution. A row's
 // numbers follow from its key and their places, which start at `first`.
 #include "ops/op.h"
+#include "ops/scalars.h"
 
 namespace rltools_py::ops {
 namespace {
-
-// SplitMix64.
-inline uint64_t hash(uint64_t key, uint64_t place) {
-    uint64_t z = key + (place + 1) * 0x9e3779b97f4a7c15;
-    z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9;
-    return (z ^ (z >> 27)) * 0x94d049bb133111eb;
-}
 
 struct Uniform final : Op {
     size_t first;
@@ -30,14 +24,14 @@ struct Uniform final : Op {
             T* y = call.at<T>(1);
             for (size_t i = 0; i < width; i++) {
                 for (size_t row = 0; row < call.rows; row++)
-                    y[row * width + i] = T(int32_t(hash(keys[row], first + i) >> 40)) * T(0x1p-24);
+                    y[row * width + i] = uniform_at<T>(keys[row], first + i);
             }
         });
     }
 };
 
 Values uniform(const Request& request) {
-    return request.builder.add(request.name, std::make_shared<Uniform>(request), request.inputs);
+    return request.add(std::make_shared<Uniform>(request));
 }
 
 const Registration UNIFORM{"uniform", uniform};

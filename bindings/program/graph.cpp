@@ -34,14 +34,14 @@ Value Graph::constant(Dtype dtype, double number) {
     return place->second;
 }
 
-Values Graph::add(const std::string& name, std::shared_ptr<const ops::Op> op,
-                  const Values& inputs) {
+Values Graph::add(const std::string& name, std::shared_ptr<const ops::Op> op, const Values& inputs,
+                  const ops::Attributes& attributes) {
     Values outputs;
     for (const Type& type : op->outputs) {
         outputs.push_back(input(type));
         values_.back().node = ptrdiff_t(nodes_.size());
     }
-    nodes_.push_back({name, std::move(op), inputs, outputs});
+    nodes_.push_back({name, std::move(op), inputs, outputs, attributes});
     return outputs;
 }
 
@@ -52,8 +52,28 @@ Values Graph::apply(const std::string& name, const Values& inputs,
     return emitted_[std::move(key)] = ops::find(name)({*this, name, inputs, attributes});
 }
 
+Values Graph::include(const Graph& other, const Values& inputs, const Values& given,
+                      const Values& outputs) {
+    Values here(other.value_count(), NONE);
+    for (size_t i = 0; i < inputs.size(); i++) here.at(inputs[i]) = given.at(i);
+    const auto found = [&](Values values) {
+        for (Value& value : values) {
+            if (here.at(value) == NONE)
+                here[value] = memory(other.type(value), other.address(value));
+            value = here[value];
+        }
+        return values;
+    };
+    for (const Node& node : other.nodes_) {
+        const Values made = add(node.name, node.op, found(node.inputs), node.attributes);
+        for (size_t i = 0; i < made.size(); i++) here[node.outputs[i]] = made[i];
+    }
+    return found(outputs);
+}
+
 void Graph::accumulate(Value value, void* address) {
-    add("accumulate", std::make_shared<Accumulate>(type(value), address), {value});
+    add("accumulate", std::make_shared<Accumulate>(type(value), address), {value},
+        {reinterpret_cast<int64_t>(address)});
 }
 
 const Node* Graph::producer(Value value) const {

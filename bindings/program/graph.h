@@ -24,10 +24,14 @@ public:
     Value constant(const Type& type, const void* numbers);
     Value constant(Dtype dtype, double number) override;
 
-    Values add(const std::string& name, std::shared_ptr<const ops::Op> op,
-               const Values& inputs) override;
+    Values add(const std::string& name, std::shared_ptr<const ops::Op> op, const Values& inputs,
+               const ops::Attributes& attributes = {}) override;
     Values apply(const std::string& name, const Values& inputs,
                  const ops::Attributes& attributes = {}) override;
+    // Copies another graph's ops, which have no effects, with its `inputs` replaced by `given`.
+    // Returns what its `outputs` have become. The caller keeps it alive.
+    Values include(const Graph& other, const Values& inputs, const Values& given,
+                   const Values& outputs);
     // The effect of adding a shared value to the numbers at this address.
     void accumulate(Value value, void* address);
 

@@ -2,10 +2,7 @@
 
 #include <vector>
 
-#include "cuda/interface.h"
 #include "python/arrays.h"
-#include "python/devices.h"
-#include "python/instantiations.h"
 #include "python/scalars.h"
 #include "python/threads.h"
 
@@ -175,37 +172,6 @@ Any gae(const char* call, Layout layout, nb::handle rewards_value, nb::handle va
     return is_double(rewards) || is_double(values) ? solve<double>(given) : solve<float>(given);
 }
 
-// Where Gae's arrays lie on a GPU; 0 for those that are absent. Python has checked their sizes.
-struct Addresses {
-    uintptr_t rewards, values, flags, more_flags, final_values, mask, offsets, advantages, returns;
-};
-
-void launch(const Instantiation& kernels, Dtype dtype, Layout layout, size_t rows, size_t steps,
-            const Addresses& at, double gamma, double lambda, int device, uintptr_t stream) {
-    with_float(dtype, [&](auto zero) {
-        using T = decltype(zero);
-        const auto numbers = [](uintptr_t address) { return reinterpret_cast<T*>(address); };
-        const auto flags = [](uintptr_t address) {
-            return reinterpret_cast<const uint8_t*>(address);
-        };
-        const rl::Gae<T> gae{rows,
-                             steps,
-                             numbers(at.rewards),
-                             numbers(at.values),
-                             flags(at.flags),
-                             flags(at.more_flags),
-                             numbers(at.final_values),
-                             flags(at.mask),
-                             reinterpret_cast<const int64_t*>(at.offsets),
-                             T(gamma),
-                             T(lambda),
-                             numbers(at.advantages),
-                             numbers(at.returns)};
-        check_device(kernels.as<DeviceAdvantages<T>>().launch(gae, layout, device,
-                                                              reinterpret_cast<void*>(stream)));
-    });
-}
-
 }  // namespace
 
 void init_advantages(nb::module_ module) {
@@ -214,12 +180,9 @@ void init_advantages(nb::module_ module) {
         .value("PACKED", Layout::PACKED)
         .value("OVERLAPPED", Layout::OVERLAPPED)
         .value("NON_OVERLAPPED", Layout::NON_OVERLAPPED);
-    using A = uintptr_t;
-    nb::class_<Addresses>(module, "Addresses").def(nb::init<A, A, A, A, A, A, A, A, A>());
     module.def("gae", gae, nb::arg("call"), nb::arg("layout"), any("rewards"), any("values"),
                any("first"), any("second"), any("final_values"), any("mask"), any("out"),
                any("gamma"), any("lam"));
-    module.def("launch_gae", launch);
 }
 
 }  // namespace rltools_py::python

@@ -93,6 +93,24 @@ struct BoundActor final : rl::PolicyActor {
           graph(nb::borrow(source.h)) {}
 };
 
+// See Halves in _runners/hybrid.py.
+class PythonRemote final : public rl::Remote {
+public:
+    PythonRemote(nb::handle halves, const Sizes& s)
+        : send_(halves.attr("send")), wait_(halves.attr("wait")) {
+        observations = memory_of(halves.attr("observations"), numpy_type(s.observation_dtype),
+                                 s.environments * s.observation);
+        outputs = memory_of(halves.attr("outputs"), numpy_type(s.dtype), s.environments * s.output);
+        first_half = nb::cast<size_t>(halves.attr("first_half")) / rl::TILE_ENVIRONMENTS;
+    }
+
+    void send(size_t half) override { call(send_, half); }
+    void wait(size_t half) override { call(wait_, half); }
+
+private:
+    nb::object send_, wait_;
+};
+
 // Where the loop calls Python, the buffer is held only for each write.
 struct LockingSink final : rl::TableSink {
     using TableSink::TableSink;
@@ -114,8 +132,8 @@ public:
     BoundCollector(const BoundCollector&) = delete;
 
     // `model` is None, or a function of the observations where the actor's program has no model.
-    // With a number of `episodes` it evaluates, and else it fills one rollout. Returns the
-    // episodes' returns and lengths.
+    // With native environments, one that has halves is a Remote. With a number of `episodes` it
+    // evaluates, and else it fills one rollout. Returns the episodes' returns and lengths.
     Any collect(const char* call, bool resume, nb::handle source, BoundActor& actor,
                 nb::handle model, BoundNormalizer* normalizer, Generator* generator,
                 std::optional<size_t> episodes) {
@@ -128,12 +146,15 @@ public:
             const Guard guard(call, *normalizer);
             map = normalizer->map();
         }
-        set_model(call, actor, model);
+        std::optional<PythonRemote> remote;
+        if (nb::isinstance<BoundEnvironments>(source) && nb::hasattr(model, "first_half"))
+            remote.emplace(model, sizes);
+        set_model(call, actor, remote ? nb::none() : model);
         rl::RolloutSink rollout;
         rl::ScoreSink scores(episodes.value_or(0), sizes.environments);
         run(call, resume, source, actor, episodes ? static_cast<rl::Sink&>(scores) : rollout,
             map ? &*map : nullptr, generator, model.is_none(),
-            episodes ? HUGE_VAL : double(sizes.steps));
+            episodes ? HUGE_VAL : double(sizes.steps), remote ? &*remote : nullptr);
         return summary(episodes ? scores.episodes : rollout.episodes);
     }
 
@@ -176,14 +197,15 @@ private:
     }
 
     void run(const char* call, bool resume, nb::handle source, rl::Actor& actor, rl::Sink& sink,
-             const rl::ColumnMap* map, Generator* generator, bool acts_natively, double steps) {
+             const rl::ColumnMap* map, Generator* generator, bool acts_natively, double steps,
+             rl::Remote* remote = nullptr) {
         PythonEnvironments python(call, source, collector_.sizes);
         const bool is_native = nb::isinstance<BoundEnvironments>(source);
         rl::Environments& environments =
             is_native ? static_cast<rl::Environments&>(nb::cast<BoundEnvironments&>(source))
                       : python;
-        const rl::Collector::Task task{call, environments, actor,
-                                       sink, map,          generator ? &generator->noise : nullptr};
+        const rl::Collector::Task task{
+            call, environments, actor, sink, map, generator ? &generator->noise : nullptr, remote};
         // With Python in the loop the GIL stays held: that code releases it as any does.
         LongCall long_call(is_native && acts_natively ? collector_.work(task) * steps : 0);
         collector_.collect(task, resume, long_call);

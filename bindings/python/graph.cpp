@@ -24,6 +24,23 @@ Type type_of(nb::handle array, size_t rows) {
     name.fail("is strided, or has a dtype or a size that does not fit.");
 }
 
+// An op that only a GPU runs. Its attribute tells _cuda/graph.py which.
+struct Foreign final : ops::Op {
+    void run(const ops::Call&) const override { throw std::logic_error("an op is for a GPU"); }
+};
+
+// With `rows`, it works row by row, on any tile.
+Values foreign(BoundGraph& self, const std::string& name, int64_t number, const Values& inputs,
+               const std::vector<std::tuple<Dtype, size_t, size_t>>& outputs, ops::Effect effect,
+               size_t rows) {
+    const auto op = std::make_shared<Foreign>();
+    for (const auto& [dtype, count, width] : outputs) op->outputs.push_back({dtype, count, width});
+    op->effect = effect;
+    op->reach = rows ? ops::Reach::ROW : ops::Reach::ALL;
+    op->rows = std::max<size_t>(rows, 1);
+    return self.graph.add(name, op, inputs, {number});
+}
+
 }  // namespace
 
 void init_graph(nb::module_ module) {
@@ -42,12 +59,38 @@ void init_graph(nb::module_ module) {
         .value("MISH", Activation::MISH)
         .value("GELU", Activation::GELU);
 
+    nb::enum_<ops::Effect>(module, "Effect")
+        .value("NONE", ops::Effect::NONE)
+        .value("ORDERED", ops::Effect::ORDERED)
+        .value("WRITES", ops::Effect::WRITES);
+
     using Self = BoundGraph;
     nb::class_<Self> graph(module, "Graph");
     init_effects(graph);
     graph.def(nb::init<>())
         .def_rw("place", &Self::place)
         .def("use", &Self::use)
+        .def_prop_ro(
+            "components",
+            [](const Self& self) {
+                std::vector<Lock*> locks;
+                for (const Claim& claim : self.claims) locks.push_back(claim.lock);
+                return locks;
+            },
+            nb::rv_policy::reference)
+        .def("type",
+             [](const Self& self, Value value) {
+                 const Type type = self.graph.type(value);
+                 return std::tuple(type.dtype, type.rows, type.width);
+             })
+        .def_prop_ro("node_count", [](const Self& self) { return self.graph.nodes().size(); })
+        .def("foreign", foreign)
+        .def("include",
+             [](Self& self, nb::pointer_and_handle<Self> other, const Values& inputs,
+                const Values& given, const Values& outputs) {
+                 self.owners.push_back(nb::borrow(other.h));
+                 return self.graph.include(other.p->graph, inputs, given, outputs);
+             })
         .def("accumulate",
              [](Self& self, Value value, nb::object array) {
                  type_of(array, 1);

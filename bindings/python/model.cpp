@@ -220,6 +220,15 @@ void init_model(nb::module_ module) {
 
     nb::class_<Following>(module, "Following")
         .def("__init__", make_following)
+        .def_prop_ro(
+            "moves",
+            [](const Following& self) {
+                Moves listed;
+                for (const auto& [target, source, run] : self.moves)
+                    listed.emplace_back(target, run.own, source, run.others, run.size);
+                return listed;
+            },
+            nb::rv_policy::reference)
         .def("follow", follow, nb::arg("call"), any("tau"));
 
     using program::Value;

@@ -8,6 +8,7 @@ void init_advantages(nb::module_);
 void init_arrays(nb::module_);
 void init_collector(nb::module_);
 void init_devices(nb::module_);
+void init_dlpack(nb::module_);
 void init_environment(nb::module_);
 void init_export(nb::module_);
 void init_fields(nb::module_);
@@ -37,10 +38,10 @@ NB_MODULE(RLTOOLS_PY_MODULE, module) {
     for (const auto init : {init_threads,    init_instantiations, init_arrays,
                             init_random,     init_graph,          init_model,
                             init_routine,    init_program,        init_signature,
-                            init_export,     init_devices,        init_optimizer,
+                            init_export,     init_dlpack,         init_optimizer,
                             init_normalizer, init_environment,    init_traced_environments,
                             init_advantages, init_table,          init_replay,
-                            init_fields,     init_collector}) {
+                            init_fields,     init_collector,      init_devices}) {
         init(module);
     }
 }

@@ -95,6 +95,7 @@ void init_normalizer(nb::module_ module) {
         .def("normalize", transform<false>, any("x"), any("out"))
         .def("denormalize", transform<true>, any("x"), any("out"))
         .def("merge", merge)
+        .def_ro("batch_size", &Self::batch_size)
         .def_rw("count", &Self::count)
         .def_rw("batches", &Self::batches)
         .def("exact", &Self::exact)
@@ -102,6 +103,12 @@ void init_normalizer(nb::module_ module) {
              [](Self& self, nb::handle exact) {
                  self.restore(memory_of<double>(exact, 2 * self.dim));
              })
+        // Views of the exact statistics, and of the two counts.
+        .def_prop_ro("memory",
+                     [](nb::pointer_and_handle<Self> self) -> Any {
+                         return nb::make_tuple(view(self.h, self.p->memory(), {2 * self.p->dim}),
+                                               view(self.h, &self.p->count, {2}));
+                     })
         // The means, and then the deviations.
         .def_prop_ro("shown", [](nb::pointer_and_handle<Self> self) -> Any {
             return view(self.h, numpy_type(self.p->dtype), self.p->shown.data(), {2, self.p->dim});

@@ -80,6 +80,27 @@ void init_optimizer(nb::module_ module) {
                      [](nb::pointer_and_handle<Self> self) -> Any {
                          return view(self.h, NPY_FLOAT64, &self.p->optimizer->settings.lr, {1});
                      })
+        .def_prop_ro("age_view",
+                     [](nb::pointer_and_handle<Self> self) -> Any {
+                         return view(self.h, &self.p->optimizer->age, {1});
+                     })
+        .def_prop_ro("settings",
+                     [](const Self& self) -> Any {
+                         const rl::Hyperparameters& settings = self.optimizer->settings;
+                         return nb::make_tuple(settings.beta1, settings.beta2, settings.epsilon);
+                     })
+        .def_prop_ro(
+            "slots",
+            [](const Self& self) {
+                Slots listed;
+                for (const auto& [label, store, offset, size, decay, factor] :
+                     self.optimizer->slots)
+                    listed.emplace_back(label, static_cast<Store*>(store), offset, size, decay,
+                                        factor);
+                return listed;
+            },
+            nb::rv_policy::reference)
+        .def_prop_ro("name", &Self::name)
         .def_prop_rw(
             "age", [](const Self& self) { return self.optimizer->age; },
             [](Self& self, uint64_t age) { self.optimizer->age = age; })

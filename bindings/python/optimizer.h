@@ -27,6 +27,8 @@ public:
     double clip_grad_norm(nb::handle max_norm, const Picks& flags);
     rl::Selection selection(const Picks& flags, bool wanted) const;
 
+    const std::string& name() const { return name_; }
+
     std::unique_ptr<rl::Optimizer> optimizer;
     std::vector<Claim> claims{{this}};  // itself and its stores
 

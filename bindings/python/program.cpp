@@ -81,14 +81,15 @@ Any Program::run(const char* call, size_t count, const nb::list& given) {
 
 namespace {
 
-// Each stage's rows, the rows of its tiles, and its ops' names, inputs and outputs.
+// Each stage's rows, the rows of its tiles, and its ops' names, inputs, outputs and attributes.
 auto stages(const Program& self) {
-    using Ops = std::vector<std::tuple<std::string, Values, Values>>;
-    std::vector<std::tuple<size_t, size_t, Ops>> listed;
+    using Listed = std::vector<std::tuple<std::string, Values, Values, ops::Attributes>>;
+    std::vector<std::tuple<size_t, size_t, Listed>> listed;
     for (const program::Stage& stage : self.executor.plan().stages) {
-        Ops ops;
+        Listed ops;
         for (const program::Instruction& each : stage.instructions)
-            ops.emplace_back(each.node->name, each.node->inputs, each.node->outputs);
+            ops.emplace_back(each.node->name, each.node->inputs, each.node->outputs,
+                             each.node->attributes);
         if (!ops.empty()) listed.emplace_back(stage.rows, stage.tile_rows, ops);
     }
     return listed;
@@ -103,16 +104,12 @@ void init_program(nb::module_ module) {
         .def("run", &Program::run)
         .def("stages", stages)
         .def("outputs", [](const Program& self) { return self.executor.plan().outputs; })
-        // The rows and the width, and the number of a scalar whose place is fixed.
+        // A value's dtype, rows and width, and its address if that is fixed, or else 0.
         .def("describe", [](const Program& self, program::Value value) {
-            const program::Graph& graph = self.executor.plan().graph;
-            const Type type = graph.type(value);
-            const char* address = type.is_scalar() ? graph.address(value) : nullptr;
-            double number = NAN;
-            with_item(type.dtype, [&](auto zero) {
-                if (address) number = double(*reinterpret_cast<const decltype(zero)*>(address));
-            });
-            return std::tuple(type.rows, type.width, number);
+            const program::Plan& plan = self.executor.plan();
+            const Type type = plan.graph.type(value);
+            return std::tuple(type.dtype, type.rows, type.width,
+                              reinterpret_cast<uintptr_t>(plan.addresses.at(value)));
         });
 }
 

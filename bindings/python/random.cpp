@@ -13,7 +13,9 @@ namespace {
 Any shuffled(Generator& generator, nb::handle values) {
     const Input<int64_t> input({"shuffled", "values"}, values);
     const Output<int64_t> output({input.size()});
-    const Guard guard("Rollout.minibatches", generator);
+    // On a GPU, a runner's generator has only its noise there.
+    const std::vector<Claim> claims{{&generator, false, true}};
+    const Claimed claimed("Rollout.minibatches", claims);
     {
         LongCall call(input.size() * 8 * MOVE);
         Random random = generator.random;

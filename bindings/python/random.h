@@ -16,7 +16,7 @@ struct Generator : Lock {
     template <class T>
     void draw(bool normal, T* out, size_t count, Progress& progress) {
         if (normal) return noise.draw(out, count, progress);
-        for (size_t i = 0; i < count; i++) out[i] = T(int32_t(random.next() >> 40)) * T(0x1p-24);
+        for (size_t i = 0; i < count; i++) out[i] = share_of<T>(random.next());
     }
 
     // A whole number from 0 to below each bound.

@@ -141,8 +141,14 @@ void bind_writer(nb::class_<Replay, BoundTable>& type, const char* name, const c
     using H = nb::handle;
     type.def(
         name,
-        [](Replay& self, H observation, H action, H reward, H next_observation, H terminated,
-           H truncated, H privileged, H next_privileged, H state, H next_state, H mask) {
+        [name](Replay& self, H observation, H action, H reward, H next_observation, H terminated,
+               H truncated, H privileged, H next_privileged, H state, H next_state, H mask) {
+            if (self.home && !self.visits) {
+                call(nb::find(&self).attr("_write_on_device"), name, mask, observation, action,
+                     reward, next_observation, terminated, truncated, privileged, next_privileged,
+                     state, next_state);
+                return;
+            }
             (self.*METHOD)({observation, action, reward, next_observation, terminated, truncated,
                             privileged, next_privileged, state, next_state, mask});
         },

@@ -5,12 +5,12 @@ namespace rltools_py::python {
 namespace {
 
 // What values of a type are to a trace. See _trace/trees.py.
-enum class TypeRole { FIXED, IDENTITY, SEQUENCE, CONTAINER, CONVERTED };
+enum class TypeRole { FIXED, IDENTITY, SEQUENCE, CONTAINER, CONVERTED, ON_DEVICE };
 
 class Describer {
 public:
     // `roles` maps a type to its TypeRole and a function. That gives a container's names and items,
-    // or converts a value to an array or a float.
+    // converts a value to an array or a float, or says what a GPU's array is like.
     Describer(nb::handle call, nb::handle roles, nb::list leaves)
         : call_(call), roles_(roles), leaves_(std::move(leaves)) {}
 
@@ -43,6 +43,9 @@ public:
                 key.append(contents[0]);
                 return add_all(contents[1], key, depth);
             }
+            case TypeRole::ON_DEVICE:
+                key.append(call(function, value));
+                return leaves_.append(value);
             case TypeRole::CONVERTED:
                 return add(call(function, call_, value), key, depth + 1);
         }
@@ -88,7 +91,8 @@ void init_signature(nb::module_ module) {
         .value("IDENTITY", TypeRole::IDENTITY)
         .value("SEQUENCE", TypeRole::SEQUENCE)
         .value("CONTAINER", TypeRole::CONTAINER)
-        .value("CONVERTED", TypeRole::CONVERTED);
+        .value("CONVERTED", TypeRole::CONVERTED)
+        .value("ON_DEVICE", TypeRole::ON_DEVICE);
     module.def("first_rebound", first_rebound);
     module.def("describe", describe, nb::arg("call"), any("value"), nb::arg("roles"),
                nb::arg("leaves"));

@@ -254,6 +254,8 @@ void init_table(nb::module_ module) {
     nb::class_<Self, Lock>(module, "Table")
         .def("__len__",
              [](Self& self) {
+                 if (self.home && !self.visits)
+                     return nb::cast<size_t>(call(nb::find(&self).attr("_len_on_device")));
                  const Guard guard("len", self);
                  return self.table.rings.size();
              })

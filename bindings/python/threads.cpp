@@ -24,7 +24,7 @@ void raise_pending_signal() {
 // Only the forking thread lives on in a child; what the others held is free.
 void forget_dead_threads(Lock& lock) {
     if (lock.forks == forks) return;
-    if (lock.owner != forking_thread) lock = Lock{};
+    if (lock.owner != forking_thread) lock.owner = lock.depth = 0, lock.busy = false;
     lock.long_waiters = 0;
     lock.forks = forks;
 }
@@ -40,6 +40,8 @@ bool try_acquire(const char* call, const Claim* claims, size_t count, bool waite
                                         ": called from inside another call on the same component, "
                                         "by a callback or a signal handler.");
         }
+        if (lock.home && !lock.visits && !claims[i].anywhere)
+            python::call(lock.home.attr("refuse"), call);
         // A thread that holds a lock never gives way: the long waiter may be waiting for it.
         if (lock.long_waiters && !waited_long && !locks_held) return false;
     }
@@ -103,7 +105,6 @@ void pause() {
     raise_pending_signal();
 }
 
-// The same locking, as a context manager, for calls that Python composes.
 // While a thread traces a function, it may use components only through their traced calls.
 size_t tracing_threads = 0;
 thread_local bool is_tracing = false;
@@ -113,17 +114,60 @@ void set_tracing(bool now) {
     is_tracing = now;
 }
 
-struct Locks {
-    std::string call;
-    std::vector<nb::object> components;
-    std::vector<Claim> claims;
-
-    Locks(const char* name, const std::vector<Lock*>& owned, const std::vector<Lock*>& borrowed)
-        : call(name) {
-        for (Lock* lock : owned) claims.push_back({lock, false});
-        for (Lock* lock : borrowed) claims.push_back({lock, true});
-        for (const Claim& claim : claims) components.push_back(nb::find(claim.lock));
+// The same locking, as a context manager, for calls that Python composes. Components on a GPU visit
+// the host meanwhile, unless the call is `on_device`.
+class Locks {
+public:
+    Locks(const char* name, const std::vector<Lock*>& owned, const std::vector<Lock*>& borrowed,
+          bool on_device)
+        : call_(name), on_device_(on_device) {
+        for (Lock* lock : owned) claims_.push_back({lock, false, true});
+        for (Lock* lock : borrowed) claims_.push_back({lock, true, true});
+        for (const Claim& claim : claims_) components_.push_back(nb::find(claim.lock));
     }
+
+    void enter() {
+        acquire(call_.c_str(), claims_.data(), claims_.size());
+        const auto is_visited = [](const Claim& claim) { return claim.lock->visits > 0; };
+        size_t visited = 0;
+        try {
+            if (on_device_ && std::any_of(claims_.begin(), claims_.end(), is_visited))
+                throw std::invalid_argument(
+                    call_ + ": called from inside a call that has the component on the host.");
+            for (; !on_device_ && visited < claims_.size(); visited++) {
+                Lock& lock = *claims_[visited].lock;
+                if (!lock.home) continue;
+                if (!lock.visits) call(lock.home.attr("start_visit")), lock.arrived();
+                lock.visits++;
+            }
+        } catch (...) {
+            leave(visited);
+            throw;
+        }
+    }
+
+    void exit() { leave(on_device_ ? 0 : claims_.size()); }
+
+private:
+    // Ends the visits of the first so many claims, and releases all.
+    void leave(size_t visited) {
+        std::exception_ptr error;
+        for (size_t i = 0; i < visited; i++) {
+            Lock& lock = *claims_[i].lock;
+            try {
+                if (lock.visits && !--lock.visits) call(lock.home.attr("end_visit"));
+            } catch (...) {
+                error = std::current_exception();
+            }
+        }
+        release(claims_.data(), claims_.size());
+        if (error) std::rethrow_exception(error);
+    }
+
+    std::string call_;
+    bool on_device_;
+    std::vector<nb::object> components_;
+    std::vector<Claim> claims_;
 };
 
 }  // namespace
@@ -184,17 +228,19 @@ void init_threads(nb::module_ module) {
     module.def("set_threads", [](size_t count) { pool::set_threads(count); });
     module.def("threads", [] { return pool::threads(); });
 
-    nb::class_<Lock>(module, "Lock").def(nb::init<>());
+    nb::class_<Lock>(module, "Lock")
+        .def(nb::init<>())
+        .def("_arrived", &Lock::arrived)
+        .def_prop_rw(
+            "_home", [](const Lock& self) -> Any { return self.home ? self.home : nb::none(); },
+            [](Lock& self, nb::object home) { self.home = home.is_none() ? nb::object() : home; },
+            nb::for_setter(any("home")));
     nb::class_<Locks>(module, "Locks")
-        .def(nb::init<const char*, const std::vector<Lock*>&, const std::vector<Lock*>&>())
+        .def(nb::init<const char*, const std::vector<Lock*>&, const std::vector<Lock*>&, bool>(),
+             nb::arg("call"), nb::arg("owned"), nb::arg("borrowed"), nb::arg("on_device") = false)
+        .def("__enter__", &Locks::enter)
         .def(
-            "__enter__",
-            [](Locks& self) { acquire(self.call.c_str(), self.claims.data(), self.claims.size()); })
-        .def(
-            "__exit__",
-            [](Locks& self, nb::handle, nb::handle, nb::handle) {
-                release(self.claims.data(), self.claims.size());
-            },
+            "__exit__", [](Locks& self, nb::handle, nb::handle, nb::handle) { self.exit(); },
             any("type"), any("error"), any("traceback"));
 }
 

@@ -16,6 +16,13 @@ struct Lock {
     unsigned long_waiters = 0;  // threads that go first
     unsigned forks = 0;
 
+    // Null, or the Home of _cuda/homes.py that has the component's numbers on a GPU. Native calls
+    // refuse it, except during a visit: while Python's `Locks` has brought them to the host.
+    nb::object home;
+    unsigned visits = 0;
+    // Called as a visit starts.
+    virtual void arrived() {}
+
     // nanobind takes a base to lie at the start of its object. A first base without a virtual
     // function would be put behind a later one that has some.
     virtual ~Lock() = default;
@@ -25,6 +32,7 @@ struct Claim {
     Lock* lock;
     // A borrowed component is kept from other threads, but this thread's callbacks may use it.
     bool borrowed = false;
+    bool anywhere = false;  // it may be on a GPU
 };
 
 // Takes all the locks or none, so that their order cannot deadlock. Waiting answers Ctrl-C.

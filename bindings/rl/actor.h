@@ -49,10 +49,11 @@ public:
     void act(const Acting& acting, Progress& progress) override {
         auto& [executor, next_state] = lanes_[acting.lane];
         if (outside_model) outside_model(acting);
-        executor.set_input(0, outside_model ? acting.outputs : acting.observations);
+        const bool has_model = plan->outputs.size() > 1;
+        executor.set_input(0, has_model ? acting.observations : acting.outputs);
         executor.set_input(1, acting.noise);
         executor.set_output(0, acting.actions);
-        if (!outside_model) executor.set_output(1, acting.outputs);
+        if (has_model) executor.set_output(1, acting.outputs);
         const size_t state_bytes = plan->inputs.size() > 2
                                        ? acting.rows * plan->graph.type(plan->inputs[2]).row_bytes()
                                        : 0;
@@ -67,8 +68,8 @@ public:
     }
 
     const std::shared_ptr<const program::Plan> plan;
-    // A model that is no program fills `outputs`. The plan then goes from (outputs, noise) to
-    // actions.
+    // A model that is no program fills `outputs`, as a Remote does. The plan then goes from
+    // (outputs, noise) to actions.
     std::function<void(const Acting&)> outside_model;
 
 private:

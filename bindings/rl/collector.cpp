@@ -25,7 +25,8 @@ public:
         // Lanes cannot be stopped within a step, so a very long one is split by the actor instead.
         // A lane must also outweigh waking its thread, hence the sixteenth.
         const bool in_lanes = task_.actor.allows_lanes() && step_work < 100 * Progress::CHECK_EVERY;
-        lanes_ = in_lanes ? task_.environments.open_lanes(step_work * double(s_.steps) / 16) : 1;
+        const double between_meetings = step_work * (task_.remote ? 2 : double(s_.steps));
+        lanes_ = in_lanes ? task_.environments.open_lanes(between_meetings / 16) : 1;
         task_.actor.prepare(lanes_, s_.environments * s_.agents, s_.steps, progress_);
         if (!resume) start_episodes();
         while (true) {
@@ -91,8 +92,13 @@ private:
         // lane's pause, so it comes after this many times as much work for each.
         constexpr double MEETING_INTERVAL = 20;
         const double pace = lanes_ == 1 ? step_work : step_work / double(lanes_) / MEETING_INTERVAL;
-        progress_.in_runs(s_.steps, pace,
-                          [&](size_t first, size_t steps) { run_lanes(first, first + steps); });
+        if (task_.remote) {
+            run_in_halves(*task_.remote, step_work);
+        } else {
+            progress_.in_runs(s_.steps, pace, [&](size_t first, size_t steps) {
+                run_lanes(first, first + steps, 0, Lane::tiles(count));
+            });
+        }
 
         std::memcpy(m_.next_observations, observation(m_.raw_observations, rows),
                     count * s_.observation_bytes());
@@ -104,28 +110,43 @@ private:
         earlier_steps_ += s_.steps;
     }
 
-    void run_lanes(size_t first_step, size_t end) {
+    void run_in_halves(Remote& remote, double step_work) {
+        const size_t bounds[] = {0, remote.first_half, Lane::tiles(s_.environments)};
+        const size_t first = remote.first_half ? 0 : 1;
+        std::memcpy(remote.observations, m_.observations, s_.environments * s_.observation_bytes());
+        for (size_t half = first; half < 2; half++) remote.send(half);
+        for (size_t step = 0; step < s_.steps; step++) {
+            for (size_t half = first; half < 2; half++) {
+                remote.wait(half);
+                run_lanes(step, step + 1, bounds[half], bounds[half + 1] - bounds[half]);
+                if (step + 1 < s_.steps) remote.send(half);
+            }
+            progress_.advance(step_work);
+        }
+    }
+
+    // On that many `tiles` of the environments, from the one at `start`.
+    void run_lanes(size_t first_step, size_t end, size_t start, size_t tiles) {
         std::vector<Run>& runs = self_.runs_;
-        runs.resize(lanes_);
+        runs.resize(std::min(lanes_, tiles));
         for (Run& run : runs) {  // as a lane that gets no share is left
             run.step = end;
             run.ended.clear();
             run.error = nullptr;
         }
-        pool::spread(lanes_, Lane::tiles(s_.environments),
-                     [&](size_t index, size_t first_tile, size_t end_tile) {
-                         Run& run = runs[index];
-                         static_cast<Lane&>(run) =
-                             Lane::of(s_.environments, index, first_tile, end_tile);
-                         Unstoppable unstoppable;
-                         try {
-                             for (run.step = first_step; run.step < end; run.step++) {
-                                 take_step(run, lanes_ == 1 ? progress_ : unstoppable);
-                             }
-                         } catch (...) {
-                             run.error = std::current_exception();
-                         }
-                     });
+        pool::spread(runs.size(), tiles, [&](size_t index, size_t first_tile, size_t end_tile) {
+            Run& run = runs[index];
+            static_cast<Lane&>(run) =
+                Lane::of(s_.environments, index, start + first_tile, start + end_tile);
+            Unstoppable unstoppable;
+            try {
+                for (run.step = first_step; run.step < end; run.step++) {
+                    take_step(run, lanes_ == 1 ? progress_ : unstoppable);
+                }
+            } catch (...) {
+                run.error = std::current_exception();
+            }
+        });
         Run& slowest = *std::min_element(
             runs.begin(), runs.end(), [](const Run& a, const Run& b) { return a.step < b.step; });
         self_.steps_taken = earlier_steps_ + slowest.step;
@@ -143,6 +164,11 @@ private:
         uint8_t* starting = &self_.starting_[run.first * s_.agents];
         for (size_t i = 0; s_.state && i < run.count * s_.agents; i++) {
             starting[i] = !m_.running_lengths[run.first + i / s_.agents];
+        }
+        if (task_.remote) {
+            std::memcpy(bytes(m_.outputs, own, s_.output),
+                        bytes(task_.remote->outputs, run.first, s_.output),
+                        run.count * s_.output * sizeof(T));
         }
         task_.actor.act({run.index, run.count * s_.agents, observation(m_.observations, own),
                          bytes(self_.noise_.data(), own, s_.action), starting,
@@ -165,6 +191,11 @@ private:
         require_finite(run, "privileged observation", step.next.privileged, s_.privileged);
         count_step(run, step);
         normalize(run, run.step + 1);
+        if (task_.remote) {
+            std::memcpy(observation(task_.remote->observations, run.first),
+                        observation(m_.observations, next + run.first),
+                        run.count * s_.observation_bytes());
+        }
     }
 
     // Adds the step to the running episodes, and closes those that it ended.

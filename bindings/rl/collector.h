@@ -50,6 +50,21 @@ protected:
     ~Sink() = default;
 };
 
+// A policy's model on another device. While it works on one half of the environments, the threads
+// step the other.
+class Remote {
+public:
+    char *observations, *outputs;  // of all environments, where the device reads and writes them
+    size_t first_half;             // in whole tiles; 0 if all go at once, as the second
+
+    // Starts the model, and returns at once.
+    virtual void send(size_t half) = 0;
+    virtual void wait(size_t half) = 0;
+
+protected:
+    ~Remote() = default;
+};
+
 class Collector {
 public:
     struct Task {
@@ -58,7 +73,8 @@ public:
         Actor& actor;
         Sink& sink;
         const ColumnMap* normalizer;
-        Noise* noise;  // null if the actor takes none
+        Noise* noise;    // null if the actor takes none
+        Remote* remote;  // null if the actor has the model
     };
 
     Collector(const Sizes& sizes, const RolloutMemory& memory);

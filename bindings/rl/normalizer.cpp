@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "rl/statistics.h"
+
 namespace rltools_py::rl {
 
 Normalizer::Normalizer(Dtype dtype, size_t dim, double epsilon, double clip, size_t batch_size,
@@ -38,13 +40,9 @@ void Normalizer::combine(double rows, double more_batches, const std::vector<dou
     const double share =
         batch_size ? more_batches / (batches + more_batches) : rows / (count + rows);
     for (size_t i = 0; i < dim; i++) {
-        const double distance = other[i] - statistics_[i];
-        const double ours = statistics_[dim + i], theirs = other[dim + i];
-        combined_[i] = statistics_[i] + share * distance;
-        combined_[dim + i] =
-            batch_size ? ours + share * (theirs - ours)
-                       : std::sqrt((1 - share) * (ours * ours + share * distance * distance) +
-                                   share * theirs * theirs);
+        const Statistics own{statistics_[i], statistics_[dim + i]};
+        const Statistics both = own.with({other[i], other[dim + i]}, share, batch_size);
+        combined_[i] = both.mean, combined_[dim + i] = both.deviation;
     }
 }
 
@@ -64,14 +62,9 @@ bool Normalizer::update(const Moments& batch) {
     if (batch.count == 0) return true;
     adopt_writes();
     for (size_t i = 0; i < dim; i++) {
-        const double squares = batch.squares[i];
-        incoming_[i] = batch.mean[i];
-        if (batch_size) {
-            // rl-tools takes the sample deviation, and calls a very small one 0.
-            incoming_[dim + i] = squares < 1e-6 ? 0 : std::sqrt(squares / (batch.count - 1));
-        } else {
-            incoming_[dim + i] = std::sqrt(squares / batch.count);
-        }
+        const auto column =
+            Statistics::of(batch.mean[i], batch.squares[i], batch.count, batch_size);
+        incoming_[i] = column.mean, incoming_[dim + i] = column.deviation;
     }
     if (rule_) {
         combined_ = statistics_;
@@ -111,7 +104,7 @@ const std::vector<double>& Normalizer::exact() {
 }
 
 void Normalizer::restore(const double* exact) {
-    statistics_.assign(exact, exact + 2 * dim);
+    std::copy_n(exact, 2 * dim, statistics_.begin());
     with_float(dtype, [&](auto zero) {
         std::copy_n(exact, 2 * dim, reinterpret_cast<decltype(zero)*>(shown.data()));
     });

@@ -25,12 +25,15 @@ public:
     // The float64 means and then the deviations.
     const std::vector<double>& exact();
     void restore(const double* exact);
+    // Their memory, which stays where it is. Call `forget_map` after a write to it.
+    double* memory() { return statistics_.data(); }
+    void forget_map() { map_.reset(); }
 
     const Dtype dtype;
     const size_t dim, batch_size;
     // The same in `dtype`, for users. A number that they write here replaces the float64 one.
     const Buffer<char> shown;
-    double count = 0, batches = 0;
+    double count = 0, batches = 0;  // side by side, as CUDA code takes them
 
 private:
     void adopt_writes();

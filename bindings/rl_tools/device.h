@@ -53,19 +53,21 @@ using Device = rlt::devices::CPU<DeviceSpecification<Context>>;
 namespace rl_tools::random {
 
 template <class T>
-T uniform_real_distribution(const devices::random::CPU&, T low, T high,
-                            rltools_py::Random& random) {
+RLTOOLS_PY_EVERYWHERE T uniform_real_distribution(const devices::random::CPU&, T low, T high,
+                                                  rltools_py::Random& random) {
     return T(low + (high - low) * random.uniform());
 }
 
 template <class T>
-T uniform_int_distribution(const devices::random::CPU&, T low, T high, rltools_py::Random& random) {
+RLTOOLS_PY_EVERYWHERE T uniform_int_distribution(const devices::random::CPU&, T low, T high,
+                                                 rltools_py::Random& random) {
     return T(low + T(random.below(uint64_t(high - low) + 1)));
 }
 
 namespace normal_distribution {
 template <class T>
-T sample(const devices::random::CPU&, T mean, T deviation, rltools_py::Random& random) {
+RLTOOLS_PY_EVERYWHERE T sample(const devices::random::CPU&, T mean, T deviation,
+                               rltools_py::Random& random) {
     if (deviation == 0) return mean;
     const double radius = std::sqrt(-2 * std::log(1 - random.uniform()));
     return T(mean + deviation * radius * std::cos(2 * math::PI<double> * random.uniform()));

@@ -15,7 +15,7 @@ namespace rltools_py::components {
 // A loaded state may be any bytes. An environment that cannot step from those specializes this.
 template <class Env>
 struct Repair {
-    static void state(typename Env::State&) {}
+    RLTOOLS_PY_EVERYWHERE static void state(typename Env::State&) {}
 };
 
 template <class Env>

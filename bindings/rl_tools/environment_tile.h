@@ -44,7 +44,7 @@ struct TileContext {
 using TileDevice = Device<TileContext>;
 
 template <Index COLUMNS, class T>
-auto row_of(T* rows, Index row) {
+RLTOOLS_PY_EVERYWHERE auto row_of(T* rows, Index row) {
     return rlt::Matrix<rlt::matrix::Specification<T, Index, 1, COLUMNS>>{{rows + row * COLUMNS}};
 }
 

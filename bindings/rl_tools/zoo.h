@@ -39,7 +39,7 @@ using Quadrotor = zoo::Multirotor<zoo::l2f::Specification<T, Index, QuadrotorSet
 
 template <class T>
 struct Repair<Quadrotor<T>> {
-    static void state(typename Quadrotor<T>::State& state) {
+    RLTOOLS_PY_EVERYWHERE static void state(typename Quadrotor<T>::State& state) {
         state.rotor_history_step %= std::size(state.action_history);
     }
 };

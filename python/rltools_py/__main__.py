@@ -29,7 +29,7 @@ def _info(_: argparse.Namespace) -> None:
         "rl-tools headers": _native.core.HEADER_DIGEST,
         "instruction set": f"{_native.INSTRUCTION_SET} ({_native.core.FLAGS})",
         "compiler": _or_why_not(lambda: shlex.join(toolchain.compiler())),
-        "CUDA compiler": _or_why_not(lambda: toolchain.nvcc()[0]),
+        "CUDA compiler": _or_why_not(toolchain.find_nvcc),
         "CUDA GPU": _or_why_not(lambda: f"compute capability {driver.architecture('info', 0) / 10}"),
         "cache": f"{cache.configured_folder()} ({len(libraries)} libraries, {size:.1f} MB)",
     }

@@ -1,7 +1,7 @@
 """Generalized advantage estimation, in four layouts.
 
 Each function returns `(advantages, returns)`, with `returns = advantages + values` of the same step. The results
-are float64 if `rewards` or `values` is, and else float32. CUDA tensors in give CUDA tensors out.
+are float64 if `rewards` or `values` is, and else float32. Arrays on a GPU give arrays of their own kind there.
 """
 
 from typing import Any
@@ -10,17 +10,15 @@ import numpy as np
 
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._cuda import advantages as on_cuda
+from rltools_py._cuda.array import is_on_a_card
 from rltools_py._native import core
 
 TIME_FIRST, PACKED = core.Layout.TIME_FIRST, core.Layout.PACKED
 OVERLAPPED, NON_OVERLAPPED = core.Layout.OVERLAPPED, core.Layout.NON_OVERLAPPED
-_CUDA_DEVICES = (2, 13)  # DLPack's numbers for device memory and managed memory
 
 
 def _solver(rewards: ArrayLike) -> Any:
-    if type(rewards) is not np.ndarray and getattr(rewards, "__dlpack_device__", lambda: (1,))()[0] in _CUDA_DEVICES:
-        return on_cuda.gae
-    return core.gae
+    return on_cuda.gae if type(rewards) is not np.ndarray and is_on_a_card(rewards) else core.gae
 
 
 def gae(

@@ -37,6 +37,14 @@ def wrong_value(call: str, name: str, value: object, expected: str) -> ValueErro
     return ValueError(f"{call}: {name} is {reprlib.repr(value)}, expected {expected}.")
 
 
+class OnDevice:
+    """The base of DeviceArray. NumPy would copy one to the host, where a call should say that devices are mixed."""
+
+    @property
+    def device(self) -> str:
+        raise NotImplementedError
+
+
 def _from_torch(call: str, name: str, tensor: Any) -> Array:
     if tensor.device.type != "cpu":
         raise ValueError(f"{call}: {name} is on {tensor.device}, expected the CPU.")
@@ -67,6 +75,8 @@ def array(call: str, name: str, value: ArrayLike, kinds: str = "biuf") -> Array:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
         result = _from_torch(call, name, value)
+    elif isinstance(value, OnDevice):
+        raise ValueError(f"{call}: {name} is on {value.device}, and this call works on the cpu. `numpy()` copies it.")
     elif hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         try:
             result = np.from_dlpack(value)

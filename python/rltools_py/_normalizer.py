@@ -9,17 +9,20 @@ import numpy as np
 from rltools_py import _checks, _compile
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._compile import templates
+from rltools_py._cuda.array import operand
+from rltools_py._moving import Movable
 from rltools_py._native import core, native_dtype
-from rltools_py._saving.component import Component, Peek, Pieces, Shapes, require_shapes, saveable
+from rltools_py._saving.component import Peek, Pieces, Shapes, require_shapes, saveable
 from rltools_py._signals import uninterrupted
 from rltools_py._trace.broadcasting import elementwise
+from rltools_py._trace.jit import eagerly
 from rltools_py._trace.products import as_rows
 from rltools_py._trace.stand_in import StandIn, as_traced, constant
 from rltools_py._trace.trace import FLOAT64, Trace, active, refuse_in_a_trace
 
 
 @saveable
-class RunningNormalizer(Component):
+class RunningNormalizer(Movable):
     """Keeps the mean and the deviation of rows of width `dim`. They start as 0 and 1.
 
     The rule "exact" gives those of all rows seen, however they were batched. "batch_average" is rl-tools'
@@ -68,7 +71,8 @@ class RunningNormalizer(Component):
     def count(self) -> int:
         """The number of rows seen."""
         refuse_in_a_trace("RunningNormalizer.count")
-        return int(self._native.count)
+        with self._locked:
+            return int(self._native.count)
 
     @property
     def mean(self) -> Array:
@@ -83,9 +87,11 @@ class RunningNormalizer(Component):
     def update(self, x: ArrayLike) -> None:
         """Take in `[dim]` or `[..., dim]`. NaN or infinity is an error, and nothing changes."""
         trace = active.trace
+        call = "RunningNormalizer.update"
+        if trace is None and self._native._home and not self._native._home.is_visiting:
+            return eagerly(RunningNormalizer.update, self, operand(call, "x", x))
         if trace is None:
             return self._native.update(x, False)
-        call = "RunningNormalizer.update"
         rows = self._traced_rows(trace, call, x)
         if self._batch_size not in (0, rows.rows):
             raise ValueError(f"{call}: x has {rows.rows} rows, expected batch_size, {self._batch_size}.")
@@ -125,12 +131,16 @@ class RunningNormalizer(Component):
         """`(x - mean) / sqrt(std**2 + epsilon)`, clipped to `[-clip, clip]`. `out` may be `x`."""
         if active.trace and out is None:
             return self._traced_map(active.trace, "RunningNormalizer.normalize", x, inverse=False)
+        if self._native._home and out is None:
+            return eagerly(RunningNormalizer.normalize, self, operand("RunningNormalizer.normalize", "x", x))
         return self._native.normalize(x, out)
 
     def denormalize(self, x: ArrayLike) -> Array:
         """`x * sqrt(std**2 + epsilon) + mean`."""
         if active.trace:
             return self._traced_map(active.trace, "RunningNormalizer.denormalize", x, inverse=True)
+        if self._native._home:
+            return eagerly(RunningNormalizer.denormalize, self, operand("RunningNormalizer.denormalize", "x", x))
         return self._native.denormalize(x, None)
 
     def merge(self, other: "RunningNormalizer") -> None:
@@ -140,7 +150,8 @@ class RunningNormalizer(Component):
             raise _checks.wrong_type(call, "other", other, "a RunningNormalizer")
         if (other._dim, other._batch_size, other._dtype) != (self._dim, self._batch_size, self._dtype):
             raise ValueError(f"{call}: other is {other!r}, expected the dim, rule and dtype of {self!r}.")
-        self._native.merge(other._native)
+        with self._locked, other._locked:
+            self._native.merge(other._native)
 
     @staticmethod
     def _constants(call: str, normalizer: object, dim: int) -> dict[str, Array]:

@@ -11,9 +11,12 @@ import numpy as np
 from rltools_py import _checks, _compile
 from rltools_py._checks import Array
 from rltools_py._compile import templates
+from rltools_py._cuda import homes
+from rltools_py._cuda.card import name_of
 from rltools_py._native import core
 from rltools_py._saving.component import Component, Peek, Pieces, saveable
 from rltools_py._trace.functions import setting
+from rltools_py._trace.jit import eagerly
 from rltools_py._trace.stand_in import StandIn, as_traced
 from rltools_py._trace.trace import FLOAT64, Trace, active, refuse_in_a_trace
 from rltools_py.nn._gradients import add_gradients, checked_loss
@@ -99,6 +102,22 @@ class Optimizer(Component):
         rule = _compile.load(templates.update_rule(dtype.name, call))
         self._native = core.Optimizer(call, rule, slots, lr, self._betas[0], self._betas[1], self._eps)
         self._masks, self._step_call = Masks(parameters), f"{call}.step"
+        self._leader = slots[0][1]
+        homes.followers.add(self)
+        if card := homes.card_of(self._leader):
+            homes.move(call, self._spans(), card)
+
+    def _spans(self) -> homes.Spans:
+        return homes.spans_of([self._native])
+
+    @property
+    def device(self) -> str:
+        """That of its models, with which it moves."""
+        return name_of(homes.card_of(self._native))
+
+    @property
+    def _is_away(self) -> bool:
+        return self._native._home and not self._native._home.is_visiting
 
     @property
     def lr(self) -> float:
@@ -107,13 +126,17 @@ class Optimizer(Component):
 
     @lr.setter
     def lr(self, lr: float) -> None:
-        self._native.lr = _checks.real(self._rule, "lr", lr, 0)
+        rate = _checks.real(self._rule, "lr", lr, 0)
+        if self._is_away and not active.trace:
+            homes.on_device(self._native.lr_view)[...] = self._native.lr_view[...] = rate
+        else:
+            self._native.lr = rate
 
     @property
     def age(self) -> int:
         """The number of steps since the start or the last `reset`, whatever they froze."""
         refuse_in_a_trace(f"{self._rule}.age")
-        return self._native.age
+        return int(homes.on_device(self._native.age_view)) if self._is_away else self._native.age
 
     def step(self, *, freeze: Selection | None = None, update: Selection | None = None) -> None:
         """Update the values. `freeze` leaves what it selects wholly alone; `update=s` is `freeze=~s`.
@@ -124,7 +147,13 @@ class Optimizer(Component):
         flags, wanted = self._picks(self._step_call, freeze, update)
         if active.trace:
             return self._emit_step(active.trace, self._selected(flags, wanted))
+        if self._native._home:
+            return eagerly(Optimizer._step_selected, self, self._selected(flags, wanted))
         self._native.step(flags, wanted)
+
+    def _step_selected(self, selected: bytes) -> None:
+        assert active.trace
+        self._emit_step(active.trace, selected)
 
     def _picks(self, call: str, freeze: Selection | None, update: Selection | None) -> tuple[bytes | None, bool]:
         """A flag for each parameter, and which of its two values selects."""
@@ -172,20 +201,30 @@ class Optimizer(Component):
         """Set its models' gradients to 0."""
         if active.trace:
             active.trace.effect("zero_grad", [], 0, lambda graph, _: graph.zero_grad(self._native))
+        elif self._native._home:
+            eagerly(Optimizer.zero_grad, self)
         else:
             self._native.zero_grad()
 
     def reset(self) -> None:
         """Forget the moments and the age."""
-        self._native.reset()
+        with core.Locks(self._rule, [], [self._native, *(slot[1] for slot in self._native.slots)]):
+            self._native.reset()
 
     def clip_grad_norm(self, max_norm: float, select: Selection | None = None) -> float:
         """Scale the selected gradients, or all, to a joint norm of at most `max_norm`; returns the norm before."""
         flags = None if select is None else self._masks.flags(f"{self._rule}.clip_grad_norm", "select", select)
         if active.trace:
-            limit = setting(active.trace, f"{self._rule}.clip_grad_norm", "max_norm", max_norm, 0, math.inf)
-            return self._emit_clip(active.trace, limit, flags)
+            return self._clip_selected(max_norm, flags)
+        if self._native._home:
+            limit = _checks.real(f"{self._rule}.clip_grad_norm", "max_norm", max_norm, 0, math.inf)
+            return eagerly(Optimizer._clip_selected, self, limit, flags)
         return self._native.clip_grad_norm(max_norm, flags)
+
+    def _clip_selected(self, max_norm: Any, flags: bytes | None) -> Any:
+        assert active.trace
+        limit = setting(active.trace, f"{self._rule}.clip_grad_norm", "max_norm", max_norm, 0, math.inf)
+        return self._emit_clip(active.trace, limit, flags)
 
     def moments(self) -> dict[str, tuple[Array, ...]]:
         """Views of each parameter's first and second moment; for SGD, of its velocity alone.

@@ -1,4 +1,5 @@
 import copy
+import ctypes.util
 import os
 import pickle
 from pathlib import Path
@@ -200,7 +201,7 @@ def test_the_package_works_without_mujoco():
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("library", ["osmesa", "disable"])
 def test_it_renders_where_mujoco_can_and_says_so_elsewhere(library):
-    if python("import mujoco", check=False, MUJOCO_GL=library).returncode:
+    if library == "osmesa" and not ctypes.util.find_library("OSMesa"):
         pytest.skip("OSMesa is not installed")
     code = """
         import gymnasium, rltools_py

@@ -65,6 +65,10 @@ PROGRAMS = st.lists(st.tuples(st.sampled_from(STEPS), st.integers(0, 9), st.inte
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
 @given(PROGRAMS, SHAPES, SHAPES)
 def test_a_random_program(program, first, second):
+    check_program(program, first, second)
+
+
+def check_program(program, first, second):
     def run(xp, *values):
         for step, other, axis in program:
             x = values[-1]

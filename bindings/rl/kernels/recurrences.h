@@ -4,11 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#ifdef __CUDACC__
-#define RLTOOLS_PY_EVERYWHERE __host__ __device__
-#else
-#define RLTOOLS_PY_EVERYWHERE
-#endif
+#include "core/everywhere.h"
 
 namespace rltools_py::rl {
 

@@ -34,7 +34,7 @@ def configured_folder() -> Path:
 @functools.cache
 def _sources_digest() -> str:
     total = hashlib.sha256()
-    for folder in ("core", "cuda", "rl", "rl_tools"):
+    for folder in ("core", "cuda", "ops", "rl", "rl_tools"):
         for path in sorted((toolchain.INCLUDE / folder).rglob("*.*")):
             total.update(path.name.encode() + b"\0" + path.read_bytes())
     return total.hexdigest()
@@ -155,7 +155,8 @@ def _open(library: Path) -> Any:
 def _build(template: Template, folder: Path) -> Any:
     import filelock  # slow to import, and a hit does not need it
 
-    compiler, stem = toolchain.nvcc() if template.architecture else toolchain.compiler(), folder / key(template)
+    compiler = toolchain.nvcc(template.architecture) if template.architecture else toolchain.compiler()
+    stem = folder / key(template)
     with filelock.FileLock(stem.with_suffix(".lock")):
         if loaded := _open(_library(template, folder)):  # another process has built it meanwhile
             return loaded

@@ -51,16 +51,10 @@ def custom_environment(
     )
 
 
-def cuda_advantages(dtype: str, architecture: int) -> Template:
-    whole = f"cuda::Advantages<{NUMBER_TYPES[dtype]}>"
-    return Template(whole, "advantages.cuh", f"the {dtype} CUDA GAE", architecture=architecture)
-
-
-def cuda_model(dtype: str, layers: Sequence[tuple[int, int, str]], architecture: int) -> Template:
-    """`layers` holds each one's inputs, outputs and activation."""
-    chain = ", ".join(f"cuda::Dense<{i}, {o}, cuda::{a.removeprefix('rl_tools_').upper()}>" for i, o, a in layers)
-    label = f"a {dtype} {'-'.join(map(str, [layers[0][0], *(o for _, o, _ in layers)]))} network for CUDA"
-    return Template(f"cuda::Model<{NUMBER_TYPES[dtype]}, {chain}>", "model.cuh", label, architecture=architecture)
+def cuda_library(architecture: int) -> Template:
+    return Template(
+        "cuda::Library", "library.cuh", f"the CUDA library for sm_{architecture}", architecture=architecture
+    )
 
 
 def always_built() -> list[Template]:

@@ -21,11 +21,13 @@ TIMEOUT_SECONDS = 600
 
 def flags(template: Template) -> list[str]:
     if template.architecture:
+        target = f"-arch=sm_{template.architecture}"
         return [
             "-std=c++17",
-            "-O2",
+            "-O3",
             "-shared",
-            f"-arch=sm_{template.architecture}",
+            target,
+            "--expt-relaxed-constexpr",
             "-Xcompiler",
             "-fPIC,-fvisibility=hidden",
         ]
@@ -43,30 +45,48 @@ def _pip_toolkits() -> list[Path]:
     return [root for root in roots if root.is_dir()]
 
 
-def nvcc() -> list[str]:
-    """The CUDA compiler, with the folders of its headers and libraries."""
+def find_nvcc() -> str:
     home = os.environ.get("CUDA_HOME")
     candidates = [f"{home}/bin/nvcc"] if home else ["nvcc", *(f"{root}/bin/nvcc" for root in _pip_toolkits())]
     if not (program := next(filter(None, map(shutil.which, candidates)), None)):
         raise DeviceError("There is no CUDA toolkit: nvcc was not found. Install the extra 'cuda', or set CUDA_HOME.")
-    command = [program]
-    for root in _pip_toolkits():
-        command += ["-isystem", f"{root}/include", f"-L{root}/lib", "-Xlinker", "-rpath", "-Xlinker", f"{root}/lib"]
-    return command
+    return program
+
+
+def nvcc(architecture: int) -> list[str]:
+    """The CUDA compiler, with what it needs to find cuBLAS. A toolkit that CUDA_HOME names is used alone."""
+    program, home = find_nvcc(), os.environ.get("CUDA_HOME")
+    wheels = [] if home else _pip_toolkits()
+
+    def says(option: str) -> str:
+        return subprocess.run([program, option], capture_output=True, text=True, timeout=60).stdout
+
+    known = sorted(map(int, re.findall(r"^sm_(\d+)$", says("--list-gpu-code"), re.M)))
+    if known and architecture not in known:
+        raise DeviceError(
+            f"The GPU is too {'old' if architecture < known[0] else 'new'} for {program}: it is sm_{architecture}, and "
+            f"that compiles for sm_{known[0]} to sm_{known[-1]}. Set CUDA_HOME to a toolkit that supports it."
+        )
+    roots = [root for root in wheels if (root / "lib" / "libcublas.so.13").exists()]
+    if not roots or "release 13." not in says("--version"):
+        return [program, *(_found_at_run_time(Path(home, "lib64")) if home else []), "-lcublas"]
+    folder = roots[0] / "lib"  # the wheel has no unversioned name for the library
+    return [
+        program,
+        "-isystem",
+        f"{roots[0]}/include",
+        *_found_at_run_time(folder),
+        f"-L{folder}",
+        "-l:libcublas.so.13",
+    ]
+
+
+def _found_at_run_time(folder: Path) -> list[str]:
+    return ["-Xlinker", "-rpath", "-Xlinker", str(folder)]
 
 
 def _linking(library: str | Path) -> list[str]:
-    if isinstance(library, str):
-        return [f"-l{library}"]
-    return [str(library), "-Xlinker", "-rpath", "-Xlinker", str(library.parent)]
-
-
-def _libraries(template: Template) -> list[str]:
-    if template.header != "model.cuh":
-        return [argument for library in template.libraries for argument in _linking(library)]
-    # The wheel has no unversioned name for the library.
-    in_wheel = any((root / "lib" / "libcublas.so.13").exists() for root in _pip_toolkits())
-    return ["-l:libcublas.so.13" if in_wheel else "-lcublas"]
+    return [f"-l{library}"] if isinstance(library, str) else [str(library), *_found_at_run_time(library.parent)]
 
 
 def compiler() -> list[str]:
@@ -95,7 +115,8 @@ def build(command: list[str], template: Template, source: Path, library: Path, l
     If that fails, the compiler's output is left in `log`.
     """
     includes = ["-I", str(INCLUDE), "-isystem", str(INCLUDE / "third_party")]
-    command = [*command, *flags(template), *includes, str(source), "-o", str(library), *_libraries(template)]
+    command = [*command, *flags(template), *includes, str(source), "-o", str(library)]
+    command += [word for each in template.libraries for word in _linking(each)]
     if template.user_files:
         command += ["-MMD", "-MT", "shape", "-MF", f"{source}.d"]
     with log.open("w", errors="replace") as output:
@@ -103,8 +124,8 @@ def build(command: list[str], template: Template, source: Path, library: Path, l
         problem = _run(command, output.fileno())
     if problem or not library.exists():
         said = next((line for line in log.read_text(errors="replace").splitlines()[1:] if "error" in line), "")
-        if template.architecture and re.search(r"(cublas|curand)\w*\.h", said):
-            raise DeviceError(f"The CUDA toolkit lacks cuBLAS or cuRAND, which the extra 'cuda' installs: {said}")
+        if template.architecture and "cublas" in said:
+            raise DeviceError(f"The CUDA toolkit lacks cuBLAS, which the extra 'cuda' installs: {said}")
         raise CompileError(
             f"Compiling {template.label} failed: {command[0]} {problem or 'wrote no library'}. "
             f"Its output is in {log}. CXX names the compiler, which must know C++17. {said[:300]}".rstrip()

@@ -1,1 +1,1 @@
-"""The optional CUDA parts. They are compiled at their first use."""
+"""Memory and programs on a GPU. The CUDA library is compiled at its first use."""

@@ -1,105 +1,148 @@
-"""GAE on CUDA tensors. torch allocates the results, converts what needs it, and names the stream."""
+"""GAE on a GPU's arrays. Nothing here waits for it: numbers that are wrong are reported by a later call."""
 
-import functools
+import sys
 from typing import Any
 
 import numpy as np
 
-from rltools_py import _checks, _compile
-from rltools_py._compile import templates
-from rltools_py._cuda import driver
+from rltools_py import _checks
+from rltools_py._cuda import array
+from rltools_py._cuda.array import BFLOAT16, DeviceArray, Shape
+from rltools_py._cuda.card import DEFAULT_STREAM, mixed, open_card
+from rltools_py._cuda.code import MOST_NUMBERS
 from rltools_py._native import core, native_dtype
 
+_ON_THE_HOST_TOO = ("cu_seqlens", "bootstrap")
+_BAD_OFFSETS = "cu_seqlens must run from 0 to len(rewards), and never fall."
 
-class Arguments:
-    """Checks tensors where they are. Only verdicts come to the host, and only where values must be looked at."""
 
-    def __init__(self, call: str, rewards: Any, values: Any) -> None:
-        self.call, self.torch = call, _checks.extra(f"{call} on CUDA tensors", "torch", "torch")
-        self.device = self._as_tensor("rewards", rewards).device
-        doubles = self.torch.float64 in (self.take("rewards", rewards).dtype, self.take("values", values).dtype)
-        self.dtype = self.torch.float64 if doubles else self.torch.float32
+class _Arrays:
+    """Reads the arguments by DLPack, and gives results of the kind that `like` is. It works on our own stream."""
 
-    def _as_tensor(self, name: str, value: Any) -> Any:
-        if self.torch.is_tensor(value):
-            return value.detach()
-        if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
-            return self.torch.from_dlpack(value)
-        return self.torch.tensor(np.ascontiguousarray(_checks.array(self.call, name, value)))
+    def __init__(self, call: str, like: Any) -> None:
+        self.call, self._like, self.stream = call, like, DEFAULT_STREAM
+        self.card = open_card(call, like.__dlpack_device__()[1])
 
-    def take(self, name: str, value: Any, shape: tuple[int, ...] | None = None, dtype: Any = None) -> Any:
-        tensor = self._as_tensor(name, value)
-        if tensor.device != self.device and name not in ("cu_seqlens", "bootstrap"):
-            raise ValueError(f"{self.call}: {name} is on {tensor.device}, expected {self.device}, as rewards is.")
-        if tensor.is_complex() or (name == "cu_seqlens" and tensor.is_floating_point()):
-            raise TypeError(f"{self.call}: {name} has dtype {tensor.dtype}, which it cannot have.")
-        if shape is not None and tuple(tensor.shape) != shape:
-            raise ValueError(f"{self.call}: {name} has shape {tuple(tensor.shape)}, expected {shape}.")
-        if dtype == self.torch.bool != tensor.dtype and ((tensor != 0) & (tensor != 1)).any():
-            raise ValueError(f"{self.call}: {name} holds other numbers, expected bools, or 0 and 1.")
-        return tensor if dtype is None else tensor.to(self.device, dtype).contiguous()
+    def read(self, name: str, value: Any) -> DeviceArray:
+        given = array.operand(self.call, name, value)
+        return array.uploaded(self.card, given) if isinstance(given, np.ndarray) else given
 
-    def arrays(self, layout: core.Layout, given: list[Any]) -> tuple[int, int, list[Any]]:
-        """The rows, the steps, and the input arrays of rl::Gae."""
-        rewards, values, first, second, final_values, mask = given
-        rewards = self.take("rewards", rewards, dtype=self.dtype)
-        shape, flag = tuple(rewards.shape), self.torch.bool
-        if len(shape) not in {core.Layout.TIME_FIRST: (1, 2), core.Layout.PACKED: (1,)}.get(layout, (2,)):
-            raise ValueError(f"{self.call}: rewards has shape {shape}, which is the wrong number of axes.")
-        if layout == core.Layout.PACKED:
-            offsets = self.take("cu_seqlens", first, dtype=self.torch.int64)
-            if (
-                offsets.ndim != 1
-                or not len(offsets)
-                or (offsets[0] != 0) | (offsets[-1] != shape[0]) | (offsets.diff() < 0).any()
-            ):
-                raise ValueError(f"{self.call}: cu_seqlens must run from 0 to len(rewards), and never fall.")
-            rows = len(offsets) - 1
-            values, flags = (
-                self.take("values", values, (shape[0] + rows,), self.dtype),
-                self.take("bootstrap", second, (rows,), flag),
+    def empty(self, shape: Shape, dtype: Any) -> DeviceArray:
+        return array.empty(self.card, shape, dtype)
+
+    def result(self, made: DeviceArray) -> Any:
+        if hasattr(self._like, "__array_namespace__"):
+            return self._like.__array_namespace__().from_dlpack(made)
+        library = sys.modules[type(self._like).__module__.partition(".")[0]]
+        return getattr(library, "from_dlpack", lambda same: same)(made)
+
+    def take(self, name: str, value: Any, dtype: Any, shape: Shape | None = None) -> DeviceArray:
+        """Dense, and of that dtype."""
+        if name not in _ON_THE_HOST_TOO and not array.is_on_a_card(value):
+            raise mixed(self.call, name, None, "rewards", self.card)
+        given = self.read(name, value)
+        if given._card is not self.card:
+            raise mixed(self.call, name, given._card, "rewards", self.card)
+        if name == "cu_seqlens" and given.dtype.kind not in "iu":
+            raise TypeError(f"{self.call}: {name} has dtype {given.dtype}, expected integers.")
+        if shape not in (None, given.shape):
+            raise ValueError(f"{self.call}: {name} has shape {given.shape}, expected {shape}.")
+        if given.dtype == dtype and given._is_dense:
+            return given
+        made = self.empty(given.shape, dtype)
+        self.copy(given, made, array.flag_fault(self.card, self.call, name))
+        return made
+
+    def copy(self, source: DeviceArray, target: DeviceArray, fault: int = 0) -> None:
+        self.card.native.run(array.conversion(source, target, fault=fault), self.stream)
+
+
+class _Tensors(_Arrays):
+    """torch allocates, and the work goes on its current stream, so that it can be captured in a CUDA graph."""
+
+    def __init__(self, call: str, like: Any) -> None:
+        super().__init__(call, like)
+        self._torch = sys.modules["torch"]
+        self.stream = self._torch.cuda.current_stream(self.card.index).cuda_stream
+
+    def read(self, name: str, value: Any) -> DeviceArray:
+        if not self._torch.is_tensor(value):
+            is_there = array.is_on_a_card(value)
+            value = (
+                self._torch.from_dlpack(value)
+                if is_there
+                else self._torch.tensor(_checks.array(self.call, name, value))
             )
-            return rows, shape[0], [rewards, values, flags, None, None, None, offsets]
-        if layout != core.Layout.TIME_FIRST:
-            longer, name = (shape[0], shape[1] + 1), "done" if layout == core.Layout.OVERLAPPED else "on_reset"
-            flags = self.take(name, first, longer, flag), self.take("truncated", second, longer, flag)
-            return (
-                shape[0],
-                shape[1],
-                [rewards, self.take("values", values, longer, self.dtype), *flags, None, None, None],
-            )
-        values, terminated = (
-            self.take("values", values, (shape[0] + 1, *shape[1:]), self.dtype),
-            self.take("terminated", first, shape, flag),
-        )
-        optional = (("truncated", second, flag), ("final_values", final_values, self.dtype), ("mask", mask, flag))
-        truncated, final_values, mask = (v if v is None else self.take(n, v, shape, kind) for n, v, kind in optional)
-        if truncated is not None and final_values is None:
-            if (truncated & ~terminated & (True if mask is None else mask)).any():
-                raise ValueError(f"{self.call}: final_values is None, expected an array, since a step is truncated.")
-            truncated = None
-        return (*shape, 1)[1], shape[0], [rewards, values, terminated, truncated, final_values, mask, None]
+        if value.is_complex():
+            raise _checks.wrong_type(self.call, name, value, "real numbers")
+        tensor = value if value.is_cuda else value.to(self._like.device)
+        kind = str(tensor.dtype).removeprefix("torch.")
+        strides = tuple(stride * tensor.element_size() for stride in tensor.stride())
+        card, dtype = open_card(self.call, tensor.device.index), BFLOAT16 if kind == "bfloat16" else kind
+        return DeviceArray(card, tensor, tensor.data_ptr(), tuple(tensor.shape), dtype, strides)
+
+    def empty(self, shape: Shape, dtype: Any) -> DeviceArray:
+        return self.read("", self._like.new_empty(shape, dtype=getattr(self._torch, np.dtype(dtype).name)))
+
+    def result(self, made: DeviceArray) -> Any:
+        return made._owner
 
 
-@functools.cache
-def _kernels(call: str, dtype: str, device: int) -> Any:
-    return _compile.load(templates.cuda_advantages(dtype, driver.architecture(call, device)))
+def _operands(
+    arrays: _Arrays, layout: core.Layout, rewards: DeviceArray, given: list[Any]
+) -> tuple[int, int, list[Any]]:
+    """The rows, the steps, and the arrays of rl::Gae after the rewards."""
+    values, first, second, final_values, mask = given
+    call, take, shape, dtype = arrays.call, arrays.take, rewards.shape, rewards.dtype
+    if len(shape) not in {core.Layout.TIME_FIRST: (1, 2), core.Layout.PACKED: (1,)}.get(layout, (2,)):
+        raise ValueError(f"{call}: rewards has shape {shape}, which is the wrong number of axes.")
+    if layout == core.Layout.PACKED:
+        offsets = take("cu_seqlens", first, np.int64)
+        if offsets.ndim != 1 or len(offsets) < (2 if rewards.size else 1):
+            raise ValueError(f"{call}: cu_seqlens has shape {offsets.shape}, expected one more entry than sequences.")
+        rows = len(offsets) - 1
+        taken = take("values", values, dtype, (shape[0] + rows,)), take("bootstrap", second, bool, (rows,))
+        return rows, shape[0], [*taken, None, None, None, offsets]
+    if layout != core.Layout.TIME_FIRST:
+        longer, name = (shape[0], shape[1] + 1), "done" if layout == core.Layout.OVERLAPPED else "on_reset"
+        flags = take(name, first, bool, longer), take("truncated", second, bool, longer)
+        return shape[0], shape[1], [take("values", values, dtype, longer), *flags, None, None, None]
+    needed = take("values", values, dtype, (shape[0] + 1, *shape[1:])), take("terminated", first, bool, shape)
+    optional = (("truncated", second, bool), ("final_values", final_values, dtype), ("mask", mask, bool))
+    return (
+        (*shape, 1)[1],
+        shape[0],
+        [*needed, *(x if x is None else take(n, x, kind, shape) for n, x, kind in optional), None],
+    )
 
 
 def gae(call: str, layout: core.Layout, *arguments: Any) -> tuple[Any, Any]:
     """Takes what the extension's `gae` takes."""
-    *given, out, gamma, lam = arguments
+    like, *given, out, gamma, lam = arguments
     rates = _checks.real(call, "gamma", gamma, 0, 1), _checks.real(call, "lam", lam, 0, 1)
-    checked = Arguments(call, *given[:2])
-    rows, steps, arrays = checked.arrays(layout, given)
-    torch, rewards, index = checked.torch, arrays[0], checked.device.index
-    for target in () if out is None else _checks.pair(call, "out", out):
-        if not torch.is_tensor(target) or checked.take("out", target, tuple(rewards.shape)).dtype != rewards.dtype:
-            raise ValueError(f"{call}: out must hold two tensors of the results' dtype, {rewards.dtype}.")
-    results = torch.empty_like(rewards), torch.empty_like(rewards)
-    dtype = np.dtype(str(rewards.dtype).removeprefix("torch."))
-    addresses = core.Addresses(*(0 if array is None else array.data_ptr() for array in (*arrays, *results)))
-    stream = torch.cuda.current_stream(index).cuda_stream
-    kernels = _kernels(call, dtype.name, index)
-    core.launch_gae(kernels, native_dtype(dtype), layout, rows, steps, addresses, *rates, index, stream)
-    return results if out is None else (out[0].copy_(results[0]), out[1].copy_(results[1]))
+    arrays = (_Tensors if isinstance(like, getattr(sys.modules.get("torch"), "Tensor", ())) else _Arrays)(call, like)
+    arrays.card.check()
+    is_double = any(arrays.read(name, x).dtype == np.float64 for name, x in (("rewards", like), ("values", given[0])))
+    rewards = arrays.take("rewards", like, np.float64 if is_double else np.float32)
+    if rewards.size > MOST_NUMBERS - 2 * core.CUDA_CHUNK:
+        raise ValueError(f"{call}: rewards has shape {rewards.shape}, expected under 2**31 numbers on a GPU.")
+    rows, steps, operands = _operands(arrays, layout, rewards, given)
+    targets = [
+        arrays.read("out", x) if array.is_on_a_card(x) else None
+        for x in (() if out is None else _checks.pair(call, "out", out))
+    ]
+    if any(x is None or (x.shape, x.dtype, x._card) != (rewards.shape, rewards.dtype, arrays.card) for x in targets):
+        raise ValueError(f"{call}: out must hold two arrays like the results: {rewards!r}.")
+
+    results = [arrays.empty(rewards.shape, rewards.dtype) for _ in range(2)]
+    chunks = arrays.empty((rewards.size // core.CUDA_CHUNK + 1, 2), rewards.dtype)
+    problem = "final_values is None, expected an array, since a step is truncated."
+    fault = arrays.card.fault(f"{call}: {_BAD_OFFSETS if layout == core.Layout.PACKED else problem}")
+    addresses = (0 if x is None else x._address for x in (rewards, *operands, *results, chunks))
+    if rewards.size:
+        command = core.Advantages(native_dtype(rewards.dtype), layout, rows, steps, *addresses, *rates, fault)  # type: ignore[call-arg]
+        arrays.card.native.run(command, arrays.stream)
+    for made, target in zip(results, targets, strict=False):
+        assert target is not None
+        arrays.copy(made, target)
+    return (arrays.result(results[0]), arrays.result(results[1])) if out is None else (out[0], out[1])

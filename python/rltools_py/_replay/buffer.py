@@ -10,22 +10,25 @@ import numpy as np
 from rltools_py import _checks, _compile, _seeds
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._compile import templates
+from rltools_py._cuda import homes
+from rltools_py._moving import Movable
 from rltools_py._native import core, native_dtype
-from rltools_py._replay import episodes, tracing
+from rltools_py._replay import episodes, on_device, tracing
 from rltools_py._replay.batch import FIELD_COUNT, arrays_of
 from rltools_py._replay.batch import Batch as Batch  # pickles name it by this module
 from rltools_py._replay.hindsight import Hindsight
 from rltools_py._replay.index import Index, Prioritized, checked_rings, checked_sampler, require_priorities
 from rltools_py._replay.storage import Storage
 from rltools_py._replay.tracing import Request
-from rltools_py._saving.component import Component, Peek, Pieces, Shapes, as_component, require_shapes, saveable
+from rltools_py._saving.component import Component, Peek, Pieces, Shapes, mixing_in, require_shapes, saveable
 from rltools_py._signals import uninterrupted
+from rltools_py._trace.jit import eagerly
 from rltools_py._trace.stand_in import as_traced
 from rltools_py._trace.trace import active, refuse_in_a_trace
 
 if TYPE_CHECKING:
 
-    class Replay(core.Replay, Component):  # as `as_component` makes it
+    class Replay(core.Replay, Movable):  # as `mixing_in` makes it
         pass
 
 else:
@@ -62,7 +65,7 @@ def _view(name: str) -> Any:
 
 
 @saveable
-@as_component
+@mixing_in(Movable)
 class ReplayBuffer(Replay):
     """Keeps the newest `capacity` steps, and samples them with replacement.
 
@@ -139,7 +142,7 @@ class ReplayBuffer(Replay):
             storage.frames,
             storage.like if is_stacked else None,
         )
-        self._sample_call = f"{call}.sample"
+        self._sample_call, self._ordered_columns = f"{call}.sample", [self._columns[name] for name in _ROLES]
 
     @property
     def capacity(self) -> int:
@@ -149,6 +152,8 @@ class ReplayBuffer(Replay):
     @property
     def position(self) -> Any:
         """The row that is written next; with `num_envs`, an array of each ring's."""
+        if self._home and not active.trace:
+            len(self)  # which brings the cursors to the host
         return self._index.position()
 
     @property
@@ -179,7 +184,8 @@ class ReplayBuffer(Replay):
 
     def end_episode(self, mask: ArrayLike | None = None) -> None:
         """Say that the environment was reset: the newest row becomes truncated, unless it ended its episode."""
-        self._end_episode(f"{self._name}.end_episode", mask)
+        with core.Locks(call := f"{self._name}.end_episode", [], [self]):
+            self._end_episode(call, mask)
 
     def sample(
         self,
@@ -195,6 +201,8 @@ class ReplayBuffer(Replay):
         `rewards` is the discounted sum over the k <= `n_step` steps up to the episode's end or the newest
         row. The next observations and the flags are those of the k-th step, and `discounts` is `gamma**k`.
         """
+        if homes.history.moves and self._home and not active.trace and out is None:
+            return eagerly(ReplayBuffer.sample, self, batch_size, n_step=n_step, gamma=gamma, hindsight=hindsight)
         if hindsight is not None:
             return self._draw_with(hindsight, Request(batch_size, ..., n_step, gamma), out)
         if out is None and self._sampler is None and not active.trace:
@@ -334,6 +342,14 @@ class ReplayBuffer(Replay):
         with core.Locks(f"{self._name}.clear", [], [self]):
             self._index.clears += 1
             self._clear()
+
+    _why_not_on_a_gpu, _write_on_device, _len_on_device = on_device.why_not, on_device.write, on_device.length
+
+    def _moved(self) -> None:
+        vars(self).pop("_writers", None)
+
+    def _spans(self) -> homes.Spans:
+        return [(self, [self._storage.whole, self._index.cursors, self._index.ends, self._index.random])]
 
     def _settings(self) -> dict[str, Any]:
         """The constructor's arguments, as plain values."""

@@ -28,7 +28,7 @@ def evaluate(
 
     Each environment plays a fixed share of the episodes, so that short ones are not counted more often.
     A torch module is in eval mode meanwhile. A Gymnasium environment's episodes are ended, but its random stream is
-    put back.
+    put back. It runs on the CPU, with a copy of whatever is on a GPU.
     """
     call = "evaluate"
     episodes, seed = _checks.size(call, "episodes", episodes), _seeds.resolve(call, seed)
@@ -39,5 +39,6 @@ def evaluate(
     source = _sources.source_for(call, env, policy.dtype, keys, None, seed)
     steps = min(max(_NATIVE_ROWS_AT_ONCE // spec.num_envs, 1), 16) if source.is_native else 1
     collection = Collection(call, source, policy, normalizer, steps)
-    with core.Locks(call, source.locks, []), source.borrowed(), policy._backend.evaluating():
+    visitors = [lock for part in (policy, normalizer) if part for lock in part._state_locks() if lock._home]
+    with core.Locks(call, source.locks, visitors), source.borrowed(), policy._backend.evaluating():
         return collection.run(resume=False, generator=None, episodes=episodes)[0]

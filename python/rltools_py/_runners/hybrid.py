@@ -1,115 +1,186 @@
 """A policy's model on another device, for `collect_hybrid`."""
 
+import abc
 import contextlib
-import re
 import sys
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from rltools_py import _checks, _compile
 from rltools_py._checks import Array
-from rltools_py._compile import templates
-from rltools_py._cuda import driver
+from rltools_py._cuda import array, card, driver, homes
+from rltools_py._cuda.card import Card, Event
+from rltools_py._cuda.graph import DeviceGraph
+from rltools_py._cuda.program import BoundProgram
 from rltools_py._errors import DeviceError
-from rltools_py._export.their_layers import THEIR_ACTIVATIONS, for_rl_tools
-from rltools_py._native import core, native_dtype
+from rltools_py._native import core
+from rltools_py._runners.collection import Loop
+from rltools_py._trace.trace import Trace
 from rltools_py.nn._backends import Backend, NativeBackend, TorchBackend
-from rltools_py.nn._sequential import Sequential
 
 CALL = "OnPolicyRunner.collect_hybrid"
 # Called once a collect: it sends the weights, and returns the model as a function, or None for the policy's own.
 OnDevice = Callable[[], Callable[[Array], Any] | None]
+# With fewer environments, a second trip costs more than the overlap saves.
+_LEAST_HALF, _TILE = 512, 16
 
 
 def parse(device: object) -> tuple[str, int | None]:
-    name = str(device) if type(device).__module__ == "torch" else _checks.text(CALL, "device", device)
-    if not (match := re.fullmatch(r"(cpu|cuda|mps|xpu)(?::(\d{1,3}))?", name)):
-        raise _checks.wrong_value(CALL, "device", device, "'cpu', 'cuda', or one such as 'cuda:1'")
-    return match[1], None if match[2] is None else int(match[2])
+    return card.parse(CALL, device, ("cpu", "cuda", "mps", "xpu"))
 
 
-def dense_layers(model: Sequential) -> list[tuple[Array, Array, str]]:
-    """The model as weights, biases and activations."""
-    for node in model._plan.nodes:
-        if node.kind not in ("dense", "standardize", "shared") or node.activation not in THEIR_ACTIVATIONS:
-            raise ValueError(
-                f"{CALL}: the model's layer {node} cannot run on CUDA, which takes Dense and Standardize, with the "
-                f"activations {', '.join(THEIR_ACTIVATIONS)}."
-            )
-        if node.memory.rounds:
-            raise ValueError(f"{CALL}: the model's layer {node} has bfloat16 products, which cannot run on CUDA.")
-    layers = []
-    for record in for_rl_tools(CALL, model._records(CALL), model._plan.input_shape, model.dtype)[1]:
-        first, second, *_ = record.arrays.values()
-        dense = record.kind == "dense"
-        layers.append((first, second, record.activation) if dense else (np.diag(second), -first * second, "identity"))
-    return layers
+class Halves(abc.ABC):
+    """A model that reads `observations` and writes `outputs`, for each half of the environments in one trip.
+
+    The collector steps one half on all threads while the device has the other: see Remote in bindings/rl/collector.h.
+    Gymnasium's environments step all at once, and so it is a plain function to them.
+    """
+
+    observations: Array
+    outputs: Array
+
+    def __init__(self, loop: Loop) -> None:
+        spec, arrays = loop.source.spec, loop.arrays
+        half, rows = spec.num_envs // 2 // _TILE * _TILE, spec.num_envs * spec.num_agents
+        self.first_half = half if loop.source.is_native and half >= _LEAST_HALF else 0
+        middle = self.first_half * spec.num_agents
+        self._rows = {place: part for place, part in enumerate((slice(middle), slice(middle, rows))) if part.stop}
+        self._layouts = [
+            ((rows, arrays[name].shape[-1]), arrays[name].dtype) for name in ("observations", "action_means")
+        ]
+
+    @abc.abstractmethod
+    def send(self, half: int) -> None: ...
+
+    @abc.abstractmethod
+    def wait(self, half: int) -> None: ...
+
+    def __call__(self, rows: Array) -> Array:
+        self.observations[...] = rows
+        self.send(1)
+        self.wait(1)
+        return self.outputs
 
 
-def _on_cuda(model: Sequential, rows: int, index: int) -> OnDevice:
-    architecture = driver.architecture(CALL, index)
-    made: dict[templates.Template, core.DeviceModel] = {}
+class _Native(Halves):
+    """Its kernels read and write pinned memory, with no call to copy."""
 
-    def upload() -> Any:
-        layers = dense_layers(model)  # a clip that was set meanwhile adds some
-        numbers = np.concatenate([array.ravel() for layer in layers for array in layer[:2]])
-        template = templates.cuda_model(model.dtype.name, [(w.shape[1], len(w), a) for w, _, a in layers], architecture)
-        if template not in made:
-            sizes = rows, model.input_dim, model.output_dim, len(numbers)
-            made[template] = core.DeviceModel(_compile.load(template), native_dtype(model.dtype), index, *sizes)
-        made[template].upload(numbers)
-        return made[template].evaluate
+    def __init__(self, backend: NativeBackend, loop: Loop, where: Card) -> None:
+        super().__init__(loop)
+        self._card, self._model, self._homes = where, backend.model, None
+        (self.observations, self._inputs), (self.outputs, self._results) = (
+            array.pinned(where, *x) for x in self._layouts
+        )
+        self._events = {half: Event(where) for half in self._rows}
 
-    return upload
+    def _record(self) -> dict[int, BoundProgram]:
+        model, trace = self._model, Trace(self._model.dtype)
+        model._plan.use(trace, model.dtype)
+        x, *_ = model._plan.ends(trace, 1, self.observations.dtype)
+        outputs, _ = model._plan.emit(x, None, None)
+        graph = DeviceGraph(CALL, self._card, borrows=True)
+        graph.precisions.add(model.precision or "float32")
+        _, values = trace.lower(graph)
+        programs = {}
+        for half, rows in self._rows.items():
+            inputs, results = self._inputs[rows], self._results[rows]
+            ends = [(values[x.value], inputs, False)], [(values[outputs.value], results, False)]
+            programs[half] = BoundProgram(graph, *ends, len(inputs), 1)
+        return programs
+
+    def ready(self) -> "_Native":
+        with core.Locks(CALL, [], self._model._locks, on_device=True):
+            now: Any = [lock._home for lock in self._model._locks]
+            if now != self._homes:
+                self._programs, self._homes = self._record(), now
+            elif not all(map(homes.card_of, self._model._locks)):
+                for program in self._programs.values():
+                    program.refresh()
+        return self
+
+    def send(self, half: int) -> None:
+        self._programs[half].replay()
+        self._events[half].mark()
+
+    def wait(self, half: int) -> None:
+        self._events[half].wait()
 
 
-class _TorchOnDevice:
-    """Copies through staging buffers, pinned for CUDA, and waits on a stream of its own."""
+class _Torch(Halves):
+    """Copies through staging tensors, which for CUDA are pinned, and works on a stream of its own."""
 
-    def __init__(self, backend: TorchBackend, kind: str, index: int | None) -> None:
-        self._torch, self._backend, self._wanted = sys.modules["torch"], backend, (kind, index)
-        self._buffers: dict[Any, Any] = {}
+    def __init__(self, backend: TorchBackend, loop: Loop, kind: str, index: int | None, graph: bool) -> None:
+        super().__init__(loop)
+        self._torch, self._backend, self._wanted, self._captures = sys.modules["torch"], backend, (kind, index), graph
         self._stream: Any = None
+        self._staged: list[Any] = []
+        self._graphs: dict[int, Any] = {}
+        self._captured: list[Any] = []
 
-    def __call__(self) -> Any:
-        torch, (kind, index) = self._torch, self._wanted
+    def ready(self) -> "_Torch | None":
+        torch, (kind, index), module = self._torch, self._wanted, self._backend.model
         if kind == "cuda" and not torch.cuda.is_available():
             driver.architecture(CALL, index or 0)
             raise DeviceError(f"{CALL}: this build of torch has no CUDA.")
-        like = next(self._backend.model.parameters(), None)
+        like = next(module.parameters(), None)
         self._device = torch.device(kind, index) if like is None else like.device
-        self._dtype = None if like is None else like.dtype
+        self._dtype = getattr(torch, self._backend.dtype.name) if like is None else like.dtype
         if self._device.type != kind or index not in (None, self._device.index or 0):
             raise ValueError(f"{CALL}: the policy is on {self._device}, expected {kind}. Move it with `to`.")
+        if self._backend.state_dim:  # its state goes by the host at each step
+            return None
+        if not self._staged:
+            options = ({"dtype": getattr(torch, dtype.name), "size": shape} for shape, dtype in self._layouts)
+            self._staged = [torch.zeros(**each, pin_memory=kind == "cuda") for each in options]
+            self.observations, self.outputs = (each.numpy() for each in self._staged)
         if kind == "cuda":
             self._stream = self._stream or torch.cuda.Stream(self._device)
+            self._events = {half: torch.cuda.Event() for half in self._rows}
             self._stream.wait_stream(torch.cuda.current_stream(self._device))  # for the last optimizer step
-        return None if self._backend.state_dim or self._backend.image_shape else self._evaluate  # those copy plainly
+        if self._captures:
+            self._capture([module.training, *(each.data_ptr() for each in module.state_dict().values())])
+        return self
 
-    def _staging(self, name: str, shape: Any) -> Any:
-        if (name, shape) not in self._buffers:
-            dtype = getattr(self._torch, self._backend.dtype.name)
-            self._buffers[name, shape] = self._torch.empty(shape, dtype=dtype, pin_memory=self._stream is not None)
-        return self._buffers[name, shape]
+    def _capture(self, state: list[Any]) -> None:
+        """Again if the module's mode or memory has changed. A few calls come first, as torch asks."""
+        for half in self._rows if state != self._captured else ():
+            with self._torch.cuda.stream(self._stream):
+                for _ in range(3):
+                    self._evaluate(half)
+            self._graphs[half] = self._torch.cuda.CUDAGraph()
+            with self._torch.cuda.graph(self._graphs[half], stream=self._stream):
+                self._evaluate(half)
+        self._captured = state
 
-    def _evaluate(self, rows: Array) -> Array:
-        inputs, queued = self._staging("inputs", rows.shape), self._stream is not None
-        inputs.numpy()[...] = rows
-        with self._torch.no_grad(), self._torch.cuda.stream(self._stream) if queued else contextlib.nullcontext():
-            result = self._backend.model(inputs.to(self._device, self._dtype, non_blocking=queued))
-            outputs = self._staging("outputs", result.shape).copy_(result, non_blocking=queued)
-        if queued:
-            self._stream.synchronize()
-        return outputs.numpy()
+    def _evaluate(self, half: int) -> None:
+        (inputs, outputs), queued = (each[self._rows[half]] for each in self._staged), self._stream is not None
+        with self._torch.no_grad():
+            x = inputs.to(self._device, non_blocking=queued, copy=True).to(self._dtype)
+            result = self._backend.model(self._backend.as_given(x))
+            if not self._torch.is_tensor(result) or result.shape not in (outputs.shape, outputs.squeeze(-1).shape):
+                found = tuple(result.shape) if self._torch.is_tensor(result) else type(result).__name__
+                raise ValueError(f"{CALL}: the policy's output is {found}, expected {tuple(outputs.shape)}.")
+            outputs.copy_(result.reshape(outputs.shape).to(outputs.dtype), non_blocking=queued)
+
+    def send(self, half: int) -> None:
+        with self._torch.cuda.stream(self._stream) if self._stream else contextlib.nullcontext():
+            self._graphs[half].replay() if self._captures else self._evaluate(half)
+            if self._stream:
+                self._events[half].record()
+
+    def wait(self, half: int) -> None:
+        if self._stream:
+            self._events[half].synchronize()
 
 
-def on_device(backend: Backend, rows: int, kind: str, index: int | None) -> OnDevice:
+def on_device(backend: Backend, loop: Loop, kind: str, index: int | None, graph: bool) -> OnDevice:
+    if graph and (kind != "cuda" or backend.state_dim):
+        raise ValueError(f"{CALL}: graph is set, which needs the device 'cuda' and a model that is not recurrent.")
     if isinstance(backend, TorchBackend):
-        return _TorchOnDevice(backend, kind, index)
+        return _Torch(backend, loop, kind, index, graph).ready
     if isinstance(backend, NativeBackend) and kind == "cuda":
-        return _on_cuda(backend.model, rows, index or 0)
+        if what := backend.model._why_not_on_a_gpu():
+            raise ValueError(f"{CALL}: {what} cannot run on a GPU.")
+        return _Native(backend, loop, card.open_card(CALL, index or 0)).ready
     if kind != "cpu":
         raise ValueError(f"{CALL}: device is {kind!r}, where only a torch module or, for CUDA, a native model can run.")
     return lambda: None

@@ -1,20 +1,23 @@
 """The off-policy runner."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rltools_py import _checks, _seeds
 from rltools_py._checks import Array
+from rltools_py._cuda import array, homes
+from rltools_py._cuda.card import Card
 from rltools_py._generator import Generator
 from rltools_py._native import core
 from rltools_py._replay.buffer import ReplayBuffer
+from rltools_py._runners import on_device
 from rltools_py._runners.collection import Acting, Loop, check_parts, require_shape, warn_if_out_of_range
 from rltools_py._runners.runner import Runner
 from rltools_py._saving.component import saveable
-from rltools_py._trace.jit import Jit
+from rltools_py._trace.jit import Jit, eagerly
 from rltools_py._trace.stand_in import StandIn, constant
 from rltools_py._trace.trace import active
 from rltools_py.envs import _sources
@@ -23,6 +26,16 @@ from rltools_py.envs._spaces import Keys
 from rltools_py.nn._policy import Policy
 
 _COLLECT = "OffPolicyRunner.collect"
+_TAKEN = (
+    "observations",
+    "final_observations",
+    "privileged",
+    "final_privileged",
+    "actions",
+    "rewards",
+    "terminated",
+    "truncated",
+)
 
 
 class Episodes(NamedTuple):
@@ -30,7 +43,7 @@ class Episodes(NamedTuple):
 
     returns: Array
     lengths: Array
-    infos: list[dict[str, Any]]
+    infos: Sequence[dict[str, Any]]
 
 
 class _Actions:
@@ -78,6 +91,7 @@ class OffPolicyRunner(Runner):
     """
 
     _label = "OffPolicyRunner"
+    _device_policy: Policy | None = None  # that its loop on a GPU has
 
     def __init__(self, env: Any, act: Any, buffer: ReplayBuffer, *, seed: int | None = None) -> None:
         call, seed = "OffPolicyRunner", _seeds.resolve("OffPolicyRunner", seed)
@@ -109,7 +123,7 @@ class OffPolicyRunner(Runner):
         super()._use(generator)
         self._actions = actions = _Actions(self._source, generator, self._buffer._dtype)
         self._random = Jit(actions.random, actions.checked)
-        self._traced = None
+        self._traced, self._checked = None, Jit(actions.checked)
         if isinstance(self._act, Jit):
             self._traced = Jit(self._act._function if len(self._shape) == 1 else self._on_flat_rows, actions.checked)
         self._example = np.zeros((actions.shape[0], self._source.spec.observation_dim), self._buffer._dtype)
@@ -144,9 +158,15 @@ class OffPolicyRunner(Runner):
         After an error or Ctrl-C, the steps so far are in the buffer, and the next call starts new episodes.
         """
         steps, source = _checks.size(_COLLECT, "steps", steps), self._source
-        infos: list[dict[str, Any]] = []
+        random, infos = _checks.flag(_COLLECT, "random", random), list[dict[str, Any]]()
+        if arguments and isinstance(self._act, Policy) and not random:
+            raise TypeError(f"{_COLLECT}: arguments were given, but act is a policy, which takes none.")
+        if homes.history.moves:
+            acting = self._act._locks if isinstance(self._act, Policy) else []
+            if card := self._settle({"buffer": [self._buffer], "act": acting}, ("noise", "random")):
+                return self._collect_on(card, steps, arguments, random)
         with self._locked:
-            act, more, locked = self._actor(arguments, _checks.flag(_COLLECT, "random", random))
+            act, more, locked = self._actor(arguments, random)
             resume = self._begin()
             if not resume:
                 self._buffer.end_episode()
@@ -162,12 +182,58 @@ class OffPolicyRunner(Runner):
             self._running = True
         return Episodes(returns, lengths, [{} for _ in lengths] if source.is_native else infos)
 
+    def _collect_on(self, card: Card, steps: int, arguments: tuple[Any, ...], random: bool) -> Episodes:
+        policy = self._act if isinstance(self._act, Policy) and not random else None
+        with self._locked_on_device:
+            if self._on_device is None or self._device_policy is not policy:
+                self._on_device = on_device.DeviceLoop(card, self._loop, self._env, self._generator, policy)
+                self._device_policy = policy
+            loop, episodes = self._on_device, array.empty(card, (steps, self._source.spec.num_envs, 2), np.float64)
+            if not self._begin():
+                self._buffer.end_episode()
+                loop.start_episodes()
+            arrays = {name: loop.arrays[name] for name in _TAKEN if name in loop.arrays}
+            for step in range(steps):
+                if policy is None:
+                    arrays["actions"][0] = self._acted(loop.arrays["next_observations"], arguments, random).reshape(
+                        arrays["actions"].shape[1:]
+                    )
+                loop.run()
+                episodes[step] = loop.episodes[0]
+                self._buffer.add(**eagerly(OffPolicyRunner._transitions, self, arrays))
+            self._running = True
+        returns, lengths = on_device.summary(episodes, self._buffer._dtype)
+        return Episodes(returns, lengths, on_device.NoInfos(lengths))
+
+    def _acted(self, observations: Any, arguments: tuple[Any, ...], random: bool) -> Any:
+        if random:
+            return self._random(observations)
+        if self._traced:
+            return self._traced(observations, *arguments)
+        given = array.operand(_COLLECT, "act's result", self._on_flat_rows(observations.copy(), *arguments))
+        return self._checked(array.on_card(_COLLECT, "act's result", given, observations._card, self._buffer._dtype))
+
+    def _transitions(self, step: dict[str, Any]) -> dict[str, Any]:
+        """What the buffer gets of a rollout of one step: see bindings/rl/table_sink.h."""
+        made = {"reward": step["rewards"][0], "terminated": step["terminated"][0], "truncated": step["truncated"][0]}
+        made["action"] = step["actions"].reshape(self._actions.shape).clip(*self._actions.bounds)
+        ended, has_privileged = (
+            (made["terminated"] + made["truncated"])[:, None],
+            self._buffer._columns["privileged"].size,
+        )
+        for name, field in {
+            "observations": "observation",
+            **({"privileged": "privileged"} if has_privileged else {}),
+        }.items():
+            shape = (len(ended), *self._shape) if name == "observations" else step[name].shape[1:]
+            reached = np.where(ended, step[f"final_{name}"][0], step[name][1])
+            made |= {field: step[name][0].reshape(shape), f"next_{field}": reached.reshape(shape)}
+        return made if self._buffer._index.is_vector else {name: value[0] for name, value in made.items()}
+
     def _actor(self, arguments: tuple[Any, ...], random: bool) -> tuple[Any, Any, Any]:
         """What the collector's `fill` takes as `act` and `more`, and what to hold meanwhile."""
         act, is_native, nothing = self._act, self._source.is_native, contextlib.nullcontext()
         if isinstance(act, Policy) and not random:
-            if arguments:
-                raise TypeError(f"{_COLLECT}: arguments were given, but act is a policy, which takes none.")
             model = self._loop.outside(act._backend)
             self._acting = acting = self._acting or Acting(act, self._loop, noisy=True, has_model=model is None)
             return acting.native, model, acting.locked(_COLLECT, self._buffer)

@@ -9,13 +9,17 @@ import numpy as np
 
 from rltools_py import _checks, _seeds
 from rltools_py._checks import Array
+from rltools_py._cuda import homes
+from rltools_py._cuda.card import Card
 from rltools_py._generator import Generator
+from rltools_py._native import core
 from rltools_py._normalizer import RunningNormalizer
-from rltools_py._runners import hybrid, rewards
+from rltools_py._runners import hybrid, on_device, rewards
 from rltools_py._runners.collection import Collection, check_parts, keys_for, require_shape
 from rltools_py._runners.rollout import Rollout
 from rltools_py._runners.runner import Runner
 from rltools_py._saving.component import Component, saveable
+from rltools_py._trace.jit import eagerly
 from rltools_py.envs import _sources
 from rltools_py.envs._gym import GymSource
 from rltools_py.nn._backends import Backend, backend_for
@@ -85,7 +89,7 @@ class OnPolicyRunner(Runner):
         self._loop = Collection(call, self._source, policy, normalizer, self._steps, self._more_arrays())
         self._arrays, self._source.call = self._loop.arrays, _COLLECT
         self._use(Generator(_seeds.derive(seed, "runner")))
-        self._devices: dict[tuple[str, int | None], hybrid.OnDevice] = {}
+        self._devices: dict[tuple[str, int | None, bool], hybrid.OnDevice] = {}
 
     def _check_critic_and_normalizer(self, call: str) -> None:
         critic, normalizer, spec = self._critic, self._normalizer, self._spec
@@ -121,18 +125,30 @@ class OnPolicyRunner(Runner):
 
     def collect(self) -> Rollout:
         """Run the policy for `steps` steps. After an error or Ctrl-C, the next call starts new episodes."""
-        return self._collect(None)
+        card = self._place(on_host=False) if homes.history.moves else None
+        return self._collect_on(card) if card else self._collect(None)
 
-    def collect_hybrid(self, device: Any = "cuda") -> Rollout:
-        """As `collect`, and with the same noise, but the policy's model runs on `device`.
+    def collect_hybrid(self, device: Any = "cuda", graph: bool = False) -> Rollout:
+        """As `collect`, and with the same noise, but only the policy's model runs on `device`.
 
-        A native model's weights are sent once a call. A torch module must be on that device already.
+        A native model that is on the CPU has its weights sent once a call. A torch module must be on that device
+        already; with `graph`, it is captured once as a CUDA graph, and so must do the same at every call.
         """
-        where = hybrid.parse(device)
-        if where not in self._devices:
-            rows = self._spec.num_envs * self._spec.num_agents
-            self._devices[where] = hybrid.on_device(self._policy._backend, rows, *where)
-        return self._collect(self._devices[where])
+        key = *hybrid.parse(device), _checks.flag(hybrid.CALL, "graph", graph)
+        if homes.history.moves:
+            self._place(on_host=True)
+        if key not in self._devices:
+            self._devices[key] = hybrid.on_device(self._policy._backend, self._loop, *key)
+        with core.Locks(hybrid.CALL, [], self._normalizer._state_locks() if self._normalizer else []):
+            return self._collect(self._devices[key])
+
+    def _place(self, on_host: bool) -> Card | None:
+        parts = {"policy": self._policy._locks, "critic": self._critic.locks or [core.Lock()] if self._critic else []}
+        parts["normalizer"] = self._normalizer._state_locks() if self._normalizer else []
+        card = self._settle(parts, ("noise",), on_host=on_host)
+        if self._returns and self._returns._card is not card:
+            self._returns.to(card.name if card else "cpu")
+        return card
 
     def _collect(self, on_device: hybrid.OnDevice | None) -> Rollout:
         arrays, normalizer = self._arrays, self._normalizer
@@ -145,11 +161,10 @@ class OnPolicyRunner(Runner):
             last_infos: list[dict[str, Any]] = []
             if isinstance(self._source, GymSource) and self._infos:
                 self._source.last_infos = last_infos
-            returns, lengths = self._loop.run(resume=resume, generator=self._generator._native, model=model)
+            episodes = self._loop.run(resume=resume, generator=self._generator._native, model=model)
             if self._spec.discrete:
                 arrays["choices"][...] = arrays["actions"]
-            actions = arrays["choices" if self._spec.discrete else "actions"]
-            arrays["log_probs"][...] = self._loop.log_probs(actions)
+            arrays["log_probs"][...] = self._loop.log_probs(arrays["choices" if self._spec.discrete else "actions"])
             if self._critic:
                 _estimate_values(self._critic, arrays)
             if normalizer:
@@ -157,21 +172,48 @@ class OnPolicyRunner(Runner):
             if self._returns and self._gamma is not None:
                 rewards.normalize(arrays, self._gamma, self._returns)
             self._running = True
+        return self._rollout(arrays, episodes, states, {name: _entries(name, last_infos) for name in self._infos})
+
+    def _collect_on(self, card: Card) -> Rollout:
+        normalizer = self._normalizer
+        with self._locked_on_device:
+            loop = self._on_device = self._on_device or on_device.DeviceLoop(
+                card, self._loop, self._env, self._generator, self._policy, normalizer, self._gamma
+            )
+            if not self._begin():
+                loop.start_episodes()
+            loop.run()
+            arrays: dict[str, Any] = dict(loop.arrays)
+            if self._critic:
+                arrays["values"], arrays["final_values"] = _values_on_device(self._critic, arrays)
+            if normalizer:
+                seen = arrays["raw_observations"][:-1]
+                batches = seen.reshape(-1, normalizer._batch_size or seen.size // normalizer.dim, normalizer.dim)
+                for index in range(len(batches)):
+                    normalizer.update(batches[index])
+            if self._returns:
+                arrays["rewards"][...] = eagerly(rewards.traced, self._returns, arrays["discounted"], arrays["rewards"])
+            self._running = True
+        episodes = on_device.summary(loop.episodes.copy(), self._policy.dtype)
+        return self._rollout(arrays, episodes, dict.fromkeys(("policy_state", "critic_state")), {})
+
+    def _rollout(
+        self, arrays: dict[str, Any], episodes: Any, states: dict[str, Any], infos: dict[str, Array]
+    ) -> Rollout:
         whole = ("action_means", "log_probs", "rewards", "terminated", "truncated", "reset", "valid")
         return Rollout(
-            **{name: arrays[name].view() for name in whole},
-            values=arrays["values"].view() if self._critic else None,
-            final_values=arrays["final_values"].view() if self._critic else None,
-            policy_state=states["policy_state"],
-            critic_state=states["critic_state"],
+            **{name: arrays[name][...] for name in whole},
+            **states,
+            values=arrays["values"][...] if self._critic else None,
+            final_values=arrays["final_values"][...] if self._critic else None,
             observations=self._policy._backend.as_given(arrays["observations"][:-1]),
-            final_observations=self._policy._backend.as_given(arrays["final_observations"].view()),
+            final_observations=self._policy._backend.as_given(arrays["final_observations"][...]),
             privileged=arrays["privileged"][:-1] if self._spec.privileged_dim else None,
-            actions=actions.view(),
+            actions=arrays["choices" if self._spec.discrete else "actions"][...],
             masks=None if self._keys.mask is None else arrays["action_means"] > -np.inf,
-            episode_infos={name: _entries(name, last_infos) for name in self._infos},
-            episode_returns=returns,
-            episode_lengths=lengths,
+            episode_infos=infos,
+            episode_returns=episodes[0],
+            episode_lengths=episodes[1],
             _generator=self._generator,
         )
 
@@ -213,13 +255,24 @@ def _entries(name: str, infos: list[dict[str, Any]]) -> Array:
     return np.fromiter(values, object, len(values))
 
 
+def _seen_by_the_critic(arrays: dict[str, Any]) -> list[Any]:
+    source = "privileged" if "privileged" in arrays and arrays["privileged"].size else "observations"
+    return [arrays[name].reshape(*arrays[name].shape[:2], -1) for name in (source, f"final_{source}")]
+
+
+def _values_on_device(critic: Backend, arrays: dict[str, Any]) -> Any:
+    ends = arrays["terminated"], arrays["truncated"]
+    return eagerly(on_device.traced_values, critic.model, *_seen_by_the_critic(arrays), *ends)
+
+
 def _estimate_values(critic: Backend, arrays: dict[str, Array]) -> None:
-    source = "privileged" if arrays["privileged"].size else "observations"
-    seen, final = (arrays[name].reshape(*arrays[name].shape[:2], -1) for name in (source, f"final_{source}"))
+    seen, final = _seen_by_the_critic(arrays)
     values, final_values = arrays["values"], arrays["final_values"]
     ended = np.logical_or(arrays["terminated"], arrays["truncated"])
     final_values.fill(0)
-    if not critic.state_dim:  # all steps in one batch, which is faster than a call for each
+    if critic.locks and homes.card_of(critic.locks[0]):
+        values[...], final_values[...] = (each.numpy() for each in _values_on_device(critic, arrays))
+    elif not critic.state_dim:  # all steps in one batch, which is faster than a call for each
         values[...] = _one_each(critic.evaluate(_COLLECT, seen))
         if ended.any():
             final_values[ended] = _one_each(critic.evaluate(_COLLECT, final[ended]))

@@ -1,5 +1,7 @@
 """`normalize_rewards`: dividing rewards by the running deviation of the discounted return."""
 
+from typing import Any
+
 import numpy as np
 
 from rltools_py._advantages import gae
@@ -23,3 +25,9 @@ def normalize(arrays: dict[str, Array], gamma: float, statistics: RunningNormali
         statistics.update(returns[arrays["valid"], None])
     if statistics.std[0] > _LEAST_DEVIATION:
         rewards /= statistics.std[0]
+
+
+def traced(statistics: RunningNormalizer, returns: Any, rewards: Any) -> Any:
+    """The same for `jit`, given the returns."""
+    statistics.update(returns)
+    return rewards / np.where(statistics.std > _LEAST_DEVIATION, statistics.std, 1)

@@ -11,6 +11,8 @@ import numpy as np
 from rltools_py import _checks
 from rltools_py._advantages import gae
 from rltools_py._checks import Array, ArrayLike
+from rltools_py._cuda import array as on_device
+from rltools_py._cuda.array import DeviceArray
 from rltools_py._generator import Generator
 from rltools_py._native import core
 from rltools_py._saving.component import Component, Peek, Pieces, Shapes, require_shapes, saveable
@@ -81,7 +83,7 @@ class Rollout(Component):
             self.terminated,
             self.truncated,
             final_values=self.final_values,
-            mask=self.valid,
+            mask=None if isinstance(self.valid, DeviceArray) else self.valid,
             gamma=gamma,
             lam=lam,
         )
@@ -93,7 +95,8 @@ class Rollout(Component):
         for name, value in extra.items():
             if name in fields or name == "indices":
                 raise ValueError(f"{call}: a batch has its own {name!r}, expected another name for the extra.")
-            fields[name] = array = _checks.array(call, name, value)
+            is_there = isinstance(self.valid, DeviceArray)
+            fields[name] = array = (on_device.operand if is_there else _checks.array)(call, name, value)
             if array.shape[:2] != self.valid.shape:
                 raise ValueError(
                     f"{call}: {name} has shape {array.shape}, expected it to start with {self.valid.shape}."
@@ -107,6 +110,7 @@ class Rollout(Component):
         left out of a loss. The extras, and the copying, are as for `minibatches`.
         """
         call, states = "Rollout.sequences", ("policy_state", "critic_state")
+        _checks.array(call, "the rollout", self.valid)
         size, (steps, count) = _checks.size(call, "num_envs", num_envs), self.valid.shape
         fields = self._for_batches(call, extra, "reset", "valid", *states)
         fields["indices"] = np.arange(steps * count).reshape(steps, count)
@@ -127,14 +131,26 @@ class Rollout(Component):
         call = "Rollout.minibatches"
         batch_size = _checks.size(call, "batch_size", batch_size)
         fields = self._for_batches(call, extra)
-        order = self._generator._native.shuffled(np.flatnonzero(self.valid))
         absent = {name: None for name, array in fields.items() if array is None}
-        present = {name: np.ascontiguousarray(a, a.dtype.type) for name, a in fields.items() if a is not None}
-        shuffled = dict(zip(present, core.take_rows(list(present.values()), order), strict=True), indices=order)
+        present = {name: array for name, array in fields.items() if array is not None}
+        order, shuffled = self._shuffled(call, present)
         return (
             Minibatch(**absent, **{name: rows[first : first + batch_size] for name, rows in shuffled.items()})
             for first in range(0, len(order), batch_size)
         )
+
+    def _shuffled(self, call: str, arrays: dict[str, Any]) -> tuple[Array, dict[str, Any]]:
+        """The order, and each array's rows in it. The host draws it, and on a GPU every row is valid."""
+        valid: Any = self.valid
+        if isinstance(valid, DeviceArray):
+            order = self._generator._native.shuffled(np.arange(valid.size))
+            rows = on_device.uploaded(valid._card, order)
+            dense = {name: on_device.on_card(call, name, x, valid._card, x.dtype) for name, x in arrays.items()}
+            taken = [on_device.converted(x.reshape(valid.size, *x.shape[2:]), x.dtype, rows) for x in dense.values()]
+            return order, dict(zip(arrays, taken, strict=True), indices=rows)
+        order = self._generator._native.shuffled(np.flatnonzero(valid))
+        taken = core.take_rows([np.ascontiguousarray(x, x.dtype.type) for x in arrays.values()], order)
+        return order, dict(zip(arrays, taken, strict=True), indices=order)
 
     def _arrays(self) -> dict[str, Array]:
         return {name: array for name in _FIELDS if (array := getattr(self, name)) is not None}
@@ -164,7 +180,7 @@ class Rollout(Component):
         return {"generator": self._generator}
 
     def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
-        memory: dict[str, Pieces] = {**self._arrays()}
+        memory: dict[str, Pieces] = {name: x if incoming else np.asarray(x) for name, x in self._arrays().items()}
         for name in _LISTS if incoming else ():  # their lengths differ from one rollout to the next
             memory[name] = np.empty(len(incoming(name)), getattr(self, name).dtype)  # type: ignore[misc]
         return memory

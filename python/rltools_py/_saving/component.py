@@ -101,13 +101,13 @@ class Component:
         with locked("deepcopy", [self]):
             settings = self._settings()
         twin = memo[id(self)] = construct(type(self), copy.deepcopy(settings, memo))
-        with locked("deepcopy", [self]):
+        with locked("deepcopy", [self, twin]):
             memory = require_loadable("deepcopy", self)
             places = twin._memory(functools.partial(_joined, memory))
             for name, value in places.items():
                 for target, source in zip(pieces_of(value), pieces_of(memory[name]), strict=True):
                     target[...] = source
-        twin._loaded(places, True)
+            twin._loaded(places, True)
         vars(twin).update(copy.deepcopy(_users_attributes(self, memory), memo))
         return twin
 
@@ -116,12 +116,16 @@ class Component:
         vars(self).update(state[1])
 
 
-def as_component(kind: Kind) -> Kind:
-    """Gives Component's methods to a class that derives from the extension's, and so can have no other base."""
-    for name, member in vars(Component).items():
-        if name not in vars(kind) and (callable(member) or isinstance(member, staticmethod)):
-            setattr(kind, name, member)
-    return kind
+def mixing_in(base: type) -> Callable[[Kind], Kind]:
+    """Gives a Component's methods to a class that derives from the extension's, and so can have no other base."""
+
+    def decorate(kind: Kind) -> Kind:
+        for name, member in (item for each in base.__mro__[:-1] for item in vars(each).items()):
+            if name not in vars(kind) and (callable(member) or isinstance(member, staticmethod | property)):
+                setattr(kind, name, member)
+        return kind
+
+    return decorate
 
 
 def construct(kind: Any, settings: dict[str, Any]) -> Any:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from rltools_py import _checks
+from rltools_py._cuda.homes import history
 from rltools_py._native import core
 from rltools_py._trace import explaining, trees
 from rltools_py._trace.compiled import Call, Compiled
@@ -64,7 +65,7 @@ class Jit(Generic[Result]):
         )
         compiled = self._traces.get(key)
         rebound = compiled.watch.rebound() if compiled else None
-        if compiled is None or rebound:
+        if compiled is None or rebound or (compiled.moves != history.moves and compiled.has_moved()):
             compiled = self._trace(key, Call(self._function, arguments, options), leaves, rebound)
         elif self._retraces:
             self._retraces = max(self._retraces - _RELIEF, 0)
@@ -111,6 +112,15 @@ class Jit(Generic[Result]):
 
     def __repr__(self) -> str:
         return f"jit({self._name})"
+
+
+def eagerly(function: Callable[..., Result], component: Any, /, *arguments: Any, **options: Any) -> Result:
+    """A call on a component that is on a GPU, outside `jit`: it runs as its traced form does."""
+    known = vars(component).setdefault("_eager", {})
+    if function not in known:
+        known[function] = made = Jit(function)
+        made._name, made._has_warned = function.__qualname__, True
+    return known[function](component, *arguments, **options)
 
 
 def jit(function: Callable[..., Result]) -> Jit[Result]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rltools_py._cuda.array import DeviceArray
 from rltools_py._native import core
 from rltools_py._trace.places import is_users
 from rltools_py._trace.stand_in import constant, owner_of
@@ -82,7 +83,8 @@ def with_live_views(function: Any, trace: Trace, callers: tuple[Any, ...] = ()) 
     replaced = {}
     for variable in _own_variables(function):
         value = live = variable.read()
-        if isinstance(value, np.ndarray) and value.size and owner_of(value) is not None:
+        is_view = isinstance(value, np.ndarray) and owner_of(value) is not None
+        if (is_view or type(value) is DeviceArray) and value.size:
             live = constant(trace, value)
         elif isinstance(value, FunctionType) and _is_helper(value, function):
             live = with_live_views(value, trace, (*callers, function))

@@ -10,6 +10,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from rltools_py import _checks
 from rltools_py._checks import Array
+from rltools_py._cuda import homes
+from rltools_py._cuda.array import DeviceArray
 from rltools_py._native import core
 from rltools_py._trace.trace import BOOL, FLOAT64, INT64, Held, Trace, active
 
@@ -288,7 +290,9 @@ def owner_of(array: Array) -> object:
     return base if isinstance(base, core.Lock | mmap.mmap) or core.owns_zero_bytes(base) else None
 
 
-def _view_at_this_point(trace: Trace, view: Array, owner: object) -> StandIn:
+def _view_at_this_point(trace: Trace, view: Any, owner: object) -> StandIn:
+    if isinstance(twin := view if owner is None else homes.shown(view), DeviceArray):
+        trace.card = twin._card
     if isinstance(owner, core.Lock):
         trace.use(owner, view.dtype if isinstance(owner, core.Store) else None)
     if isinstance(owner, core.Store) and view.flags.c_contiguous and np.may_share_memory(view, owner.values):
@@ -314,6 +318,9 @@ def constant(trace: Trace, given: Any) -> StandIn:
         if given.trace is not trace:
             raise ValueError("jit: a stand-in has escaped from a function that another thread is tracing.")
         return given
+    if isinstance(given, DeviceArray) and given.size:
+        host = given._host_view
+        return _view_at_this_point(trace, given, None) if host is None else constant(trace, host)
     if _holds_a_stand_in(given):
         return FUNCTIONS[np.stack]([constant(trace, item) for item in given])
     array = np.array(given) if isinstance(given, int | float) else _checks.array("jit", "an operand", given)
@@ -329,5 +336,5 @@ def constant(trace: Trace, given: Any) -> StandIn:
 
 
 def as_traced(view: Array) -> Any:
-    """What a component gives for one of its views: in a trace, a stand-in."""
-    return constant(active.trace, view) if active.trace and view.size else view
+    """What a component gives for one of its views: in a trace, a stand-in, and on a GPU a DeviceArray."""
+    return constant(active.trace, view) if active.trace and view.size else homes.shown(view)

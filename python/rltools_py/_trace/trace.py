@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rltools_py._checks import Array
+from rltools_py._cuda.card import Card
 from rltools_py._native import core, native_dtype
 from rltools_py._trace.places import users_line
 
@@ -46,6 +47,7 @@ class Trace:
         self.has_float_arguments = self._has_component = False
         self._locks: list[core.Lock] = []
         self.labels: dict[int, str] = {}
+        self.card: Card | None = None  # of an array that it reads
         self.variables: list[Any] = []  # that the traced functions name
 
     def require_open(self) -> None:
@@ -153,9 +155,9 @@ class Trace:
         """An op whose last attribute is the dtype of its result."""
         return self.emit(name, inputs, held, how=lambda graph, x: graph.apply(name, x, [*sizes, self.native(held)]))[0]
 
-    def lower(self) -> tuple[core.Graph, list[int]]:
+    def lower(self, graph: core.Graph | None = None) -> tuple[core.Graph, list[int]]:
         """The extension's graph, and each value's number in it."""
-        graph = core.Graph()
+        graph = core.Graph() if graph is None else graph
         for lock in self._locks:
             graph.use(lock)
         values: list[int] = []

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from rltools_py import _checks
+from rltools_py._cuda import array, card
 from rltools_py._native import core
 from rltools_py._saving.component import Component
 
@@ -37,6 +39,9 @@ def _of_fields(names: tuple[str, ...], value: Any) -> Contents:
 def _converted(call: str, value: Any) -> Any:
     if isinstance(value, float):
         return float(value)
+    # JAX puts its arrays on a GPU unasked. Until one is in use here, they are copied to the host.
+    if array.is_on_a_card(value) and (card.opened or not hasattr(value, "__array_namespace__")):
+        return array.imported(call, "an argument", value)
     if not isinstance(value, np.generic) and not hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         raise _checks.wrong_type(call, "an argument", value, "arrays, numbers, text, components or containers of those")
     return np.asarray(_checks.array(call, "an argument", value))
@@ -45,6 +50,8 @@ def _converted(call: str, value: Any) -> Any:
 def _role_of(kind: type) -> tuple[core.TypeRole, Any]:
     if issubclass(kind, _FIXED):
         return core.TypeRole.FIXED, None
+    if issubclass(kind, array.DeviceArray):
+        return core.TypeRole.ON_DEVICE, operator.attrgetter("device", "dtype", "shape")
     if issubclass(kind, tuple | list):
         return core.TypeRole.SEQUENCE, None
     if issubclass(kind, dict | SimpleNamespace):
@@ -70,7 +77,7 @@ ROLES = _Roles()
 
 
 def is_run_time(leaf: Any) -> bool:
-    return ROLES[type(leaf)][0] is core.TypeRole.CONVERTED
+    return ROLES[type(leaf)][0] in (core.TypeRole.CONVERTED, core.TypeRole.ON_DEVICE)
 
 
 def mapped(value: Any, function: Callable[[Any], Any]) -> Any:

@@ -14,9 +14,11 @@ import numpy as np
 from rltools_py import _checks, _compile
 from rltools_py._checks import Array
 from rltools_py._compile import templates
+from rltools_py._cuda import homes
 from rltools_py._native import core
 from rltools_py._saving.component import saveable
-from rltools_py.envs import _registry, _sources
+from rltools_py._trace.bound import BoundTrace
+from rltools_py.envs import _on_device, _registry, _sources
 from rltools_py.envs._cart_pole import CartPole
 from rltools_py.envs._functional import Functional
 from rltools_py.envs._mujoco import MuJoCo
@@ -59,8 +61,18 @@ class _InCpp(NativeEnv):
 
 
 class _BuiltIn(_InCpp):
+    @property
+    def _type_name(self) -> str:
+        return next(kind.__name__ for kind in type(self).__mro__ if _BuiltIn in kind.__bases__)
+
     def _template(self, dtype: str) -> templates.Template:
-        return templates.environment(dtype, next(c.__name__ for c in type(self).__mro__ if _BuiltIn in c.__bases__))
+        return templates.environment(dtype, self._type_name)
+
+    def _why_not_on_a_gpu(self) -> str | None:
+        return None if self._type_name in _on_device.ENVIRONMENTS else super()._why_not_on_a_gpu()
+
+    def _emit_step(self, trace: BoundTrace, native: core.Environments, limit: int, actions: int) -> _on_device.Stepped:
+        return _on_device.built_in_step(trace, self._type_name, native, self._info, limit, actions)
 
 
 @saveable
@@ -70,7 +82,7 @@ class Pendulum(_BuiltIn):
     @property
     def state(self) -> Array:
         """A view, `[num_envs, 2]`, of each angle and speed."""
-        return self._native.part(core.Part.STATES).view(self._dtype)
+        return homes.shown(self._native.part(core.Part.STATES).view(self._dtype))
 
 
 @saveable

@@ -8,12 +8,15 @@ import numpy as np
 
 from rltools_py import _checks
 from rltools_py._checks import Array, ArrayLike
+from rltools_py._cuda import homes
 from rltools_py._native import core
 from rltools_py._saving.component import saveable
+from rltools_py._trace.bound import BoundTrace
 from rltools_py._trace.mapped import MappedTrace
 from rltools_py._trace.stand_in import StandIn, constant
 from rltools_py._trace.trace import FLOAT64, refuse_in_a_trace
 from rltools_py.envs._native import NativeEnv
+from rltools_py.envs._on_device import Stepped, traced_step
 from rltools_py.envs._traced import PROBE_ROWS, FixedRandom, OwnRandom, Programs, TracedEnv, probe, probe_actions
 
 
@@ -126,7 +129,13 @@ class Functional(TracedEnv):
     @property
     def state(self) -> Array:
         """A view, `[num_envs, width]`, of the states."""
-        return self._native.part(core.Part.STATES).view(self._computes_in or self._dtype)
+        return homes.shown(self._native.part(core.Part.STATES).view(self._computes_in or self._dtype))
+
+    def _why_not_on_a_gpu(self) -> None:
+        return None
+
+    def _emit_step(self, trace: BoundTrace, native: core.Environments, limit: int, actions: int) -> Stepped:
+        return traced_step(trace, self, native, limit, actions)
 
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {"env": self._recipe, "env_kind": self._kind()}

@@ -3,15 +3,19 @@
 import abc
 import contextlib
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from rltools_py import _checks, _seeds
 from rltools_py._checks import Array, ArrayLike
+from rltools_py._cuda.array import uploaded
+from rltools_py._moving import Movable
 from rltools_py._native import core
-from rltools_py._saving.component import Component, Peek, Pieces, Shapes, require_shapes
+from rltools_py._saving.component import Peek, Pieces, Shapes, require_shapes
+from rltools_py._trace.bound import BoundTrace
 from rltools_py.envs import _pictures
+from rltools_py.envs._on_device import Stepped, Stepper
 from rltools_py.envs._spaces import Spec
 
 
@@ -55,7 +59,7 @@ def _owned_bytes(code: core.Instantiation) -> Array:
     return np.repeat((first != second) | np.array(points, bool), word)
 
 
-class NativeEnv(Component, abc.ABC):
+class NativeEnv(Movable, abc.ABC):
     """`num_envs` native environments, as a Gymnasium vector environment in same-step mode.
 
     Actions are clipped to their bounds. A runner, and `evaluate`, work on instances of their own, so they never
@@ -68,6 +72,7 @@ class NativeEnv(Component, abc.ABC):
     _bounds: tuple[Array, Array] = (np.array(-1.0), np.array(1.0))
     _observation_shape: tuple[int, ...] = ()  # if it is no row
     _own_limit = 0  # if its code has none
+    _stepper: Stepper | None = None
 
     def __init__(
         self, num_envs: int, *, dtype: Any = "float32", seed: int | None = None, step_limit: int | None = None
@@ -100,6 +105,16 @@ class NativeEnv(Component, abc.ABC):
 
     @abc.abstractmethod
     def _code(self, dtype: np.dtype[Any]) -> Code: ...
+
+    def _emit_step(self, trace: BoundTrace, native: core.Environments, limit: int, actions: int) -> Stepped:
+        """A step of those instances on a GPU, for the kinds that can run there."""
+        raise NotImplementedError
+
+    def _why_not_on_a_gpu(self) -> str | None:
+        return f"envs.{self._name}"
+
+    def _moved(self) -> None:
+        self._stepper = None
 
     def _instances(self, call: str, dtype: np.dtype[Any], count: int, step_limit: int, seed: int) -> Instances:
         _checks.fits_in_memory(call, count * self._info.instance_bytes)
@@ -199,11 +214,15 @@ class NativeEnv(Component, abc.ABC):
             raise _checks.wrong_value(call, "options", options, "None")
         derived = None if seed is None else _seeds.derive(_seeds.resolve(call, seed), "episodes")
         try:
-            observations, privileged = self._native.reset(call, derived)
+            with core.Locks(call, [], [self._native]):
+                observations, privileged = self._native.reset(call, derived)
         except core.StepError:
             self._started = False
             raise
         self._started = True
+        if card := self._card:
+            infos = {"privileged": uploaded(card, privileged)} if privileged.size else {}
+            return cast(Any, uploaded(card, self._shaped(observations))), infos
         return self._shaped(observations), self._infos(privileged)
 
     def _shaped(self, rows: Array) -> Array:
@@ -222,11 +241,15 @@ class NativeEnv(Component, abc.ABC):
 
         Where an episode ends, the observation is the next episode's first. The last one is then in
         `infos["final_obs"]`, an object array that `infos["_final_obs"]` masks. After a function has given NaN or a
-        simulation has failed, it needs a `reset`.
+        simulation has failed, it needs a `reset`. On a GPU, `infos["final_obs"]` is always there, with rows of 0 where
+        no episode ended.
         """
         call = f"{self._name}.step"
         if not self._started:
             raise ValueError(f"{call}: no episode has started: call reset first.")
+        if self._native._home:
+            self._stepper = self._stepper or Stepper(call, self)
+            return self._stepper(actions)
         given = self._checked_choices(call, actions) if self._choices else actions
         try:
             observations, privileged, final, rewards, terminated, truncated = self._native.step(call, given)
@@ -299,6 +322,7 @@ class NativeSource:
     def __init__(self, call: str, env: NativeEnv, dtype: np.dtype[Any], step_limit: int, seed: int) -> None:
         self.call, self.spec = call, env._spec
         self._own = env._instances(call, dtype, env.num_envs, step_limit, seed)
+        self.step_limit = step_limit
         self.for_collector = self._own.native
         self.locks: list[Any] = []
 

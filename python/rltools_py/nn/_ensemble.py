@@ -8,10 +8,12 @@ import numpy as np
 
 from rltools_py import _checks
 from rltools_py._checks import Array, ArrayLike
+from rltools_py._cuda.array import operand
 from rltools_py._native import core, native_dtype
 from rltools_py._normalizer import RunningNormalizer
 from rltools_py._saving.component import Component, Peek, Pieces, saveable
 from rltools_py._signals import uninterrupted
+from rltools_py._trace.jit import eagerly
 from rltools_py._trace.trace import active
 from rltools_py.nn import _exporting
 from rltools_py.nn._following import Follower, require_alike
@@ -32,7 +34,7 @@ class Ensemble(Trainable):
         for model in models:
             require_alike("Ensemble", "a member", models[0], model)
         self._models = tuple(models)
-        self._locked = core.Locks("Ensemble", [], [lock for model in models for lock in model._locks])
+        self._locked = core.Locks("Ensemble", [], self._state_locks())
         self._follower = Follower(models)
 
     @property
@@ -61,11 +63,14 @@ class Ensemble(Trainable):
 
     def __call__(self, x: ArrayLike, *, training: bool = False) -> Array:
         """Every member's output. Recurrent ones start from a state of 0."""
+        if not active.trace and self._card:
+            return eagerly(Ensemble.__call__, self, operand("Ensemble", "x", x), training=training)
         with contextlib.nullcontext() if active.trace else self._locked:
             return np.stack([model(x, training=training) for model in self._models])
 
     def forward(self, x: ArrayLike, *, training: bool = True) -> Array:
         """As a call, but keeps what `backward` needs, and is by default in training."""
+        self._refuse_a_gpu("Ensemble.forward")
         with self._locked:
             outputs = np.stack([model.forward(x, training=training) for model in self._models])
             self._kept = outputs.shape, [model._passes.forwards for model in self._models]
@@ -99,7 +104,7 @@ class Ensemble(Trainable):
             raise _checks.wrong_type(call, "other", other, "an nn.Ensemble")
         if len(other) != len(self):
             raise ValueError(f"{call}: other has {len(other)} members, expected {len(self)}.")
-        self._follower.follow(call, other, other._models, tau, select)
+        self._follower(call, other, other._models, tau, select)
 
     def parameters(self) -> dict[str, Parameter]:
         """The members', each name after its member's place: `"1/0.weights"`. One that they share comes once."""
@@ -109,6 +114,7 @@ class Ensemble(Trainable):
         """A `torch.nn.Module` of the members' `to_torch`, which stacks their outputs."""
         from rltools_py._export import pytorch
 
+        self._refuse_a_gpu("Ensemble.to_torch")
         tensors: dict[Any, Any] = {}
         return pytorch.Ensemble([_exporting.torch_module(model._plan, tensors) for model in self._models])
 
@@ -139,6 +145,16 @@ class Ensemble(Trainable):
 
     def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
         return {}
+
+    def _state_locks(self) -> list[Any]:
+        return [lock for model in self._models for lock in model._locks]
+
+    def _why_not_on_a_gpu(self) -> str | None:
+        return self._models[0]._why_not_on_a_gpu()
+
+    def _moved(self) -> None:
+        for model in self._models:
+            model._moved()
 
     def __repr__(self) -> str:
         return f"Ensemble({len(self)} of {self._models[0]!r})"

@@ -4,8 +4,10 @@ import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from rltools_py import _checks
 from rltools_py._native import core
 from rltools_py._trace.functions import setting
+from rltools_py._trace.jit import eagerly
 from rltools_py._trace.trace import active
 from rltools_py.nn._layers.base import Node
 from rltools_py.nn._selectors import Masks, Selection, as_selector
@@ -93,10 +95,13 @@ class Follower:
             known[key] = core.Following(moves), moves
         return known[key]
 
-    def follow(self, call: str, source: Any, others: Sequence[Any], tau: Any, select: Selection | None) -> None:
+    def __call__(self, call: str, source: Any, others: Sequence[Any], tau: Any, select: Selection | None) -> None:
         """`others` are the source's models."""
         following, moves = self._following(call, source, others, select)
         trace = active.trace
+        if trace is None and moves and moves[0].target._home:
+            share = _checks.real(call, "tau", tau, 0, 1)
+            return eagerly(Follower.__call__, self, call, source, others, share, select)
         if trace is None:
             return following.follow(call, tau)
         share = setting(trace, call, "tau", tau, 0, 1)

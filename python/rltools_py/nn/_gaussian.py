@@ -99,7 +99,7 @@ class GaussianPolicy(Policy):
         self,
         observations: ArrayLike,
         *,
-        mask: None = None,
+        mask: ArrayLike | None = None,
         state: Any = None,
         reset: Any = None,
         training: bool = False,

@@ -6,8 +6,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from rltools_py._checks import Array
+from rltools_py._cuda.array import DeviceArray, is_on_a_card
+from rltools_py._cuda.homes import on_device
+from rltools_py._moving import Movable
 from rltools_py._native import core, native_dtype
-from rltools_py._saving.component import Component, Pieces
+from rltools_py._saving.component import Pieces
 from rltools_py._trace.stand_in import as_traced
 from rltools_py._trace.trace import active, refuse_in_a_trace
 
@@ -46,7 +49,11 @@ class Parameter:
 
     def _assign(self, name: str, view: Array, new: Any) -> None:
         refuse_in_a_trace(f"Assigning to a parameter's {name}")
-        view[...] = core.shaped("Parameter", name, new, native_dtype(view.dtype), self._shape)
+        if not (isinstance(view, DeviceArray) and is_on_a_card(new)):
+            new = core.shaped("Parameter", name, new, native_dtype(view.dtype), self._shape)
+        elif tuple(new.shape) != self._shape:
+            raise ValueError(f"Parameter: {name} has shape {tuple(new.shape)}, expected {self._shape}.")
+        view[...] = new
 
     @property
     def value(self) -> Array:
@@ -86,7 +93,7 @@ class Parameter:
         return f"Parameter({self._category}, shape={self._shape}, role={self._role!r}, groups={self._groups})"
 
 
-class Trainable(Component, abc.ABC):
+class Trainable(Movable, abc.ABC):
     """What an optimizer takes: a model or a policy."""
 
     @abc.abstractmethod
@@ -108,6 +115,9 @@ def distinct(named: Iterable[tuple[str, Parameter]]) -> dict[str, Parameter]:
 def zero_grad(call: str, store: core.Store) -> None:
     if active.trace:
         active.trace.effect("zero_grad", [], 0, lambda graph, _: graph.zero_store(store))
+    elif store._home and not store._home.is_visiting:
+        if store.gradients.size:
+            on_device(store.gradients)[...] = 0
     else:
         store.zero_grad(call)
 

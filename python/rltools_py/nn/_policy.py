@@ -10,12 +10,14 @@ import numpy as np
 
 from rltools_py import _checks, _seeds
 from rltools_py._checks import Array, ArrayLike
+from rltools_py._cuda.array import operand
 from rltools_py._export import cpp
 from rltools_py._export.records import Record
 from rltools_py._generator import Generator
 from rltools_py._native import core
 from rltools_py._normalizer import RunningNormalizer
 from rltools_py._saving.component import Component, Peek, Pieces
+from rltools_py._trace.jit import eagerly
 from rltools_py._trace.routines import Signature
 from rltools_py._trace.stand_in import StandIn
 from rltools_py._trace.trace import active
@@ -52,6 +54,8 @@ class Policy(Trainable):
     @property
     def _locked_for_a_pass(self) -> contextlib.AbstractContextManager[Any]:
         """No lock is held across a model in Python, which may call another policy."""
+        if self._generator._home:
+            self._refuse_a_gpu(f"{self._name}.forward")
         return self._locked if self._backend.locks else contextlib.nullcontext()
 
     def _routine(self, write: Callable[[Signature, int], list[StandIn]], width: int) -> core.Routine:
@@ -76,6 +80,8 @@ class Policy(Trainable):
         """The noiseless actions, for `[observation_dim]` or `[..., observation_dim]`."""
         if active.trace:
             return self._distribution(self._outputs(observations)).mode()
+        if self._generator._home:
+            return eagerly(Policy.__call__, self, operand(self._name, "observations", observations))
         return self._mode(self._name, self._backend.evaluate(self._name, self._backend.rows(self._name, observations)))
 
     def sample(self, observations: ArrayLike) -> tuple[Array, Array]:
@@ -83,6 +89,8 @@ class Policy(Trainable):
         if active.trace:
             return self._owning(self._distribution(self._outputs(observations))).sample()
         call = f"{self._name}.sample"
+        if self._generator._home:
+            return eagerly(Policy.sample, self, operand(call, "observations", observations))
         return self._draw(call, self._backend.evaluate(call, self._backend.rows(call, observations)))
 
     def step(
@@ -213,7 +221,7 @@ class Policy(Trainable):
 
     def zero_grad(self) -> None:
         """Set every gradient to 0."""
-        with contextlib.nullcontext() if active.trace else self._locked:
+        with contextlib.nullcontext() if active.trace or self._generator._home else self._locked:
             (self._native_model() if active.trace else self._backend).zero_grad()
             for store in self._own_stores:
                 zero_grad(f"{self._name}.zero_grad", store)
@@ -250,6 +258,15 @@ class Policy(Trainable):
 
     def _state_locks(self) -> list[Any]:
         return self._locks
+
+    def _why_not_on_a_gpu(self) -> str | None:
+        if isinstance(self.model, Sequential):
+            return self.model._why_not_on_a_gpu()
+        return "a policy whose model is not an nn.Sequential (move a torch module itself, for collect_hybrid)"
+
+    def _moved(self) -> None:
+        if isinstance(self.model, Sequential):
+            self.model._moved()
 
     def __repr__(self) -> str:
         return f"{self._name}({self.model!r})"

@@ -9,6 +9,7 @@ from numpy.random import default_rng
 
 from rltools_py import _checks, _seeds
 from rltools_py._checks import Array, ArrayLike
+from rltools_py._cuda.array import operand
 from rltools_py._export import checkpoints, cpp
 from rltools_py._export.records import Record
 from rltools_py._generator import Generator
@@ -16,6 +17,7 @@ from rltools_py._native import core
 from rltools_py._normalizer import RunningNormalizer
 from rltools_py._saving.component import Component, Peek, Pieces, Shapes, require_shapes, saveable
 from rltools_py._signals import uninterrupted
+from rltools_py._trace.jit import eagerly
 from rltools_py._trace.stand_in import Shape, as_traced
 from rltools_py._trace.trace import Trace, active, refuse_in_a_trace
 from rltools_py.nn import _exporting
@@ -130,6 +132,8 @@ class Sequential(Trainable, Shareable):
             if out is not None:
                 raise TypeError("jit: a model's call cannot be traced with out=.")
             return self._traced(active.trace, "Sequential", x, state, reset, False, training)[0]
+        if self._store._home and out is None:
+            return eagerly(Sequential.__call__, self, operand("Sequential", "x", x), training=training)
         return self._passes.evaluate("Sequential", x, out, state, reset, training)
 
     def _traced(self, trace: Trace, call: str, x: Any, state: Any, reset: Any, is_step: bool, training: bool) -> Any:
@@ -148,6 +152,8 @@ class Sequential(Trainable, Shareable):
         self, x: ArrayLike, *, state: ArrayLike | None = None, reset: ArrayLike | None = None, training: bool = True
     ) -> Array:
         """As a call, but keeps what `backward` needs, a copy of `x` included, and is by default in training."""
+        if self._store._home:
+            self._refuse_a_gpu("Sequential.forward")
         return self._passes.forward("Sequential.forward", x, state, reset, training)
 
     @overload
@@ -184,7 +190,7 @@ class Sequential(Trainable, Shareable):
         """
         if not isinstance(other, Sequential):
             raise _checks.wrong_type("Sequential.copy_from", "other", other, "an nn.Sequential")
-        self._follower.follow("Sequential.copy_from", other, (other,), tau, select)
+        self._follower("Sequential.copy_from", other, (other,), tau, select)
 
     def parameters(self) -> dict[str, Parameter]:
         """`{"0.weights": ..., "0.biases": ..., "1.weights": ...}`."""
@@ -223,6 +229,7 @@ class Sequential(Trainable, Shareable):
 
         Like any new module, it is in training mode.
         """
+        self._refuse_a_gpu("Sequential.to_torch")
         return _exporting.torch_module(self._plan)
 
     def export_cpp(
@@ -304,6 +311,15 @@ class Sequential(Trainable, Shareable):
         if len(stores) > 1:
             raise ValueError("Sequential.flat_gradients: a shared model's gradients lie apart. Use each parameter's.")
         return as_traced(stores.pop().gradients)
+
+    def _why_not_on_a_gpu(self) -> str | None:
+        nodes = self._plan.nodes
+        recurrent = next((f"layer {node.name}, {node.layer!r}," for node in nodes if node.state_dim), None)
+        return "a model with bfloat16 products" if any(node.memory.rounds for node in nodes) else recurrent
+
+    def _moved(self) -> None:
+        if self._store._home:
+            self._store._home.precision = self._precision or "float32"
 
     def _state_locks(self) -> list[Any]:
         return self._locks

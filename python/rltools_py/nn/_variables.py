@@ -109,10 +109,11 @@ class Temperature(Variable):
         """The temperature, as a float; inside `jit`, with a gradient."""
         if active.trace:
             return np.exp(np.minimum(self.value, 80.0))
-        return math.exp(min(self._values.item(), 80.0))
+        return math.exp(min(float(self.value) if self._native._home else self._values.item(), 80.0))
 
     def backward(self, log_probs: ArrayLike) -> None:
         """Add the gradient of `-log(temperature) * mean(log_probs + target_entropy)`."""
+        self._refuse_a_gpu("Temperature.backward")
         (mean,) = _mean().run("Temperature.backward", (log_probs,))
         with self._locked:
             self._gradients[0] -= mean + self._target

@@ -1,34 +1,22 @@
 // Angles, powers and rounding: functions that need the C library for some or all of their range.
+#pragma once
+
 #include <cmath>
 
-#include "core/vector_math.h"
-#include "ops/elementwise.h"
+#include "ops/function.h"
 
-namespace rltools_py::ops {
-namespace {
-
-template <class V, class Scalar, class... More>
-V by_lane(Scalar function, V x, More... more) {
-    for (size_t i = 0; i < simd::LANES<simd::Element<V>>; i++) x[i] = function(x[i], more[i]...);
-    return x;
-}
-
-// Out of line, or the compiler would call the library for every lane, needed or not.
-template <class V, class Mask, class Scalar, class... More>
-[[gnu::noinline, gnu::cold]] V mended(V near, Mask is_far, Scalar function, V x, More... more) {
-    return is_far ? by_lane(function, x, more...) : near;
-}
+namespace rltools_py::ops::functions {
 
 template <bool COSINE>
 struct Wave : Function<1, 5> {
     template <class V>
-    static V value(V x) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x) {
         V sine, cosine;
         simd::sincos(x, sine, cosine);
         const V near = COSINE ? cosine : sine;
-        const auto is_far = ~(simd::abs(x) < 100);
+        const auto is_far = (simd::abs(x) < 100) == 0;
         const auto exact = [](auto angle) { return COSINE ? std::cos(angle) : std::sin(angle); };
-        return simd::any(is_far) ? mended(near, is_far, exact, x) : near;
+        return simd::any(is_far) ? simd::mended(near, is_far, exact, x) : near;
     }
     static void gradient(Backward& b) {
         b.give(0, COSINE ? -b.d() * b.input(0).apply("sin") : b.d() * b.input(0).apply("cos"));
@@ -37,8 +25,8 @@ struct Wave : Function<1, 5> {
 
 struct Arctan2 : Function<2, 30> {
     template <class V>
-    static V value(V y, V x) {
-        return by_lane([](auto a, auto b) { return std::atan2(a, b); }, y, x);
+    RLTOOLS_PY_EVERYWHERE static V value(V y, V x) {
+        return simd::by_lane([](auto a, auto b) { return std::atan2(a, b); }, y, x);
     }
     static void gradient(Backward& b) {
         const Term y = b.input(0), x = b.input(1), squares = x * x + y * y;
@@ -50,8 +38,8 @@ struct Arctan2 : Function<2, 30> {
 
 struct Power : Function<2, 30> {
     template <class V>
-    static V value(V x, V y) {
-        return by_lane([](auto a, auto b) { return std::pow(a, b); }, x, y);
+    RLTOOLS_PY_EVERYWHERE static V value(V x, V y) {
+        return simd::by_lane([](auto a, auto b) { return std::pow(a, b); }, x, y);
     }
     static void gradient(Backward& b) {
         const Term x = b.input(0), y = b.input(1);
@@ -62,8 +50,8 @@ struct Power : Function<2, 30> {
 
 struct Floor : Function<1> {
     template <class V>
-    static V value(V x) {
-        return by_lane([](auto a) { return std::floor(a); }, x);
+    RLTOOLS_PY_EVERYWHERE static V value(V x) {
+        return simd::by_lane([](auto a) { return std::floor(a); }, x);
     }
     static void gradient(Backward& b) { b.give(0, b.d().number(0)); }
 };
@@ -71,14 +59,15 @@ struct Floor : Function<1> {
 // With the divisor's sign, as in Python.
 struct Remainder : Function<2, 3> {
     template <class V>
-    static V value(V x, V y) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x, V y) {
         // While the quotient is small, it is right or 1 too high, and this is exact or rounded
         // once.
         const V whole = Floor::value(x / y);
-        V rest = by_lane([](auto a, auto n, auto b) { return std::fma(-n, b, a); }, x, whole, y);
-        const auto is_far = ~(simd::abs(whole) < 1 << 20) | (rest != rest);
+        V rest =
+            simd::by_lane([](auto a, auto n, auto b) { return std::fma(-n, b, a); }, x, whole, y);
+        const auto is_far = ((simd::abs(whole) < 1 << 20) == 0) | (rest != rest);
         if (simd::any(is_far))
-            rest = mended(rest, is_far, [](auto a, auto b) { return std::fmod(a, b); }, x, y);
+            rest = simd::mended(rest, is_far, [](auto a, auto b) { return std::fmod(a, b); }, x, y);
         return (rest != 0) & ((rest < 0) != (y < 0)) ? rest + y : rest;
     }
     static void gradient(Backward& b) {
@@ -87,11 +76,4 @@ struct Remainder : Function<2, 3> {
     }
 };
 
-const Registration ALL[] = {
-    {"sin", elementwise<Wave<false>>}, {"cos", elementwise<Wave<true>>},
-    {"arctan2", elementwise<Arctan2>}, {"power", elementwise<Power>},
-    {"floor", elementwise<Floor>},     {"remainder", elementwise<Remainder>},
-};
-
-}  // namespace
-}  // namespace rltools_py::ops
+}  // namespace rltools_py::ops::functions

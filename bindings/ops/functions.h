@@ -1,12 +1,12 @@
 // Elementary functions, over their whole range.
+#pragma once
+
 #include <limits>
 
-#include "core/vector_math.h"
 #include "ops/activations.h"
-#include "ops/elementwise.h"
+#include "ops/function.h"
 
-namespace rltools_py::ops {
-namespace {
+namespace rltools_py::ops::functions {
 
 using simd::broadcast;
 using simd::Element;
@@ -17,7 +17,7 @@ using Limits = std::numeric_limits<Element<V>>;
 struct Exp : Function<1, 4> {
     // Where simd::exp saturates, the square of the half's is infinite, tiny or 0, as it should be.
     template <class V>
-    static V value(V x) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x) {
         const auto far = simd::abs(x) > 80;
         const V near = simd::exp(far ? x / 2 : x);
         return far ? near * near : near;
@@ -27,7 +27,7 @@ struct Exp : Function<1, 4> {
 
 struct Expm1 : Function<1, 4> {
     template <class V>
-    static V value(V x) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x) {
         const V near = simd::exp_minus(x > 80 ? x / 2 : x, 1);
         return x > 80 ? near * near : near;
     }
@@ -36,7 +36,7 @@ struct Expm1 : Function<1, 4> {
 
 struct Log : Function<1, 4> {
     template <class V>
-    static V value(V x) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x) {
         using T = Element<V>;
         constexpr T LIFT = 0x1p60, LOG_LIFT = T(41.58883083359671856503);  // for denormal numbers
         const auto denormal = x < Limits<V>::min();
@@ -51,7 +51,7 @@ struct Log : Function<1, 4> {
 struct Log1p : Function<1, 5> {
     // The quotient undoes the rounding of 1 + x.
     template <class V>
-    static V value(V x) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x) {
         const V sum = 1 + x, y = Log::value(sum);
         return sum == 1 ? x : sum == x ? y : y * (x / (sum - 1));
     }
@@ -60,7 +60,7 @@ struct Log1p : Function<1, 5> {
 
 struct Sqrt : Function<1, 2> {
     template <class V>
-    static V value(V x) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x) {
         return simd::sqrt(x);
     }
     static void gradient(Backward& b) { b.give(0, b.d() * 0.5 / b.output()); }
@@ -68,7 +68,7 @@ struct Sqrt : Function<1, 2> {
 
 struct TanhFunction : Function<1, 4> {
     template <class V>
-    static V value(V x) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x) {
         return Tanh::value(x);
     }
     static void gradient(Backward& b) {
@@ -78,7 +78,7 @@ struct TanhFunction : Function<1, 4> {
 
 struct SigmoidFunction : Function<1, 4> {
     template <class V>
-    static V value(V x) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x) {
         return 1 / (1 + Exp::value(-x));
     }
     static void gradient(Backward& b) {
@@ -88,7 +88,7 @@ struct SigmoidFunction : Function<1, 4> {
 
 struct Softplus : Function<1, 8> {
     template <class V>
-    static V value(V x) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x) {
         return simd::max(x, V{}) + Log1p::value(Exp::value(-simd::abs(x)));
     }
     static void gradient(Backward& b) { b.give(0, b.d() * b.input(0).apply("sigmoid")); }
@@ -97,7 +97,7 @@ struct Softplus : Function<1, 8> {
 // huber(x, delta)
 struct Huber : Function<2, 2> {
     template <class V>
-    static V value(V x, V delta) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x, V delta) {
         const V size = simd::abs(x), near = size > delta ? delta : size;
         return near * (size - near / 2);
     }
@@ -111,24 +111,10 @@ struct Huber : Function<2, 2> {
 // huber_gradient(d, x, delta) saves a pass, since this loss is often on all pairs of quantiles.
 struct HuberGradient : Function<3> {
     template <class V>
-    static V value(V d, V x, V delta) {
+    RLTOOLS_PY_EVERYWHERE static V value(V d, V x, V delta) {
         const V above = -delta > x ? -delta : x;
         return d * (delta < above ? delta : above);
     }
 };
 
-const Registration ALL[] = {
-    {"huber_gradient", elementwise<HuberGradient>},
-    {"huber", elementwise<Huber>},
-    {"exp", elementwise<Exp>},
-    {"expm1", elementwise<Expm1>},
-    {"log", elementwise<Log>},
-    {"log1p", elementwise<Log1p>},
-    {"sqrt", elementwise<Sqrt>},
-    {"tanh", elementwise<TanhFunction>},
-    {"sigmoid", elementwise<SigmoidFunction>},
-    {"softplus", elementwise<Softplus>},
-};
-
-}  // namespace
-}  // namespace rltools_py::ops
+}  // namespace rltools_py::ops::functions

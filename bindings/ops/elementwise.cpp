@@ -1,28 +1,12 @@
 // The frame of every op that works number by number. Its inputs are broadcast to one size.
-#pragma once
-
 #include <algorithm>
 #include <utility>
 
 #include "core/simd.h"
-#include "ops/backward.h"
+#include "ops/function_list.h"
 
 namespace rltools_py::ops {
-
-// A function is a struct with `value`, on vectors, and perhaps a `gradient` rule. These say how
-// many inputs it has, and its work for a number.
-template <size_t COUNT, int COST = 1>
-struct Function {
-    static constexpr size_t INPUTS = COUNT;
-    static constexpr double WORK = COST * MOVE / 2;
-    static constexpr void (*gradient)(Backward&) = nullptr;
-};
-
-// A condition is 1 or 0.
-template <class V, class Mask>
-V truth(Mask mask) {
-    return mask ? simd::broadcast(simd::Element<V>(1)) : V{};
-}
+namespace {
 
 template <class T, class F>
 class Elementwise final : public Op {
@@ -81,7 +65,22 @@ private:
 };
 
 // Broadcasts all inputs but scalars and wide shared rows to one size, which it returns.
-Type broadcast_inputs(Request& request);
+Type broadcast_inputs(Request& request) {
+    Type result = request.type(0);
+    request.require(is_float(result.dtype), "floats");
+    for (size_t i = 1; i < request.inputs.size(); i++) {
+        if (result.rows == 1) result.rows = request.type(i).rows;
+        if (result.width == 1) result.width = request.type(i).width;
+    }
+    for (size_t i = 0; i < request.inputs.size(); i++) {
+        const Type type = request.type(i);
+        request.require(type.width == 1 || type.width == result.width, "widths that are alike");
+        constexpr size_t WIDE_ROW = 64;  // which is worth a loop of its own
+        if (!type.is_scalar() && !(type.is_shared() && type.width >= WIDE_ROW))
+            request.inputs[i] = request.builder.broadcast(request.inputs[i], result);
+    }
+    return result;
+}
 
 template <class F>
 Values elementwise(const Request& given) {
@@ -90,8 +89,12 @@ Values elementwise(const Request& given) {
     const Type result = broadcast_inputs(request);
     return with_float(result.dtype, [&](auto zero) {
         const auto op = std::make_shared<Elementwise<decltype(zero), F>>(request, result);
-        return request.builder.add(request.name, op, request.inputs);
+        return request.add(op);
     });
 }
 
+#define REGISTRATION(name, Type) {#name, elementwise<functions::Type>},
+const Registration ALL[] = {RLTOOLS_PY_FUNCTIONS(REGISTRATION)};
+
+}  // namespace
 }  // namespace rltools_py::ops

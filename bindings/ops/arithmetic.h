@@ -1,38 +1,20 @@
 // Arithmetic, comparisons and choices, as in NumPy. Ties and kinks have torch's gradients.
-#include "core/vector_math.h"
-#include "ops/elementwise.h"
+#pragma once
 
-namespace rltools_py::ops {
+#include "ops/function.h"
 
-Type broadcast_inputs(Request& request) {
-    Type result = request.type(0);
-    request.require(is_float(result.dtype), "floats");
-    for (size_t i = 1; i < request.inputs.size(); i++) {
-        if (result.rows == 1) result.rows = request.type(i).rows;
-        if (result.width == 1) result.width = request.type(i).width;
-    }
-    for (size_t i = 0; i < request.inputs.size(); i++) {
-        const Type type = request.type(i);
-        request.require(type.width == 1 || type.width == result.width, "widths that are alike");
-        constexpr size_t WIDE_ROW = 64;  // which is worth a loop of its own
-        if (!type.is_scalar() && !(type.is_shared() && type.width >= WIDE_ROW))
-            request.inputs[i] = request.builder.broadcast(request.inputs[i], result);
-    }
-    return result;
-}
-
-namespace {
+namespace rltools_py::ops::functions {
 
 struct StopGradient : Function<1> {
     template <class V>
-    static V value(V x) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x) {
         return x;
     }
 };
 
 struct Negative : Function<1> {
     template <class V>
-    static V value(V x) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x) {
         return -x;
     }
     static void gradient(Backward& b) { b.give(0, -b.d()); }
@@ -40,7 +22,7 @@ struct Negative : Function<1> {
 
 struct Absolute : Function<1> {
     template <class V>
-    static V value(V x) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x) {
         return simd::abs(x);
     }
     static void gradient(Backward& b) { b.give(0, b.d() * b.input(0).apply("sign")); }
@@ -48,7 +30,7 @@ struct Absolute : Function<1> {
 
 struct Sign : Function<1> {
     template <class V>
-    static V value(V x) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x) {
         return x == x ? truth<V>(x > 0) - truth<V>(x < 0) : x;
     }
     static void gradient(Backward& b) { b.give(0, b.d().number(0)); }
@@ -56,7 +38,7 @@ struct Sign : Function<1> {
 
 struct Square : Function<1> {
     template <class V>
-    static V value(V x) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x) {
         return x * x;
     }
     static void gradient(Backward& b) { b.give(0, b.d() * 2 * b.input(0)); }
@@ -64,7 +46,7 @@ struct Square : Function<1> {
 
 struct Add : Function<2> {
     template <class V>
-    static V value(V x, V y) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x, V y) {
         return x + y;
     }
     static void gradient(Backward& b) {
@@ -75,7 +57,7 @@ struct Add : Function<2> {
 
 struct Subtract : Function<2> {
     template <class V>
-    static V value(V x, V y) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x, V y) {
         return x - y;
     }
     static void gradient(Backward& b) {
@@ -86,7 +68,7 @@ struct Subtract : Function<2> {
 
 struct Multiply : Function<2> {
     template <class V>
-    static V value(V x, V y) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x, V y) {
         return x * y;
     }
     static void gradient(Backward& b) {
@@ -97,7 +79,7 @@ struct Multiply : Function<2> {
 
 struct Divide : Function<2, 2> {
     template <class V>
-    static V value(V x, V y) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x, V y) {
         return x / y;
     }
     static void gradient(Backward& b) {
@@ -108,7 +90,7 @@ struct Divide : Function<2, 2> {
 };
 
 // The input that lost gets nothing, and a tie is split.
-void share_between(Backward& b, const Term& first_lost, const Term& second_lost) {
+inline void share_between(Backward& b, const Term& first_lost, const Term& second_lost) {
     const Term d = (b.input(0) == b.input(1)).where(b.d() * 0.5, b.d());
     b.give(0, first_lost.where(0.0, d));
     b.give(1, second_lost.where(0.0, d));
@@ -116,7 +98,7 @@ void share_between(Backward& b, const Term& first_lost, const Term& second_lost)
 
 struct Minimum : Function<2> {
     template <class V>
-    static V value(V x, V y) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x, V y) {
         return simd::min(x, y);
     }
     static void gradient(Backward& b) {
@@ -126,7 +108,7 @@ struct Minimum : Function<2> {
 
 struct Maximum : Function<2> {
     template <class V>
-    static V value(V x, V y) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x, V y) {
         return simd::max(x, y);
     }
     static void gradient(Backward& b) {
@@ -136,7 +118,7 @@ struct Maximum : Function<2> {
 
 struct Clip : Function<3> {
     template <class V>
-    static V value(V x, V low, V high) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x, V low, V high) {
         return simd::min(simd::max(x, low), high);
     }
     static void gradient(Backward& b) {
@@ -149,7 +131,7 @@ struct Clip : Function<3> {
 
 struct Where : Function<3> {
     template <class V>
-    static V value(V condition, V yes, V no) {
+    RLTOOLS_PY_EVERYWHERE static V value(V condition, V yes, V no) {
         return condition != 0 ? yes : no;
     }
     static void gradient(Backward& b) {
@@ -160,51 +142,30 @@ struct Where : Function<3> {
 
 struct Less : Function<2> {
     template <class V>
-    static V value(V x, V y) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x, V y) {
         return truth<V>(x < y);
     }
 };
 
 struct LessEqual : Function<2> {
     template <class V>
-    static V value(V x, V y) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x, V y) {
         return truth<V>(x <= y);
     }
 };
 
 struct Equal : Function<2> {
     template <class V>
-    static V value(V x, V y) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x, V y) {
         return truth<V>(x == y);
     }
 };
 
 struct NotEqual : Function<2> {
     template <class V>
-    static V value(V x, V y) {
+    RLTOOLS_PY_EVERYWHERE static V value(V x, V y) {
         return truth<V>(x != y);
     }
 };
 
-const Registration ALL[] = {
-    {"stop_gradient", elementwise<StopGradient>},
-    {"negative", elementwise<Negative>},
-    {"absolute", elementwise<Absolute>},
-    {"sign", elementwise<Sign>},
-    {"square", elementwise<Square>},
-    {"add", elementwise<Add>},
-    {"subtract", elementwise<Subtract>},
-    {"multiply", elementwise<Multiply>},
-    {"divide", elementwise<Divide>},
-    {"minimum", elementwise<Minimum>},
-    {"maximum", elementwise<Maximum>},
-    {"clip", elementwise<Clip>},
-    {"where", elementwise<Where>},
-    {"less", elementwise<Less>},
-    {"less_equal", elementwise<LessEqual>},
-    {"equal", elementwise<Equal>},
-    {"not_equal", elementwise<NotEqual>},
-};
-
-}  // namespace
-}  // namespace rltools_py::ops
+}  // namespace rltools_py::ops::functions

@@ -1,0 +1,70 @@
+"""The emulator catches the faults that it is there for."""
+
+import gc
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rltools_py as rlt
+from helpers import close, mlp, on_gpu, python
+from rltools_py import envs, nn
+from rltools_py._cuda import launches
+
+PRELUDE = f"""
+import sys
+sys.path.insert(0, {str(Path(__file__).parents[1])!r})
+import numpy as np, emulating
+from rltools_py._cuda import array, card
+from rltools_py._native import core
+emulating.install()
+x = array.uploaded(card.open_card("", 0), np.zeros(4))
+"""
+
+
+def test_a_removed_barrier_between_instructions(emulator, monkeypatch, random):
+    x, barriers = random.normal(size=(40, 3)), launches._barriers
+    expected = mlp()(x)
+    close(mlp().to("cuda")(x), expected)
+    for removed in range(3):  # after the copy of the input, and after each hidden layer
+
+        def fewer(instructions, removed=removed):
+            return [waits and place != removed for place, waits in enumerate(barriers(instructions))]
+
+        monkeypatch.setattr(launches, "_barriers", fewer)
+        found = []
+        for emulator.backwards in False, True:
+            found.append(mlp().to("cuda")(x).numpy())
+        assert not np.allclose(found, expected, atol=1e-3)
+
+
+def test_removed_barriers_in_a_kernel(emulator):
+    arguments = np.ones(3000), np.zeros(3001), np.zeros(3000)
+    emulator.skips_barriers = True
+    assert not np.allclose(rlt.gae(*map(on_gpu, arguments))[0], rlt.gae(*arguments)[0])
+
+
+def test_a_removed_wait(emulator):
+    ours, theirs = (rlt.OnPolicyRunner(envs.Pendulum(4), nn.GaussianPolicy(mlp()), 2, seed=0) for _ in range(2))
+    close(ours.collect_hybrid().actions, theirs.collect().actions)
+    gc.collect()  # which frees pinned memory, after a wait
+    emulator.skips_waits = True
+    found = ours.collect_hybrid().actions
+    emulator.skips_waits = False
+    assert not np.allclose(found, theirs.collect().actions, atol=1e-4)
+
+
+@pytest.mark.usefixtures("emulator")
+@pytest.mark.parametrize(
+    ("code", "status"),
+    [
+        ("x.copy().numpy()", 0),
+        ("x.shape = (5,); x.copy().numpy()", 70),
+        ("x._owner = None; x.copy().numpy()", 70),
+        ("x.numpy(); core.bytes_at(None, x._address, 1).sum()", -11),
+    ],
+    ids=["nothing", "an index out of range", "freed memory", "the host reading the device's memory"],
+)
+def test_a_wrong_access(code, status):
+    done = python(PRELUDE + code, check=False)
+    assert done.returncode == status and ("out of range" in done.stderr) == (status == 70)

@@ -1,0 +1,144 @@
+"""Models and optimizers on the GPU, against the CPU's executor."""
+
+import copy
+
+import numpy as np
+import pytest
+
+import rltools_py as rlt
+from architectures import PAIRS, inputs_for, model_of
+from helpers import close, fill_gradients, gradients, mlp, on_gpu, same, values
+from reference import networks
+from rltools_py import nn, optim
+
+pytestmark = pytest.mark.usefixtures("_both_orders")
+
+
+def trained(model, x, device, steps=2, make=lambda model: optim.SGD(model, 0.05, 0.9)):
+    model = copy.deepcopy(model).to(device)
+    optimizer, trace = make(model), []
+
+    @rlt.jit
+    def step(x):
+        loss = np.sin(model(x, training=True)).mean()
+        return loss, optimizer.minimize(loss, max_grad_norm=0.1)
+
+    for _ in range(steps):
+        trace += [*step(x), gradients(model), values(model), model(x), *map(np.array, model.statistics().values())]
+    return trace
+
+
+def compare(model, x, tolerance, **options):
+    for found, expected in zip(*(trained(model, x, device, **options) for device in ("cuda", "cpu")), strict=True):
+        close(found, expected, tolerance)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance", "rows"), [("float64", 1e-10, 150), ("float32", 1e-4, 9)])
+@pytest.mark.parametrize("name", PAIRS)
+def test_every_layer_trains_as_on_the_cpu_or_is_refused_by_name(name, dtype, tolerance, rows, random):
+    model = model_of(name, random, dtype)
+    if model.state_dim:
+        with pytest.raises(ValueError, match=r"layer .*(GRU|LSTM).* cannot run on a GPU"):
+            model.to("cuda")
+        assert model.device == "cpu"
+    else:
+        compare(model, inputs_for(name, random, rows), tolerance)
+
+
+@pytest.mark.parametrize("activation", [*networks.ACTIVATIONS, "silu", "elu", "leaky_relu", "mish", "gelu"])
+@pytest.mark.parametrize("width", [19, 80])
+def test_every_activation(activation, width, random):
+    compare(nn.MLP(5, [width, width], 2, activation, seed=0), random.normal(size=(21, 5)), 2e-6, steps=1)
+
+
+@pytest.mark.parametrize(("hidden", "rows"), [([64, 64], 300), ([64, 64], 1), ([300, 272], 40), ([2000], 20)])
+def test_products_have_float32s_accuracy_with_more_tiles_than_blocks(hidden, rows, random):
+    compare(nn.MLP(17, hidden, 3, seed=0), random.normal(size=(rows, 17)), 2e-6)
+
+
+def test_dropout_drops_the_same_numbers(random):
+    compare(nn.MLP(5, [32], 2, dropout=0.3, norm="layer", seed=0), random.normal(size=(300, 5)), 1e-5)
+
+
+def test_a_model_matches_plain_python(random):
+    model, x = mlp(2), random.normal(size=(5, 3))
+    layers = [p.value.tolist() for p in model.parameters().values()]
+    expected = x.tolist()
+    for weights, biases, name in zip(layers[::2], layers[1::2], ["relu", "relu", "identity"], strict=True):
+        function = networks.ACTIVATIONS[name]
+        expected = [
+            [
+                function(b + sum(w * v for w, v in zip(line, row, strict=True)))
+                for line, b in zip(weights, biases, strict=True)
+            ]
+            for row in expected
+        ]
+    close(model.to("cuda")(x), expected, 1e-6)
+
+
+@pytest.mark.parametrize("hidden", [[64, 64], [300, 300]])
+def test_tf32_is_near_and_not_the_same(hidden, random):
+    x = random.normal(size=(20, 3))
+    exact, rough = (nn.MLP(3, hidden, 4, seed=0, precision=each).to("cuda")(x).numpy() for each in (None, "tf32"))
+    close(rough, exact, 2e-3)
+    assert (rough != exact).any()
+    with pytest.raises(ValueError, match="bfloat16 products cannot run on a GPU"):
+        mlp(precision="bfloat16").to("cuda")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("kind", [optim.Adam, optim.SGD, optim.Lamb])
+def test_optimizers_with_groups_and_freezing(kind, dtype):
+    def run(device):
+        random = np.random.default_rng(0)
+        layers = nn.Group("body", nn.Dense(90, "tanh")), nn.Dense(70), nn.Group("head", nn.Dense(2))
+        model = nn.Sequential(3, *layers, dtype=dtype, seed=0)
+        optimizer = kind(model, 0.01, weight_decay={"normal": 0.1}, bias_lr_factor=2)
+        model.to(device)
+        norms = []
+        for options in {}, {"freeze": nn.Only("body")}, {"update": nn.Only("head")}, {"freeze": nn.All()}, {}:
+            fill_gradients(model, random)
+            norms.append(float(optimizer.clip_grad_norm(30)))
+            optimizer.step(**options)
+            optimizer.lr *= 0.9
+        assert optimizer.device == model.device and optimizer.age == 5
+        return norms, values(model), gradients(model), *(m for pair in optimizer.moments().values() for m in pair)
+
+    for found, expected in zip(run("cuda"), run("cpu"), strict=True):
+        close(found, expected, 1e-5 if dtype == "float32" else 1e-12)
+
+
+@pytest.mark.parametrize("kind", [optim.Adam, optim.Lamb])
+def test_a_gradient_that_is_not_finite_changes_nothing(kind):
+    model, target = mlp().to("cuda"), mlp(seed=1).to("cuda")
+    optimizer, before = kind(model), (values(model), values(target))
+
+    @rlt.jit
+    def step(x):
+        optimizer.minimize(model(x).mean())
+        target.copy_from(model, 0.5)
+
+    with pytest.raises(ValueError, match=r"a gradient or its square is not finite.*test_networks.py"):
+        step.repeat(2, np.full((4, 3), np.nan))
+        values(model)
+    same(values(model), before[0]), same(values(target), before[1])
+    assert optimizer.age == 0
+    step(np.ones((4, 3)))
+    assert optimizer.age == 1
+
+
+def test_policies_ensembles_and_targets(random):
+    x = random.normal(size=(40, 3))
+
+    def run(device):
+        policies = nn.GaussianPolicy(mlp(2)), nn.CategoricalPolicy(mlp(4)), nn.SquashedGaussianPolicy(mlp(4))
+        critics, temperature = nn.Ensemble([mlp(seed=1), mlp(seed=2)]).to(device), nn.Temperature(-1, 0.3).to(device)
+        targets = copy.deepcopy(critics)
+        targets[0].copy_from(critics[1], 0.25)
+        assert targets.device == critics.device
+        given = x if device == "cpu" else on_gpu(x)
+        acted = [result for p in policies for result in (p.to(device)(given), *p.sample(given), *p.sample(given))]
+        return *acted, targets(given), temperature()
+
+    for found, expected in zip(run("cuda"), run("cpu"), strict=True):
+        close(found, expected, 1e-4)
