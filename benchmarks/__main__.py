@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 
 from benchmarks import harness
 
@@ -18,7 +19,6 @@ NAMES = (
     "replay",
     "normalizer",
     "advantages",
-    "gpu",
     "saving",
     "first_use",
     "gymnasium_tasks",
@@ -28,11 +28,16 @@ NAMES = (
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"some of {', '.join(NAMES)}; all by default")
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help=f"gpu, or some of {', '.join(NAMES)}; those by default"
+    )
     names = parser.parse_args().names or NAMES
-    if unknown := set(names) - set(NAMES):
+    if unknown := set(names) - ({"gpu"} if len(names) == 1 else set()) - set(NAMES):
         parser.error(f"unknown: {', '.join(sorted(unknown))}")
-    harness.use_one_core()
+    if "gpu" in names:
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or JAX takes most of the card's memory
+    else:
+        harness.use_one_core()
     report = importlib.import_module("benchmarks.report")  # only now: it loads NumPy
     limits, rows = report.measure_limits(), []
     print(report.machine(limits), harness.HEADER, sep="\n\n")

@@ -10,13 +10,13 @@ Work = Callable[[], object]
 ALL_CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 
 
-def use_one_core() -> None:
+def use_one_core(core: int | None = None) -> None:
     """Call this before any numerical library is imported."""
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"):
         os.environ[name] = "1"
     os.environ["JAX_PLATFORMS"] = "cpu"
     if ALL_CORES:
-        os.sched_setaffinity(0, ALL_CORES[-1:])
+        os.sched_setaffinity(0, ALL_CORES[-1:] if core is None else [core])
 
 
 @dataclass

@@ -10,9 +10,6 @@ from benchmarks.jax_pendulum import evaluate, mlp, observe, starts, step
 
 from rltools_py.examples import sac
 
-C = sac.Config(progress=False)
-ADAM = optax.adam(C.lr)
-
 
 def sample(actor: Any, x: jax.Array, noise: jax.Array) -> Any:
     out = apply(actor, x)
@@ -25,41 +22,41 @@ def values(critics: Any, x: jax.Array, actions: jax.Array) -> Any:
     return [apply(critic, jnp.concatenate([x, actions], -1))[:, 0] for critic in critics]
 
 
-def descend(loss: Any, weights: Any, adam: Any) -> Any:
-    changes, adam = ADAM.update(jax.grad(loss)(weights), adam)
+def descend(c: sac.Config, loss: Any, weights: Any, adam: Any) -> Any:
+    changes, adam = optax.adam(c.lr).update(jax.grad(loss)(weights), adam)
     return optax.apply_updates(weights, changes), adam
 
 
-def update(learner: Any, batch: jax.Array, noise: jax.Array) -> Any:
+def update(c: sac.Config, learner: Any, batch: jax.Array, noise: jax.Array) -> Any:
     (actor, log_alpha), critics, targets, actor_adam, critic_adam = learner
     x, actions, rewards, following, alpha = batch[:, :3], batch[:, 3:4], batch[:, 4], batch[:, 5:], jnp.exp(log_alpha)
     chosen, log_probs = sample(actor, following, noise[0])
-    goals = rewards + C.gamma * (jnp.minimum(*values(targets, following, chosen)) - alpha * log_probs)
+    goals = rewards + c.gamma * (jnp.minimum(*values(targets, following, chosen)) - alpha * log_probs)
 
     def critic_loss(critics: Any) -> Any:
         return sum(0.5 * ((q - goals) ** 2).mean() for q in values(critics, x, actions))
 
-    critics, critic_adam = descend(critic_loss, critics, critic_adam)
+    critics, critic_adam = descend(c, critic_loss, critics, critic_adam)
 
     def actor_loss(weights: Any) -> Any:
         chosen, log_probs = sample(weights[0], x, noise[1])
         excess = jax.lax.stop_gradient(log_probs.mean() - 1)
         return (alpha * log_probs - jnp.minimum(*values(critics, x, chosen))).mean() - weights[1] * excess
 
-    weights, actor_adam = descend(actor_loss, (actor, log_alpha), actor_adam)
-    return weights, critics, optax.incremental_update(critics, targets, C.tau), actor_adam, critic_adam
+    weights, actor_adam = descend(c, actor_loss, (actor, log_alpha), actor_adam)
+    return weights, critics, optax.incremental_update(critics, targets, c.tau), actor_adam, critic_adam
 
 
-def train(key: jax.Array) -> Any:
+def train(c: sac.Config, key: jax.Array) -> Any:
     keys = jax.random.split(key, 8)
-    weights = mlp(keys[0], 3, *C.hidden, 2), jnp.zeros(())
-    critics = [mlp(key, 4, *C.hidden, 1) for key in keys[1:3]]
-    learner = weights, critics, critics, ADAM.init(weights), ADAM.init(critics)
+    weights = mlp(keys[0], 3, *c.hidden, 2), jnp.zeros(())
+    critics = [mlp(key, 4, *c.hidden, 1) for key in keys[1:3]]
+    learner = weights, critics, critics, optax.adam(c.lr).init(weights), optax.adam(c.lr).init(critics)
     draws = (  # all at once, which is faster than in the loop
-        jnp.arange(C.total_steps),
-        starts(keys[3], C.total_steps),
-        jax.random.uniform(keys[4], (C.total_steps, C.batch_size)),
-        jax.random.normal(keys[5], (C.total_steps, 2, C.batch_size + 1, 1)),
+        jnp.arange(c.total_steps),
+        starts(keys[3], c.total_steps),
+        jax.random.uniform(keys[4], (c.total_steps, c.batch_size)),
+        jax.random.normal(keys[5], (c.total_steps, 2, c.batch_size + 1, 1)),
     )
 
     def advance(warm: bool) -> Any:
@@ -70,14 +67,14 @@ def train(key: jax.Array) -> Any:
             reached, reward = step(state, action)
             buffer = buffer.at[index].set(jnp.concatenate([x, action, reward[None], observe(reached)]))
             if warm:
-                learner = update(learner, buffer[(uniform * (index + 1)).astype(int)], noise[:, :-1])
+                learner = update(c, learner, buffer[(uniform * (index + 1)).astype(int)], noise[:, :-1])
             return (learner, buffer, jnp.where(index % 200 == 199, fresh, reached)), None
 
         return body
 
-    carry = learner, jnp.zeros((C.total_steps, 8)), starts(keys[6])
-    carry, _ = jax.lax.scan(advance(False), carry, [a[: C.warmup_steps] for a in draws])
-    return jax.lax.scan(advance(True), carry, [a[C.warmup_steps :] for a in draws])[0][0][0][0]
+    carry = learner, jnp.zeros((c.total_steps, 8)), starts(keys[6])
+    carry, _ = jax.lax.scan(advance(False), carry, [a[: c.warmup_steps] for a in draws])
+    return jax.lax.scan(advance(True), carry, [a[c.warmup_steps :] for a in draws])[0][0][0][0]
 
 
 def score(actor: Any) -> float:

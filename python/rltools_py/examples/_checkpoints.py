@@ -6,27 +6,29 @@ import threading
 from typing import Any
 
 import rltools_py as rlt
+from rltools_py.examples import _cli
 
 # The settings that may differ when a training goes on.
-_FREE = ("total_steps", "eval_episodes", "progress", "checkpoint", "checkpoint_every", "resume", "csv", "tensorboard")
+_FREE = ("total_steps", *_cli.Settings.__dataclass_fields__)
 
 
 def _fixed(config: Any) -> dict[str, Any]:
     return {name: value for name, value in dataclasses.asdict(config).items() if name not in _FREE}
 
 
-def resume(config: Any, env: Any) -> dict[str, Any] | None:
+def resume(config: Any, **unsaved: Any) -> dict[str, Any] | None:
     """What was saved, if the config asks to resume. A bare `--resume` reads the `--checkpoint` file."""
     if config.resume in (None, False):
         return None
     if not (path := config.checkpoint if config.resume in ("", True) else config.resume):
         raise ValueError("Config: resume names no file, and checkpoint does not either.")
-    saved = rlt.load(path, env=env)
+    saved = rlt.load(path, **unsaved)
     before, now = saved.pop("config", {}), _fixed(config)
-    if changed := [f"{name} was {before[name]!r}" for name in now if name in before and before[name] != now[name]]:
-        raise ValueError(f"Config: to resume {path}, pass the settings that it was made with: {', '.join(changed)}.")
     if not before or before.keys() - now.keys():
         raise ValueError(f"Config: {path} is not a checkpoint of this example.")
+    before = _fixed(type(config)()) | before  # a setting that it lacks had its default
+    if changed := [f"{name} was {before[name]!r}" for name in now if before[name] != now[name]]:
+        raise ValueError(f"Config: to resume {path}, pass the settings that it was made with: {', '.join(changed)}.")
     return saved
 
 
@@ -57,11 +59,11 @@ class Saver:
         if self._config.checkpoint:
             rlt.save(self._config.checkpoint, config=_fixed(self._config), **self._parts)
 
-    def reached(self, steps: int, **changed: Any) -> None:
-        """Call it between two rounds of the loop, with the plain values that they have changed."""
+    def reached(self, steps: int) -> None:
+        """Call it between two rounds of the loop."""
         config = self._config
         if self._interrupted or steps >= min(config.total_steps, self._saved_at + config.checkpoint_every):
-            self._parts.update(changed, steps=steps)
+            self._parts["steps"] = steps
             self._save()
             self._saved_at = steps
         if self._interrupted:

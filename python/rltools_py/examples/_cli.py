@@ -17,9 +17,36 @@ def option(default: Any, help: str, **more: Any) -> Any:
     return dataclasses.field(default=default, metadata={"help": help, **more})
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Placement:
+    """Where a training runs."""
+
+    threads: int | None = option(None, "threads to train with; unset, the process's setting", type=int)
+    device: str = option("cpu", "where to train: cpu, or a GPU such as cuda")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings(Placement):
+    """The settings that are no part of an algorithm."""
+
+    eval_episodes: int = option(100, "episodes in the final evaluation")
+    progress: bool = option(True, "show a progress bar")
+    checkpoint: str | None = option(None, "a file to save to: now and then, at the end, and on Ctrl-C")
+    checkpoint_every: int = option(10_000, "steps between two checkpoints")
+    resume: str | None = option(None, "go on from this checkpoint, or from --checkpoint's", nargs="?", const="")
+    csv: str | None = option(None, "a file to log to")
+    tensorboard: str | None = option(None, "a folder to log to")
+
+
+def setting(name: str, default: Any = None) -> Any:
+    """One of those, for a config that takes it by position too."""
+    field = Settings.__dataclass_fields__[name]
+    return dataclasses.field(default=field.default if default is None else default, metadata=field.metadata)
+
+
 def require_positive(config: object, *names: str) -> None:
     for name in names:
-        if not getattr(config, name) > 0:
+        if getattr(config, name) is not None and not getattr(config, name) > 0:
             raise ValueError(f"Config: {name} is {getattr(config, name)}, expected a number above 0.")
 
 
@@ -33,7 +60,7 @@ def _parser(config_type: Any, description: str | None) -> argparse.ArgumentParse
             how = {"type": int, "nargs": "*"}
         else:
             how = {"type": str if field.default is None else type(field.default)}
-        parser.add_argument(f"--{field.name.replace('_', '-')}", default=field.default, **field.metadata, **how)
+        parser.add_argument(f"--{field.name.replace('_', '-')}", default=field.default, **how | dict(field.metadata))
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the learning curve, as in curve.png")
     return parser
 

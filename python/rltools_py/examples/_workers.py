@@ -6,11 +6,19 @@ import rltools_py as rlt
 from rltools_py import envs
 from rltools_py.examples import ppo
 
+_FOR_ONE_PROCESS = (
+    *("checkpoint", "resume", "csv", "tensorboard", "device"),
+    *("anneal_lr", "target_kl", "normalize_rewards", "mask_key"),
+)
+
 
 def build(config: ppo.Config) -> tuple[ppo.Agent, Any]:
     """An agent and its optimizer. Every worker's are the same."""
-    if config.checkpoint or config.resume is not None or config.csv or config.tensorboard:
-        raise ValueError("Config: checkpoint, resume, csv and tensorboard are for the example with one process.")
+    plain = ppo.Config()
+    if given := [name for name in _FOR_ONE_PROCESS if getattr(config, name) != getattr(plain, name)]:
+        raise ValueError(f"Config: {' and '.join(given)} can only be set for the example with one process.")
+    if config.threads is not None:
+        rlt.set_num_threads(config.threads)
     env = envs.make(config.env, config.num_envs)
     parts = ppo.build(config, env, spec := envs.describe(env))
     return ppo.Agent(config, spec, parts["policy"], parts["critic"], parts["normalizer"]), parts["optimizer"]

@@ -2,21 +2,20 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 import rltools_py as rlt
 from rltools_py import envs, nn, optim
-from rltools_py.examples import _checkpoints, _cli, _logs
+from rltools_py.examples import _checkpoints, _cli, _training
 from rltools_py.examples._cli import option
 
 
 @dataclass(frozen=True)
-class Config:
+class Config(_cli.Placement):
     """The settings of a training. Each is also a flag: `total_steps` is `--total-steps`."""
 
     env: str = option("pendulum", "a native name, or a Gymnasium id such as CartPole-v1")
@@ -38,16 +37,22 @@ class Config:
     reward_scale: float = option(1.0, "multiplies the rewards that the agent learns from")
     initial_std: float = option(2.0, "the actions' deviation at the start")
     normalize: bool = option(True, "normalize the observations")
-    eval_episodes: int = option(100, "episodes in the final evaluation")
-    progress: bool = option(True, "show a progress bar")
-    checkpoint: str | None = option(None, "a file to save to: now and then, at the end, and on Ctrl-C")
-    checkpoint_every: int = option(100_000, "steps between two checkpoints")
-    resume: str | None = option(None, "go on from this checkpoint, or from --checkpoint's", nargs="?", const="")
-    csv: str | None = option(None, "a file to log to")
-    tensorboard: str | None = option(None, "a folder to log to")
+    eval_episodes: int = _cli.setting("eval_episodes")
+    progress: bool = _cli.setting("progress")
+    checkpoint: str | None = _cli.setting("checkpoint")
+    checkpoint_every: int = _cli.setting("checkpoint_every", default=100_000)
+    resume: str | None = _cli.setting("resume")
+    csv: str | None = _cli.setting("csv")
+    tensorboard: str | None = _cli.setting("tensorboard")
+    _: KW_ONLY
+    anneal_lr: bool = option(False, "lower the learning rate to 0 in a straight line")
+    value_clip: float | None = option(None, "how far a value may move from the rollout's", type=float)
+    target_kl: float | None = option(None, "end a rollout's epochs once the policy has moved this far", type=float)
+    normalize_rewards: bool = option(False, "divide the rewards by the deviation of the discounted return")
+    mask_key: str | None = option(None, "the entry of the observations or infos that marks the legal actions")
 
     def __post_init__(self) -> None:
-        _cli.require_positive(self, "total_steps", "epochs", "initial_std", "eval_episodes")
+        _cli.require_positive(self, "total_steps", "epochs", "initial_std", "eval_episodes", "value_clip", "target_kl")
 
 
 @dataclass
@@ -61,16 +66,15 @@ class Agent:
     normalizer: rlt.RunningNormalizer | None
     curve: list[tuple[int, float]] = field(default_factory=list)
 
-    def act(self, observations: Any) -> NDArray[Any]:
-        """Noiseless actions for raw observations, in the environment's bounds."""
+    def act(self, observations: Any, mask: Any = None) -> NDArray[Any]:
+        """Noiseless actions for raw observations, in the environment's bounds. `mask` marks the legal ones."""
         rows = self.spec.flatten(observations)
-        return self.spec.to_env(self.policy(self.normalizer.normalize(rows) if self.normalizer else rows))
+        seen = self.normalizer.normalize(rows) if self.normalizer else rows
+        return self.spec.to_env(self.policy(seen) if mask is None else self.policy.distribution(seen, mask=mask).mode())
 
     def evaluate(self) -> NDArray[Any]:
         """The returns of new episodes, without noise."""
-        episodes = self.config.eval_episodes
-        env = envs.make(self.config.env, min(episodes, 20))
-        return rlt.evaluate(env, self.policy, episodes, normalizer=self.normalizer, seed=self.config.seed + 1)
+        return _training.evaluate(self.config, self.policy, normalizer=self.normalizer, mask_key=self.config.mask_key)
 
 
 def build(config: Config, env: Any, spec: envs.Spec) -> dict[str, Any]:
@@ -83,12 +87,18 @@ def build(config: Config, env: Any, spec: envs.Spec) -> dict[str, Any]:
         else nn.GaussianPolicy(actor, math.log(config.initial_std))
     )
     normalizer = rlt.RunningNormalizer(spec.observation_dim) if config.normalize else None
+    options: dict[str, Any] = {
+        "normalize_rewards": config.gamma if config.normalize_rewards else None,
+        "mask_key": config.mask_key,
+    }
     return {
         "policy": policy,
         "critic": critic,
         "normalizer": normalizer,
         "optimizer": optim.Adam([policy, critic], lr=config.lr),
-        "runner": rlt.OnPolicyRunner(env, policy, config.steps, critic=critic, normalizer=normalizer, seed=config.seed),
+        "runner": rlt.OnPolicyRunner(
+            env, policy, config.steps, critic=critic, normalizer=normalizer, seed=config.seed, **options
+        ),
         "curve": [],
         "steps": 0,
     }
@@ -104,9 +114,10 @@ def learn(
     entropy_bonus: float,
     value_weight: float,
     max_grad_norm: float | None,
+    value_clip: float | None = None,
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """One step on a minibatch, or with no `max_grad_norm` only its gradient. Gives log-probabilities and entropies."""
-    distribution = policy.distribution(batch.observations)
+    distribution = policy.distribution(batch.observations, mask=batch.masks)
     log_probs, entropies = distribution.log_prob(batch.actions), distribution.entropy()
     advantages = batch.advantages
     if advantages.size > 1:
@@ -115,8 +126,12 @@ def learn(
     gains = np.minimum(ratios * advantages, ratios.clip(1 - clip, 1 + clip) * advantages)
 
     seen = batch.observations if batch.privileged is None else batch.privileged
-    errors = critic(seen.reshape(len(seen), -1))[:, 0] - batch.returns
-    loss = -gains.mean() - entropy_bonus * entropies.mean() + value_weight * (errors**2).mean()
+    values = critic(seen.reshape(len(seen), -1))[:, 0]
+    errors = (values - batch.returns) ** 2
+    if value_clip is not None and batch.values is not None:
+        held = batch.values + (values - batch.values).clip(-value_clip, value_clip)
+        errors = np.maximum(errors, (held - batch.returns) ** 2)
+    loss = -gains.mean() - entropy_bonus * entropies.mean() + value_weight * errors.mean()
     if max_grad_norm is None:
         optimizer.zero_grad()
         rlt.backward(loss, policy, critic)
@@ -125,54 +140,52 @@ def learn(
     return log_probs, entropies
 
 
+_scaled = rlt.jit(lambda rewards, scale: rewards * scale)  # traced, so that it also works on a GPU
+
+
 def update(
     agent: Agent, optimizer: optim.Adam, rollout: rlt.Rollout, after_backward: Callable[[], None] | None = None
 ) -> rlt.PPOLoss:
     """The epochs on one rollout; returns the last minibatch's loss. `after_backward` may change the gradients."""
     config, policy, critic = agent.config, agent.policy, agent.critic
-    rollout.rewards *= config.reward_scale
+    if config.reward_scale != 1:
+        rollout.rewards[...] = _scaled(rollout.rewards, float(config.reward_scale))
     advantages, returns = rollout.gae(config.gamma, config.lam)
     if agent.spec.num_agents > 1:  # each agent gets the team's advantage
         advantages = advantages[..., None].repeat(agent.spec.num_agents, axis=-1)
 
     weights = config.clip, config.entropy_bonus, config.value_weight
-    for _ in range(config.epochs):
+    for epoch in range(config.epochs):
         for batch in rollout.minibatches(config.batch_size, advantages=advantages, returns=returns):
             limit = None if after_backward else config.max_grad_norm
-            log_probs, entropies = learn(policy, critic, optimizer, batch, *weights, limit)
+            log_probs, entropies = learn(policy, critic, optimizer, batch, *weights, limit, config.value_clip)
             if after_backward:
                 after_backward()
                 optimizer.clip_grad_norm(config.max_grad_norm)
                 optimizer.step()
-    return rlt.ppo_loss(
-        log_probs, batch.log_probs, batch.advantages, entropies, clip=config.clip, entropy_bonus=config.entropy_bonus
-    )
+        if config.target_kl or epoch + 1 == config.epochs:
+            last = map(np.asarray, (log_probs, batch.log_probs, batch.advantages, entropies))
+            loss = rlt.ppo_loss(*last, clip=config.clip, entropy_bonus=config.entropy_bonus)
+            if config.target_kl and loss.approx_kl > config.target_kl:
+                break
+    return loss
 
 
 def train(config: Config) -> Agent:
     """Train an agent."""
     env = envs.make(config.env, config.num_envs)
-    spec = envs.describe(env)
-    parts = _checkpoints.resume(config, env) or build(config, env, spec)
+    spec = envs.describe(env, mask_key=config.mask_key)
+    parts = _checkpoints.resume(config, env=env) or build(config, env, spec)
     agent = Agent(config, spec, parts["policy"], parts["critic"], parts["normalizer"], parts["curve"])
+    runner, optimizer, size = parts["runner"], parts["optimizer"], config.steps * config.num_envs
 
-    size, start = config.steps * config.num_envs, parts["steps"]
-    end = math.ceil(config.total_steps / size) * size
-    with (
-        _checkpoints.Saver(config, parts) as saver,
-        _logs.Log(config, start, "return", "approx_kl", "clip_fraction") as log,
-        tqdm(initial=start, total=end, unit="step", unit_scale=True, disable=not config.progress) as bar,
-    ):
-        for steps in range(start + size, end + 1, size):
-            rollout = parts["runner"].collect()
-            loss = update(agent, parts["optimizer"], rollout)
-            if len(rollout.episode_returns):
-                score = float(rollout.episode_returns.mean())
-                agent.curve.append((steps, score))
-                log.write(steps, score, loss.approx_kl, loss.clip_fraction)
-                bar.set_postfix_str(f"return {score:.0f}, KL {loss.approx_kl:.4f}", refresh=False)
-            bar.update(size)
-            saver.reached(steps)
+    with _training.Training(config, parts, "approx_kl", "clip_fraction") as training:
+        for steps in training.rounds(size):
+            if config.anneal_lr:
+                optimizer.lr = config.lr * (1 - (steps - size) / config.total_steps)
+            rollout = training.collect(runner)
+            loss = update(agent, optimizer, rollout)
+            training.record(rollout.episode_returns, loss.approx_kl, loss.clip_fraction)
     return agent
 
 

@@ -25,6 +25,7 @@ class Config:
     lr: float = option(1e-3, "Adam's learning rate")
     gamma: float = option(0.9, "the discount")
     progress: bool = option(True, "show a progress bar")
+    threads: int | None = _cli.setting("threads")
 
 
 def mlp(inputs: int, outputs: int) -> torch.nn.Module:
@@ -34,6 +35,9 @@ def mlp(inputs: int, outputs: int) -> torch.nn.Module:
 
 def train(config: Config) -> ppo.Agent:
     """Train an agent."""
+    if config.threads is not None:
+        rlt.set_num_threads(config.threads)
+        torch.set_num_threads(config.threads)
     torch.manual_seed(config.seed)
     env = envs.make(config.env, 16)
     spec, device = envs.describe(env), config.device

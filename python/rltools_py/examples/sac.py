@@ -8,21 +8,20 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 import rltools_py as rlt
 from rltools_py import envs, nn, optim
-from rltools_py.examples import _checkpoints, _cli, _logs
+from rltools_py.examples import _checkpoints, _cli, _training
 from rltools_py.examples._cli import option
 
 
 @dataclass(frozen=True)
-class Config:
+class Config(_cli.Placement):
     """The settings of a training. Each is also a flag: `total_steps` is `--total-steps`."""
 
     env: str = option("pendulum", "a native name or a Gymnasium id, with bounded, continuous actions")
     seed: int = option(0, "sets the weights, the episodes and the noise")
-    total_steps: int = option(10_000, "environment steps, each with one update after the warm-up")
+    total_steps: int = option(15_000, "environment steps, each with one update after the warm-up")
     warmup_steps: int = option(100, "steps with random actions at the start")
     capacity: int = option(1_000_000, "the most steps that the replay buffer keeps")
     batch_size: int = option(100, "rows in an update")
@@ -32,13 +31,13 @@ class Config:
     gamma: float = option(0.99, "the discount")
     tau: float = option(0.005, "how far the target critics follow at each update")
     initial_temperature: float = option(1.0, "the entropy's weight at the start")
-    eval_episodes: int = option(100, "episodes in the final evaluation")
-    progress: bool = option(True, "show a progress bar")
-    checkpoint: str | None = option(None, "a file to save to: now and then, at the end, and on Ctrl-C")
-    checkpoint_every: int = option(10_000, "steps between two checkpoints")
-    resume: str | None = option(None, "go on from this checkpoint, or from --checkpoint's", nargs="?", const="")
-    csv: str | None = option(None, "a file to log to")
-    tensorboard: str | None = option(None, "a folder to log to")
+    eval_episodes: int = _cli.setting("eval_episodes")
+    progress: bool = _cli.setting("progress")
+    checkpoint: str | None = _cli.setting("checkpoint")
+    checkpoint_every: int = _cli.setting("checkpoint_every")
+    resume: str | None = _cli.setting("resume")
+    csv: str | None = _cli.setting("csv")
+    tensorboard: str | None = _cli.setting("tensorboard")
 
     def __post_init__(self) -> None:
         _cli.require_positive(self, "total_steps", "eval_episodes")
@@ -70,10 +69,7 @@ class Agent:
 
     def evaluate(self) -> NDArray[Any]:
         """The returns of new episodes, without noise."""
-        episodes, noiseless = self.config.eval_episodes, nn.GaussianPolicy(lambda x: self.stretch(self.policy(x)))
-        return rlt.evaluate(
-            envs.make(self.config.env, min(episodes, 20)), noiseless, episodes, seed=self.config.seed + 1
-        )
+        return _training.evaluate(self.config, nn.GaussianPolicy(lambda x: self.stretch(self.policy(x))))
 
 
 FROZEN = nn.All()  # for `skip=`, in a backward pass by hand
@@ -142,16 +138,14 @@ def build(config: Config, spec: envs.Spec) -> dict[str, Any]:
 def train(config: Config) -> Agent:
     """Train an agent."""
     env = envs.make(config.env, 1)
-    spec = envs.describe(env)
-    if spec.discrete or spec.num_agents > 1 or not np.isfinite([spec.action_low, spec.action_high]).all():
-        raise ValueError(f"Config: env is {config.env!r}, expected one agent with bounded, continuous actions.")
-    parts = _checkpoints.resume(config, env) or build(config, spec)
+    spec = _training.continuous_spec(config, env)
+    parts = _checkpoints.resume(config, env=env) or build(config, spec)
     agent = Agent(config, spec, *(parts[name] for name in ("policy", "critics", "targets", "temperature", "curve")))
-    buffer, start = parts["buffer"], parts["steps"]
+    buffer = parts["buffer"]
 
     if "env" not in parts:  # only a native environment is saved, and can go on in mid-episode
         buffer.end_episode()
-        parts |= {"observations": spec.flatten(env.reset(seed=config.seed + start)[0]), "score": 0.0}
+        parts |= {"observations": spec.flatten(env.reset(seed=config.seed + parts["steps"])[0]), "score": 0.0}
         parts |= {"env": env} if isinstance(env, envs.NativeEnv) else {}
     env, observations, score = parts.get("env", env), parts["observations"], parts["score"]
     is_native = isinstance(env, envs.NativeEnv)
@@ -161,15 +155,11 @@ def train(config: Config) -> Agent:
         actions, _ = agent.policy.distribution(observations).sample()
         return actions, agent.stretch(actions)
 
-    with (
-        _checkpoints.Saver(config, parts) as saver,
-        _logs.Log(config, start, "return", "temperature") as log,
-        tqdm(initial=start, total=config.total_steps, unit="step", disable=not config.progress) as bar,
-    ):
-        for steps in range(start + 1, config.total_steps + 1):
+    with _training.Training(config, parts, "temperature") as training:
+        for steps in training.rounds(1):
             warm = steps > config.warmup_steps
             if warm:
-                actions, stretched = explore(observations)
+                actions, stretched = map(np.asarray, explore(observations))
             else:
                 actions = parts["random"].uniform(-1, 1, (1, spec.action_dim))
                 stretched = agent.stretch(actions)
@@ -181,14 +171,11 @@ def train(config: Config) -> Agent:
             buffer.add(observations, actions, rewards, outcomes, terminated, truncated)
             observations, score = following, score + rewards.item()
             if ended:
-                agent.curve.append((steps, score))
-                log.write(steps, score, agent.temperature())
-                bar.set_postfix_str(f"return {score:.0f}", refresh=False)
+                training.record([score], agent.temperature())
                 score = 0.0
             if warm:
                 update(agent, buffer.sample(config.batch_size, gamma=config.gamma), *parts["optimizers"])
-            bar.update()
-            saver.reached(steps, observations=observations, score=score)
+            parts["observations"], parts["score"] = observations, score
     return agent
 
 

@@ -1,0 +1,53 @@
+"""Files of transitions, as D4RL names their arrays."""
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import rltools_py as rlt
+from rltools_py import _checks, envs
+
+# In the order of a buffer's `extend`, each with the names that it goes by. The last may be missing.
+_FIELDS = (
+    ("observations",),
+    ("actions",),
+    ("rewards",),
+    ("next_observations",),
+    ("terminated", "terminals"),
+    ("truncated", "timeouts"),
+)
+_NOTES = ("infos", "metadata")  # D4RL's, about the simulator and the policy that made the file
+
+
+def _arrays(path: Path) -> dict[str, Any]:
+    if path.suffix.lower() in (".h5", ".hdf5"):
+        with _checks.extra("iql", "h5py", "hdf5").File(path) as file:
+            return {name: np.asarray(file[name]) for name in file if name not in _NOTES}
+    with path.open("rb") as file:
+        if not zipfile.is_zipfile(file):
+            raise ValueError("it is no archive of arrays, expected a file from np.savez, or one that ends in .hdf5")
+    with np.load(path) as archive:
+        return {name: archive[name] for name in archive if name.partition("/")[0] not in _NOTES}
+
+
+def read(path: str, spec: envs.Spec, seed: int) -> rlt.ReplayBuffer:
+    """A buffer with every step of the file."""
+    try:
+        arrays = _arrays(Path(path).expanduser())
+        found = [next((arrays.pop(name) for name in names if name in arrays), None) for names in _FIELDS]
+        missing = [names[0] for names, array in zip(_FIELDS[:-1], found, strict=False) if array is None]
+        if missing or arrays:
+            problem = f"it lacks {', '.join(missing)}" if missing else f"it also has {', '.join(arrays)}"
+            raise ValueError(f"{problem}, expected {', '.join(' or '.join(names) for names in _FIELDS)}")
+        steps: list[Any] = [
+            _checks.array("it", names[0], x) for names, x in zip(_FIELDS, found, strict=True) if x is not None
+        ]
+        if not steps[0].ndim or not len(steps[0]) or not all(np.isfinite(array).all() for array in steps):
+            raise ValueError("it has no steps, or holds NaN or infinity")
+        buffer = rlt.ReplayBuffer(spec.observation_dim, spec.action_dim, len(steps[0]), seed=seed)
+        buffer.extend(*(x[:, 0] if place in (2, 4, 5) and x.shape[1:] == (1,) else x for place, x in enumerate(steps)))
+    except (ValueError, TypeError, zipfile.BadZipFile) as error:
+        raise ValueError(f"Config: data, {path}, cannot be used: {error}") from None
+    return buffer

@@ -1,0 +1,143 @@
+"""Double deep Q-learning (van Hasselt et al., 2016), with n-step returns and priorities as flags."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import rltools_py as rlt
+from rltools_py import envs, nn, optim
+from rltools_py.examples import _checkpoints, _cli, _pixels, _training
+from rltools_py.examples._cli import option
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(_cli.Settings):
+    """The settings of a training. Each is also a flag: `total_steps` is `--total-steps`."""
+
+    env: str = option("cartpole", "a native name or a Gymnasium id, with Discrete actions")
+    seed: int = option(0, "sets the weights, the episodes and the noise")
+    total_steps: int = option(50_000, "environment steps, rounded up to whole rounds")
+    warmup_steps: int = option(1000, "steps before the first update")
+    train_every: int = option(256, "steps in a round")
+    updates: int = option(128, "updates after each round")
+    target_every: int = option(256, "steps between two copies to the target network")
+    capacity: int = option(100_000, "the most steps that the replay buffer keeps")
+    batch_size: int = option(64, "rows in an update")
+    hidden: tuple[int, ...] = option((256, 256), "hidden widths, after the convolutions if there are any")
+    lr: float = option(2.3e-3, "Adam's learning rate")
+    gamma: float = option(0.99, "the discount")
+    n_step: int = option(1, "rewards in a target")
+    prioritized: bool = option(False, "draw the steps by their errors")
+    final_epsilon: float = option(0.04, "the share of random actions, which starts at 1")
+    exploration_steps: int = option(8000, "steps until it is that")
+    max_grad_norm: float = option(10.0, "the limit on the gradient's norm")
+
+    def __post_init__(self) -> None:
+        _cli.require_positive(
+            self, "total_steps", "train_every", "updates", "target_every", "exploration_steps", "eval_episodes"
+        )
+
+
+class Agent(_training.Agent):
+    """What `train` gives: `act`, `evaluate`, the learning `curve`, and the `policy`, whose model gives the values."""
+
+    def act(self, observations: Any) -> NDArray[Any]:
+        """The best actions for the environment's own observations."""
+        shape = self.spec.observation_shape
+        if len(shape) < 3:
+            return super().act(observations)
+        images = np.asarray(observations)
+        return self.spec.to_env(self.policy(images if images.shape[-3:] == shape else np.moveaxis(images, -1, -3)))
+
+    def evaluate(self) -> NDArray[Any]:
+        """The returns of new episodes, without noise."""
+        return _training.evaluate(
+            self.config, self.policy, _pixels.make(self.config.env, min(self.config.eval_episodes, 20))
+        )
+
+
+@rlt.jit
+def explore(observations: Any, model: nn.Sequential, random: rlt.Random, epsilon: float) -> Any:
+    """Epsilon-greedy actions."""
+    count = len(observations)
+    drawn = random.integers(model.output_dim, size=count)
+    return np.where(random.random(count) < epsilon, drawn, model(observations).argmax(-1))
+
+
+def network(config: Config, spec: envs.Spec, pixel: np.dtype[Any]) -> nn.Sequential:
+    """For images, DQN's own convolutions, or for small ones MinAtar's."""
+    shape, layers = spec.observation_shape, list[Any]()
+    if len(shape) == 3:
+        windows = [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if min(shape[1:]) >= 36 else [(16, 3, 1)]
+        layers += [nn.Scale(1 / 255)] if pixel == np.uint8 else []
+        layers += [*(nn.Conv2d(*sizes, activation="relu") for sizes in windows), nn.Flatten()]
+    layers += [*(nn.Dense(width, "relu") for width in config.hidden), nn.Dense(spec.action_dim)]
+    return nn.Sequential(shape if len(shape) == 3 else spec.observation_dim, *layers, seed=config.seed)
+
+
+def build(config: Config, env: Any, spec: envs.Spec) -> dict[str, Any]:
+    """All that a training consists of, and so all that a checkpoint holds."""
+    is_image = len(spec.observation_shape) == 3 and not isinstance(env, envs.NativeEnv)
+    pixel = env.single_observation_space.dtype if is_image else np.dtype("float32")
+    model, sampler = network(config, spec, pixel), rlt.Prioritized() if config.prioritized else None
+    stored = "uint8" if pixel.itemsize == 1 and pixel.kind != "i" else None
+    buffer = rlt.ReplayBuffer(
+        model.input_dim, 1, config.capacity, sampler=sampler, observation_dtype=stored, seed=config.seed
+    )
+    return {
+        "model": model,
+        "target": copy.deepcopy(model),
+        "optimizer": optim.Adam(model, config.lr),
+        "buffer": buffer,
+        "runner": rlt.OffPolicyRunner(env, explore, buffer, seed=config.seed),
+        "random": rlt.Random(config.seed),
+        "curve": [],
+        "steps": 0,
+    }
+
+
+def train(config: Config) -> Agent:
+    """Train an agent."""
+    env = _pixels.make(config.env, 1)
+    spec = envs.describe(env)
+    if not spec.discrete or spec.action_sizes:
+        raise ValueError(f"Config: env is {config.env!r}, expected one with Discrete actions.")
+    parts = _checkpoints.resume(config, env=env, act=explore) or build(config, env, spec)
+    model, target, optimizer, buffer = (parts[name] for name in ("model", "target", "optimizer", "buffer"))
+
+    @rlt.jit
+    def update() -> Any:
+        batch = buffer.sample(config.batch_size, n_step=config.n_step, gamma=config.gamma)
+        rows, best = np.arange(config.batch_size), model(batch.next_observations).argmax(-1)
+        goals = batch.rewards + batch.discounts * (1 - batch.terminated) * target(batch.next_observations)[rows, best]
+        errors = model(batch.observations)[rows, batch.actions[:, 0].astype(int)] - goals
+        loss = (batch.weights * rlt.huber(errors)).mean()
+        optimizer.minimize(loss, max_grad_norm=config.max_grad_norm)
+        if config.prioritized:
+            buffer.update_priorities(batch, np.abs(errors) + 1e-6)
+        return loss
+
+    size = config.train_every
+    with _training.Training(config, parts, "loss", "epsilon") as training:
+        for steps in training.rounds(size):
+            epsilon = float(np.interp(steps - size, [0, config.exploration_steps], [1, config.final_epsilon]))
+            episodes, loss = parts["runner"].collect(size, model, parts["random"], epsilon), np.nan
+            if steps % config.target_every < size:
+                target.copy_from(model)
+            if steps > config.warmup_steps:
+                loss = update.repeat(config.updates)
+            training.record(episodes.returns, loss, epsilon)
+    return Agent(config, spec, nn.CategoricalPolicy(model), parts["curve"])
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """The command line."""
+    _cli.run(Config, train, __doc__, arguments)
+
+
+if __name__ == "__main__":
+    main()

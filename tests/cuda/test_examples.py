@@ -1,0 +1,36 @@
+"""The examples with --device."""
+
+import numpy as np
+import pytest
+
+from examples.test_algorithms import small
+from helpers import close, values
+from rltools_py.examples import dqn, iql, ppo, ppo_recurrent, sac, td3, tqc
+
+FEW = {"total_steps": 8, "warmup_steps": 4}
+
+
+@pytest.mark.parametrize(
+    ("example", "changes"),
+    [
+        (ppo, {"total_steps": 64, "steps": 8, "reward_scale": 0.5, "anneal_lr": True}),
+        (ppo, {"total_steps": 64, "steps": 8, "env": "CartPole-v1"}),
+        (sac, FEW),
+        (td3, FEW),
+        (tqc, FEW),
+        (dqn, {"total_steps": 16, "train_every": 8, "prioritized": False}),
+        (iql, {"total_steps": 2, "eval_every": 1, "batch_size": 16}),
+    ],
+)
+def test_it_trains_the_cpus_weights(example, changes, tmp_path):
+    found, expected = (
+        example.train(small(example, device=device, checkpoint=str(tmp_path / device), **changes))
+        for device in ("cuda", "cpu")
+    )
+    assert found.policy.device == "cpu" and np.isfinite(found.evaluate()).all()
+    close(values(found.policy), values(expected.policy), 1e-4)
+
+
+def test_a_recurrent_one_is_refused_by_name():
+    with pytest.raises(ValueError, match="GRU"):
+        ppo_recurrent.train(small(ppo_recurrent, device="cuda"))
