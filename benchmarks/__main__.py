@@ -6,24 +6,7 @@ import os
 
 from benchmarks import harness
 
-NAMES = (
-    "ppo",
-    "sac",
-    "jax_trainings",
-    "traced",
-    "collect",
-    "networks",
-    "layers",
-    "scaling",
-    "training_parts",
-    "replay",
-    "normalizer",
-    "advantages",
-    "saving",
-    "first_use",
-    "gymnasium_tasks",
-    "cheetah",
-)
+NAMES = ("jax_trainings", "gymnasium_trainings", "traced", "layers", "collect", "replay", "advantages", "scaling")
 
 
 def main() -> None:

@@ -1,9 +1,8 @@
-"""`collect` on Pendulum, beside a jitted JAX scan that fills the same rollout."""
+"""`collect` on the native environments, beside JAX scans that fill the same rollout, Gymnasium and EnvPool."""
 
 from collections.abc import Iterator
 from typing import Any
 
-import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -116,24 +115,22 @@ def in_numpy() -> Row:
     return compare(name, ours, {"our built-in one": built_in}, 0.9, per=64 * 128)
 
 
-def on_gymnasium() -> Row:
-    bare, actions = gymnasium.make_vec("Pendulum-v1", 16), np.zeros((16, 1), np.float32)
-    runner = rlt.OnPolicyRunner(gymnasium.make_vec("Pendulum-v1", 16), nn.GaussianPolicy(nn.MLP(3, [64, 64], 1)), 201)
-    bare.reset()
+def pendulum() -> Row:
+    model = nn.MLP(3, [64, 64], 1, seed=0)
+    runner = rlt.OnPolicyRunner(envs.Pendulum(64), nn.GaussianPolicy(model), 128, seed=0)
+    name, peers = "`collect`, Pendulum, 3-64-64-1, 64 x 128; a step", {"JAX scan": jax_collector(model, 64, 128)}
+    return compare(name, runner.collect, peers, 1.5, per=64 * 128, flops=2 * 64 * (3 + 64 + 1))
 
-    def step_alone() -> None:
-        for _ in range(201):
-            bare.step(actions)
 
-    name = "`collect`, 16 Gymnasium Pendulums; a step of all"
-    return compare(name, runner.collect, {"stepping them with no policy": step_alone}, 1 / 1.1, per=201)
+def cheetah() -> Row:
+    import envpool  # only here: the GPU's benchmarks use this file, also where there is no EnvPool
+
+    name, policy = "HalfCheetah-v5", nn.GaussianPolicy(nn.MLP(17, [64, 64], 6, "tanh", seed=0), -1.0)
+    kinds = envs.MuJoCo(name, 8), envs.make(name, 8), envpool.make_gymnasium(name, num_envs=8, num_threads=1)
+    ours, on_gymnasium, on_envpool = (rlt.OnPolicyRunner(env, policy, 125, seed=0).collect for env in kinds)
+    peers = {"our runner on Gymnasium's": on_gymnasium, "on EnvPool's": on_envpool}
+    return compare("`collect`, 8 HalfCheetahs; a step", ours, peers, 1.9, per=8 * 125)
 
 
 def rows() -> Iterator[Row]:
-    for count, steps, target in ((64, 128, 1.5), (1024, 32, 1.3), (4, 1024, None)):
-        model = nn.MLP(3, [64, 64], 1, seed=0)
-        runner = rlt.OnPolicyRunner(envs.Pendulum(count), nn.GaussianPolicy(model), steps, seed=0)
-        peers = {"JAX scan": jax_collector(model, count, steps)}
-        name = f"`collect`, Pendulum, 3-64-64-1, {count:,} x {steps:,}; a step"
-        yield compare(name, runner.collect, peers, target, per=count * steps, flops=2 * 64 * (3 + 64 + 1))
-    yield from (make() for make in (cart_pole, in_numpy, on_gymnasium))
+    yield from (make() for make in (pendulum, cart_pole, in_numpy, cheetah))

@@ -1,9 +1,10 @@
 """Timing: our code and its peers, in turns, in one process, on one core."""
 
+import contextlib
 import os
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 Work = Callable[[], object]
@@ -17,6 +18,14 @@ def use_one_core(core: int | None = None) -> None:
     os.environ["JAX_PLATFORMS"] = "cpu"
     if ALL_CORES:
         os.sched_setaffinity(0, ALL_CORES[-1:] if core is None else [core])
+
+
+@contextlib.contextmanager
+def cores(count: int) -> Iterator[None]:
+    """For the rows on several threads."""
+    os.sched_setaffinity(0, ALL_CORES[-count:])
+    yield
+    use_one_core()
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Whole training steps of convolutions, normalized critics, ensembles and bfloat16, and stacks of frames."""
+"""Whole training steps of dense layers, convolutions, normalized critics, ensembles and bfloat16."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -41,23 +41,33 @@ def torch_step(module: Any, x: Any, targets: Any) -> Work:
 
 
 def jax_step(parameters: Any, apply: Callable[..., jax.Array], x: Any, targets: Any) -> Work:
-    """`apply` takes the parameters, the inputs and a key."""
+    """`apply` takes the parameters, the inputs and a key, which costs nothing if it goes unused."""
     adam, given = optax.adam(1e-5), (jnp.array(x), jnp.array(targets))
 
     def update(state: Any, x: jax.Array, targets: jax.Array) -> Any:
-        key, used = jax.random.split(state[2])
+        key = jax.random.fold_in(jax.random.key(0), state[1][0].count)
         changes, moments = adam.update(
-            jax.grad(lambda p: ((apply(p, x, used) - targets) ** 2).mean())(state[0]), state[1]
+            jax.grad(lambda p: ((apply(p, x, key) - targets) ** 2).mean())(state[0]), state[1]
         )
-        return optax.apply_updates(state[0], changes), moments, key
+        return optax.apply_updates(state[0], changes), moments
 
-    state, jitted = (parameters, adam.init(parameters), jax.random.key(0)), jax.jit(update, donate_argnums=0)
+    state, jitted = (parameters, adam.init(parameters)), jax.jit(update, donate_argnums=0)
 
     def step() -> None:
         nonlocal state
         state = jax.block_until_ready(jitted(state, *given))
 
     return step
+
+
+def dense() -> Row:
+    model, x, targets = nn.MLP(17, [256, 256], 6, seed=0), normal(256, 17), normal(256, 6)
+    peers = {
+        "JAX with optax": jax_step(jax_mlp.copy_of(model), lambda layers, x, _: jax_mlp.apply(layers, x), x, targets),
+        "torch": torch_step(copy.deepcopy(model.to_torch()), torch.tensor(x), torch.tensor(targets)),
+    }
+    flops = 2 * 256 * (2 * 17 * 256 + 3 * 256 * (256 + 6))
+    return compare("a training step of 17-256-256-6, batch 256", our_step(model, x, targets), peers, 1.25, flops=flops)
 
 
 def convolutional(name: str, model: nn.Sequential, highest: int, target: float) -> Row:
@@ -121,28 +131,12 @@ def bfloat16() -> Row:
     return row
 
 
-def stacks() -> Row:
-    count = 20_000
-    frames = RANDOM.integers(0, 256, (count + 4, 84, 84), np.uint8)
-    whole = np.ascontiguousarray(np.moveaxis(np.lib.stride_tricks.sliding_window_view(frames, 4, 0), -1, 1))
-    buffer = rlt.ReplayBuffer((4, 84, 84), 1, count, observation_dtype="uint8", frame_stack=True, seed=0)
-    buffer.extend(whole[:-1], np.zeros((count, 1)), np.zeros(count), whole[1:], np.zeros(count))
-
-    def theirs() -> Any:
-        rows = RANDOM.integers(count, size=32)
-        return whole[rows], whole[rows + 1]
-
-    row = compare("sampling 32 Atari stacks and their next ones", lambda: buffer.sample(32), {"NumPy": theirs}, 1)
-    held = sum(np.asarray(array).nbytes for array in buffer.state_dict().values())
-    row.note = f"{held / count / frames[0].nbytes:.2f} frames of memory a step"
-    return row
-
-
 def rows() -> Iterator[Row]:
     torch.set_num_threads(1)
+    yield dense()
     windows = [nn.Conv2d(*sizes, activation="relu") for sizes in ((32, 8, 4), (64, 4, 2), (64, 3, 1))]
     layers = nn.Scale(1 / 255), *windows, nn.Flatten(), nn.Dense(512, "relu"), nn.Dense(6)
     yield convolutional("the Nature CNN, 32 stacks of 4x84x84", nn.Sequential((4, 84, 84), *layers, seed=0), 255, 1)
     layers = nn.Conv2d(16, 3, activation="relu"), nn.Flatten(), nn.Dense(128, "relu"), nn.Dense(6)
     yield convolutional("a MinAtar CNN, 32 of 4x10x10", nn.Sequential((4, 10, 10), *layers, seed=0), 1, 2.5)
-    yield from (make() for make in (droq, ensemble, bfloat16, stacks))
+    yield from (make() for make in (droq, ensemble, bfloat16))

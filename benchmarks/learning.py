@@ -55,7 +55,7 @@ def start_worker(cores: Any) -> None:
     warnings.simplefilter("ignore")
     importlib.import_module("minatar.gym").register_envs()
     importlib.import_module("rltools_py.integrations.gymnasium")
-    importlib.import_module("benchmarks.sb3_trainings").train(example("sac").Config(total_steps=110))  # loads torch
+    importlib.import_module("benchmarks.sb3_trainings").warm_up()
 
 
 def run(job: Job) -> tuple[Job, list[float]]:

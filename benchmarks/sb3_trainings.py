@@ -128,6 +128,11 @@ def train(config: Any, callback: Callable[..., bool] | None = None) -> Any:
     return model.learn(config.total_steps, callback)
 
 
+def warm_up() -> None:
+    """torch loads much at its first use."""
+    train(sac.Config(total_steps=110))
+
+
 def actor(model: Any) -> Callable[[Any, bool], Any]:
     """Its noiseless action for an observation, given whether that starts an episode."""
     state, normalizer = None, model.get_vec_normalize_env()

@@ -1,7 +1,5 @@
-"""Updates that are written in NumPy and traced, beside JAX, torch and our own backward passes by hand."""
+"""Updates that are written in NumPy and traced, beside JAX and torch."""
 
-import copy
-import statistics
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,17 +9,11 @@ import numpy as np
 import optax
 import torch
 from benchmarks import jax_mlp
-from benchmarks.harness import Row, compare, timed
+from benchmarks.harness import Row, compare
+from benchmarks.layers import RANDOM, normal
 
 import rltools_py as rlt
-from rltools_py import envs, nn, optim
-from rltools_py.examples import ppo, sac
-
-RANDOM = np.random.default_rng(0)
-
-
-def normal(*shape: int) -> Any:
-    return RANDOM.standard_normal(shape, np.float32)
+from rltools_py import nn, optim
 
 
 def quantile_huber() -> Row:
@@ -90,72 +82,6 @@ def double_dqn() -> Row:
     return compare("a double DQN update with its sample; 4-64-64-2, batch 64", ours, {"torch": theirs}, 20)
 
 
-def ppo_update() -> Row:
-    env = envs.Pendulum(4)
-    parts = ppo.build(ppo.Config(lr=1e-6), env, envs.describe(env))
-    rollout = parts["runner"].collect()
-    advantages, returns = rollout.gae()
-    batch = next(rollout.minibatches(256, advantages=advantages, returns=returns))
-    traced = parts["policy"], parts["critic"], parts["optimizer"]
-    policy, critic, optimizer = copy.deepcopy(traced)
-
-    def by_hand() -> None:
-        optimizer.zero_grad()
-        log_probs, entropies = policy.forward(batch.observations, batch.actions)
-        loss = rlt.ppo_loss(log_probs, batch.log_probs, batch.advantages, entropies)
-        policy.backward(loss.d_log_probs, loss.d_entropies)
-        critic.backward(rlt.mse_loss(critic.forward(batch.observations), batch.returns, weight=0.5).d_predictions)
-        optimizer.clip_grad_norm(0.5)
-        optimizer.step()
-
-    name = "the PPO example's traced update"
-    return compare(name, lambda: ppo.learn(*traced, batch, 0.2, 0.0, 0.5, 0.5), {"ours by hand": by_hand}, 1)
-
-
-def sac_updates() -> Iterator[Row]:
-    config, spec = sac.Config(capacity=100, lr=1e-6), envs.describe(envs.Pendulum(1))
-
-    def build() -> tuple[Any, ...]:
-        parts = sac.build(config, spec)
-        agent = sac.Agent(config, spec, *(parts[name] for name in ("policy", "critics", "targets", "temperature")))
-        parts["buffer"].extend(
-            normal(100, 1, 3), normal(100, 1, 1), normal(100, 1), normal(100, 1, 3), np.zeros((100, 1))
-        )
-        return agent, parts["buffer"].sample(100), *parts["optimizers"]
-
-    traced, (agent, batch, actor_optimizer, critic_optimizer) = build(), build()
-
-    def by_hand() -> None:
-        policy, alpha = agent.policy, agent.temperature()
-        actions, log_probs = policy.sample(batch.next_observations)
-        inputs = np.concatenate((batch.next_observations, actions), axis=1)
-        following = [target(inputs) for target in agent.targets]
-        goals = rlt.sac_target(batch.rewards, batch.terminated, batch.discounts, following, log_probs, alpha)
-        inputs = np.concatenate((batch.observations, batch.actions), axis=1)
-        critic_optimizer.zero_grad()
-        for critic in agent.critics:
-            critic.backward(rlt.mse_loss(critic.forward(inputs), goals, weight=0.5).d_predictions)
-        critic_optimizer.step()
-        inputs[:, 3:], log_probs = policy.forward(batch.observations)
-        loss = rlt.sac_actor_loss([critic.forward(inputs) for critic in agent.critics], log_probs, alpha)
-        first, second = (
-            critic.backward(d_values, skip=sac.FROZEN, input_gradient=True)
-            for critic, d_values in zip(agent.critics, loss.d_values, strict=True)
-        )
-        actor_optimizer.zero_grad()
-        policy.backward((first + second)[:, 3:], loss.d_log_probs)
-        agent.temperature.backward(log_probs)
-        actor_optimizer.step()
-        for target, critic in zip(agent.targets, agent.critics, strict=True):
-            target.copy_from(critic, config.tau)
-
-    yield compare("the SAC example's traced update", lambda: sac.update(*traced), {"ours by hand": by_hand}, 1)
-    first_calls = [timed(lambda parts=parts: sac.update(*parts)) for parts in [build() for _ in range(9)]]
-    yield Row("tracing and planning that update", statistics.median(first_calls), {"the limit": 0.02}, 1)
-
-
 def rows() -> Iterator[Row]:
-    yield ppo_update()
-    yield from sac_updates()
-    yield quantile_huber()
     yield double_dqn()
+    yield quantile_huber()
