@@ -6,7 +6,7 @@ SOURCES := pyproject.toml CMakeLists.txt vendor/rl-tools/SHA256 \
 	$(shell find bindings scripts python -type f -not -path '*/__pycache__*' -not -name _core.pyi)
 CPP = $(shell find benchmarks bindings python tests -name '*.h' -o -name '*.cpp' -o -name '*.cuh')
 
-.PHONY: train test nvcc lint format sanitize fuzz bench learning clean
+.PHONY: train test nvcc lint format api sanitize fuzz bench learning clean
 
 train: $(VENV)/.package  ## ARGS="--seed 1 --plot curve.png"
 	$(BIN)/python -m rltools_py.examples.ppo $(ARGS)
@@ -26,6 +26,10 @@ lint: $(VENV)/.package $(VENV)/.extra-test $(VENV)/.extra-lint
 	$(BIN)/clang-format --dry-run --Werror $(CPP)
 	cp $(VENV)/lib/python*/site-packages/rltools_py/_core.pyi python/rltools_py/
 	$(BIN)/mypy
+	$(BIN)/python scripts/api_reference.py --check
+
+api: $(VENV)/.package $(VENV)/.extra-test $(VENV)/.extra-lint
+	$(BIN)/python scripts/api_reference.py
 
 format: $(VENV)/.extra-lint
 	$(BIN)/ruff check --fix-only --quiet .

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Installs the committed tree in a clean environment outside the checkout, trains, and exports C++.
+# From the wheel, it runs every example with no compiler on the path.
 # Usage: [PYTHON=python3.10] scripts/check_install.sh wheel|sdist|git [more requirements, such as numpy==1.26.4]
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -27,6 +28,15 @@ without_compiler() { env -u CXX PATH="$work/env/bin" RLTOOLS_PY_CACHE="$work/oth
 "$python" -c "$exporting"
 without_compiler -m rltools_py.examples.ppo --no-progress
 if [ "$kind" = wheel ]; then
+    for example in ppo_recurrent sac td3 tqc dqn iql; do
+        without_compiler -m "rltools_py.examples.$example" --no-progress
+    done
+    without_compiler -m rltools_py.examples.finetune
+    "$python" -m pip install --quiet --constraint "$root/constraints.txt" "${package}[torch,ray]"
+    short=(--no-progress --total-steps 20000)
+    without_compiler -m rltools_py.examples.ppo_torch "${short[@]}"
+    without_compiler -m rltools_py.examples.ppo_ray "${short[@]}"
+    without_compiler -m torch.distributed.run --standalone --nproc-per-node 2 -m rltools_py.examples.ppo_distributed "${short[@]}"
     if without_compiler -c "$exporting" 2> error.log; then exit 1; fi
     grep --quiet CompileError error.log
     "$python" -m pip install --quiet "${package}[compiler]"

@@ -2,7 +2,7 @@
 
 
 class CompileError(RuntimeError):
-    """A shape had to be compiled, and could not be."""
+    """C++ had to be compiled, and there is no compiler or it failed. The message names its log."""
 
 
 class CheckpointError(RuntimeError):

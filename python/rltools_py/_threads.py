@@ -5,7 +5,7 @@ from rltools_py._native import core
 
 
 def set_num_threads(n: int) -> None:
-    """Spread native collection and large dense layers over `n` threads. No result depends on it; the default is 1."""
+    """Spread native collection, passes and traced functions over `n` threads, at first 1. No result depends on it."""
     if (count := _checks.size("set_num_threads", "n", n)) > core.MAX_THREADS:
         raise _checks.wrong_value("set_num_threads", "n", n, f"at most {core.MAX_THREADS}")
     core.set_threads(count)

@@ -212,7 +212,7 @@ class Optimizer(Component):
             self._native.reset()
 
     def clip_grad_norm(self, max_norm: float, select: Selection | None = None) -> float:
-        """Scale the selected gradients, or all, to a joint norm of at most `max_norm`; returns the norm before."""
+        """Scale the selected gradients, or all, by `min(1, max_norm / (norm + 1e-6))`; returns that joint `norm`."""
         flags = None if select is None else self._masks.flags(f"{self._rule}.clip_grad_norm", "select", select)
         if active.trace:
             return self._clip_selected(max_norm, flags)
@@ -267,7 +267,14 @@ class Optimizer(Component):
 
 @saveable
 class Adam(Optimizer):
-    """Steps as `torch.optim.AdamW` does. `Optimizer` describes the arguments and the methods."""
+    """Steps as `torch.optim.AdamW` does. `Optimizer` describes the arguments and the methods.
+
+    At step t, with `b1, b2 = betas`:
+
+        m = b1 * m + (1 - b1) * grad
+        v = b2 * v + (1 - b2) * grad**2
+        value -= lr * (m / (1 - b1**t) / (sqrt(v / (1 - b2**t)) + eps) + weight_decay * value)
+    """
 
     _rule = "Adam"
 
@@ -286,7 +293,13 @@ class Adam(Optimizer):
 
 @saveable
 class SGD(Optimizer):
-    """Steps as `torch.optim.SGD` does. `Optimizer` describes the arguments and the methods."""
+    """Steps as `torch.optim.SGD` does. `Optimizer` describes the arguments and the methods.
+
+    Each step is:
+
+        velocity = momentum * velocity + grad + weight_decay * value
+        value -= lr * velocity
+    """
 
     _rule = "SGD"
 

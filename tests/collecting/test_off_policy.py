@@ -113,6 +113,17 @@ def test_random_actions_cover_their_space(name, observed, ends):
     close([buffer.actions.min(), buffer.actions.max(), buffer.actions.mean()], [*ends, np.mean(ends)], 0.1)
 
 
+def test_a_failed_collect_keeps_its_steps_so_far_and_the_next_starts_new_episodes():
+    torques = iter([0, 0, 0, np.nan, 0])
+    buffer = rlt.ReplayBuffer(3, 1, 10)
+    runner = rlt.OffPolicyRunner(envs.Pendulum(1), lambda _: np.full((1, 1), next(torques)), buffer, seed=0)
+    with pytest.raises(ValueError, match="finite"):
+        runner.collect(5)
+    assert len(buffer) == 3
+    runner.collect(1)
+    same(buffer.episode_starts[:4], [0, 0, 0, 3])
+
+
 def test_a_critics_observation_is_stored_if_the_buffer_has_room():
     env = envs.Quadrotor(1)
     spec = envs.describe(env)

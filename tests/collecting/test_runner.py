@@ -182,6 +182,25 @@ def test_a_callback_may_use_the_models_but_not_its_own_runner():
     assert runner.collect().reset[0].all()
 
 
+@pytest.mark.parametrize("name", ["pendulum", "cartpole", "memory", "mujoco/Hopper-v5"])
+def test_a_native_environment_its_runner_and_evaluate_leave_each_other_alone(name):
+    def second_round(*users):
+        env = envs.make(name, 2)
+        spec = envs.describe(env)
+        model = nn.MLP(spec.observation_dim, [4], spec.action_dim, seed=0)
+        policy = (nn.CategoricalPolicy if spec.discrete else nn.GaussianPolicy)(model)
+        runner, first = rlt.OnPolicyRunner(env, policy, 5, seed=0), env.reset(seed=1)[0]
+        calls = {
+            "step": lambda: env.step(policy(first))[0],
+            "collect": lambda: runner.collect().observations.copy(),
+            "evaluate": lambda: rlt.evaluate(env, policy, 2, seed=2),
+        }
+        return [{user: calls[user]() for user in users} for _ in range(2)][1]
+
+    for user, result in second_round("step", "collect", "evaluate").items():
+        same(result, second_round(user)[user])
+
+
 @pytest.mark.parametrize("episodes", [1, 3, 7])
 def test_evaluate_plays_whole_episodes_without_noise(episodes):
     normalizer, seen = rlt.RunningNormalizer(3, dtype="float64"), []

@@ -24,11 +24,11 @@ def evaluate(
     mask_key: str | None = None,
     seed: int | None = None,
 ) -> Array:
-    """The return of each of `episodes` new episodes, without noise. The normalizer is not updated.
+    """The returns, `[episodes]`, of new episodes without noise. The normalizer is not updated.
 
-    Each environment plays a fixed share of the episodes, so that short ones are not counted more often.
-    A torch module is in eval mode meanwhile. A Gymnasium environment's episodes are ended, but its random stream is
-    put back. It runs on the CPU, with a copy of whatever is on a GPU.
+    Each environment plays a fixed share of the episodes, so that short ones are not counted more often. A torch module
+    is in eval mode meanwhile. A Gymnasium environment's episodes are ended, but its random stream is put back. It runs
+    on the CPU, with a copy of whatever is on a GPU.
     """
     call = "evaluate"
     episodes, seed = _checks.size(call, "episodes", episodes), _seeds.resolve(call, seed)

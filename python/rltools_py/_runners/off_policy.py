@@ -39,7 +39,7 @@ _TAKEN = (
 
 
 class Episodes(NamedTuple):
-    """The episodes that ended, in order. `infos` has a dict for each, from its last step."""
+    """The episodes that ended, in order: `returns` and `lengths`, `[episodes]`, and each one's last `infos`."""
 
     returns: Array
     lengths: Array

@@ -74,7 +74,7 @@ class Rollout(Component):
         return dataclasses.replace(self, **arrays, episode_infos=copy.deepcopy(self.episode_infos))
 
     def gae(self, gamma: float = 0.99, lam: float = 0.95) -> tuple[Array, Array]:
-        """`(advantages, returns)`, each `[steps, num_envs]`. A time-out bootstraps from its final value."""
+        """`(advantages, returns)`, each `[steps, num_envs]`, by `rlt.gae` with the rollout's final values."""
         if self.values is None:
             raise ValueError("Rollout.gae: the rollout has no values. Give the runner a critic, or use rlt.gae.")
         return gae(

@@ -129,6 +129,9 @@ def jit(function: Callable[..., Result]) -> Jit[Result]:
     Arrays and floats are run-time values. A new integer, bool, text, shape or dtype is traced again, and so is the
     function if a variable that it names has been rebound. Components and their views are read at each call; other
     arrays and attributes are copied as it is traced.
+
+    The result is called as the function is. Its `repeat(count, *arguments)` makes that many calls with no Python
+    between them, and returns the last result. Its `explain(*arguments)` gives the program as text, and runs nothing.
     """
     if not callable(function):
         raise _checks.wrong_type("jit", "function", function, "a function")

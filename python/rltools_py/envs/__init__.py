@@ -87,32 +87,47 @@ class Pendulum(_BuiltIn):
 
 @saveable
 class Acrobot(_BuiltIn):
-    """Two links and a continuous torque. Each step costs 1 until the tip is above the bar."""
+    """Two links and a continuous torque. Each step costs 1 until the tip is above the bar.
+
+    It has 6 observations and 1 action.
+    """
 
 
 @saveable
 class Reacher(_BuiltIn):
-    """A point in a plane that must reach a target."""
+    """A point in a plane that must reach a target. It has 4 observations and 2 actions."""
 
 
 @saveable
 class Flag(_BuiltIn):
-    """A point that must visit flags which it sees only at the start. It needs a recurrent policy."""
+    """A point that must visit flags which it sees only at the start. It needs a recurrent policy.
+
+    It has 11 observations and 2 actions.
+    """
 
 
 @saveable
 class Memory(_BuiltIn):
-    """The action must count the ones among the last observations. It needs a recurrent policy."""
+    """The action must count the ones among the last observations. It needs a recurrent policy.
+
+    It has 1 observation and 1 action.
+    """
 
 
 @saveable
 class Quadrotor(_BuiltIn):
-    """rl-tools' l2f quadrotor, with four motor commands. Its privileged observation adds the vehicle's parameters."""
+    """rl-tools' l2f quadrotor, with four motor commands. Its privileged observation adds the vehicle's parameters.
+
+    It has 82 observations; the privileged observation has 116.
+    """
 
 
 @saveable
 class Bottleneck(_BuiltIn):
-    """Two agents that must pass one gap, and share a reward. Its privileged observation holds both their states."""
+    """Two agents that must pass one gap, and share a reward. Its privileged observation holds both their states.
+
+    Each has 12 observations and 2 actions; the privileged observation has 24.
+    """
 
 
 def _checked_library(given: object) -> str | Path:

@@ -62,9 +62,10 @@ def _owned_bytes(code: core.Instantiation) -> Array:
 class NativeEnv(Movable, abc.ABC):
     """`num_envs` native environments, as a Gymnasium vector environment in same-step mode.
 
-    Actions are clipped to their bounds. A runner, and `evaluate`, work on instances of their own, so they never
-    disturb this object's episodes or each other's. With several agents, observations and actions are
-    `[num_envs, num_agents, ...]`. The spaces, `metadata` and `to_gymnasium` need the `gym` extra.
+    Actions are clipped to their bounds. A runner, and `evaluate`, work on instances of their own, so they leave this
+    object's episodes and each other's alone, unless a `Custom` type's instances share something that changes. With
+    several agents, observations and actions are `[num_envs, num_agents, ...]`. The spaces, `metadata` and
+    `to_gymnasium` need the `gym` extra.
     """
 
     _is_thread_safe, _may_own_memory = True, False

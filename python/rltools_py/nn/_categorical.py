@@ -50,7 +50,10 @@ class CategoricalPolicy(Policy):
     def distribution(
         self, observations: ArrayLike, *, mask: Any = None, state: Any = None, reset: Any = None, training: bool = False
     ) -> Categorical:
-        """Over the actions, of which `mask` may rule some out. Its `sample` draws from the policy's own stream."""
+        """Over the actions for `[..., observation_dim]`. Its `sample` draws from the policy's own stream.
+
+        `mask`, `[..., choices]`, is true for the legal ones. The other keywords are as in a call of the model.
+        """
         return self._owning(self._distribution(self._outputs(observations, state, reset, training), mask))
 
     def _distribution(self, outputs: Any, mask: Any = None) -> Categorical:

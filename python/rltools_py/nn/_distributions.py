@@ -60,7 +60,7 @@ class _OnGaussian(Distribution):
 
     @property
     def mean(self) -> Any:
-        """The Gaussian's."""
+        """The Gaussian's, `[..., action_dim]`."""
         return self._means
 
     @property
@@ -78,7 +78,7 @@ class _OnGaussian(Distribution):
         return given
 
     def kl(self, other: Any) -> Any:
-        """The expectation under this one of `log_prob - other.log_prob`."""
+        """The expectation under this one of `log_prob - other.log_prob`, `[...]`."""
         self._require_alike(other)
         return _formulas.gaussian_kl(self._means, self._log_std, other._means, other._log_std)
 
@@ -90,19 +90,19 @@ class Gaussian(_OnGaussian):
     """Independent normal parts. `mean` is `[..., action_dim]`, and `log_std` is broadcast with it."""
 
     def log_prob(self, actions: Any) -> Any:
-        """The log density, `[...]`."""
+        """`sum(-((actions - mean) / std)**2 / 2 - log_std - log(2 * pi) / 2)`: `[..., action_dim]` to `[...]`."""
         return _formulas.gaussian_log_probs(self._means, self._log_std, self._actions(actions))
 
     def entropy(self) -> Any:
-        """`[...]`."""
+        """`sum(log_std + log(2 * pi * e) / 2)`, `[...]`."""
         return _formulas.gaussian_entropies(self._means, self._log_std)
 
     def mode(self) -> Any:
-        """The means."""
+        """The means, `[..., action_dim]`."""
         return self._means.copy()
 
     def sample(self, random: Any = None) -> tuple[Any, Any]:
-        """`(actions, log_probs)`, both with gradients."""
+        """`(actions, log_probs)`, `[..., action_dim]` and `[...]`, both with gradients. `random` is an `rlt.Random`."""
         actions = _formulas.gaussian_draw(self._means, self._log_std, self._noise(random, self.mean.shape, self.mean))
         return actions, self.log_prob(actions)
 
@@ -116,17 +116,20 @@ class SquashedGaussian(_OnGaussian):
         return super()._extent() + (f" from {self._bounds[0]} to {self._bounds[1]}" if self._bounds else "")
 
     def log_prob(self, actions: Any) -> Any:
-        """The log density, `[...]`. An action at a bound counts as one just inside it."""
+        """The Gaussian's for `arctanh(actions)`, less `sum(log(1 - actions**2))`: `[..., action_dim]` to `[...]`.
+
+        An action at a bound counts as one just inside it.
+        """
         draws = _like(self._means, _formulas.unsquash(self._actions(actions), self._bounds, self._means.dtype))
         noise = (draws - self._means) * np.exp(-self._log_std)
         return _formulas.squashed_log_probs(draws, self._log_std, noise, self._bounds)
 
     def mode(self) -> Any:
-        """The squashed means."""
+        """`tanh(mean)`, `[..., action_dim]`."""
         return _like(self._means, _formulas.squash(self._means, self._bounds))
 
     def sample(self, random: Any = None) -> tuple[Any, Any]:
-        """`(actions, log_probs)`, both with gradients."""
+        """`(actions, log_probs)`, `[..., action_dim]` and `[...]`, both with gradients. `random` is an `rlt.Random`."""
         noise = self._noise(random, self.mean.shape, self.mean)
         actions, log_probs = _formulas.squashed_draw(self._means, self._log_std, noise, self._bounds)
         return _like(self._means, actions), log_probs
@@ -185,7 +188,7 @@ class Categorical(Distribution):
         return parts[0] if self._sizes is None else np.stack(parts, -1)
 
     def log_prob(self, actions: Any) -> Any:
-        """`[...]`; minus infinity for a choice that is ruled out."""
+        """`log_softmax(logits)[actions]`, `[...]`; minus infinity for a choice that is ruled out."""
         call = "Categorical.log_prob"
         given: Any = actions if isinstance(actions, StandIn) else as_traced(_checks.array(call, "actions", actions))
         leading, count = self._logits[0].shape[:-1], len(self._logits)
@@ -199,11 +202,11 @@ class Categorical(Distribution):
         return _formulas.categorical_log_probs(self._log_probs, given.astype(int))
 
     def entropy(self) -> Any:
-        """`[...]`."""
+        """`-sum(p * log(p))` for `p = softmax(logits)`, `[...]`."""
         return _formulas.categorical_entropies(self._log_probs)
 
     def kl(self, other: "Categorical") -> Any:
-        """The expectation under this one of `log_prob - other.log_prob`."""
+        """The expectation under this one of `log_prob - other.log_prob`, `[...]`."""
         self._require_alike(other)
         return _formulas.categorical_kl(self._log_probs, other._log_probs)
 
@@ -212,7 +215,7 @@ class Categorical(Distribution):
         return self._joined([part.argmax(-1) for part in self._logits])
 
     def sample(self, random: Any = None) -> tuple[Any, Any]:
-        """`(actions, log_probs)`."""
+        """`(actions, log_probs)`; the second are `[...]`. `random` is an `rlt.Random`."""
         noise = self._noise(random, (*self._logits[0].shape[:-1], len(self._logits)), self._logits[0])
         actions = self._joined([_draw(part, noise[..., i : i + 1]) for i, part in enumerate(self._log_probs)])
         return actions, self.log_prob(actions)

@@ -85,7 +85,7 @@ class Policy(Trainable):
         return self._mode(self._name, self._backend.evaluate(self._name, self._backend.rows(self._name, observations)))
 
     def sample(self, observations: ArrayLike) -> tuple[Array, Array]:
-        """Draw `(actions, log_probs)`."""
+        """Draw `(actions, log_probs)` for `[..., observation_dim]`. The log-probabilities are `[...]`."""
         if active.trace:
             return self._owning(self._distribution(self._outputs(observations))).sample()
         call = f"{self._name}.sample"
@@ -101,7 +101,10 @@ class Policy(Trainable):
         reset: ArrayLike | None = None,
         sample: bool = False,
     ) -> tuple[Array, Array]:
-        """One time step of a recurrent policy; returns `(actions, next state)`. `sample` adds the noise."""
+        """One time step of a recurrent policy, as its model's `step`; returns `(actions, next state)`.
+
+        `observations` are `[batch, observation_dim]`, and `state` is `[batch, state_dim]`. `sample` adds the noise.
+        """
         call = f"{self._name}.step"
         noisy = _checks.flag(call, "sample", sample)
         if active.trace:

@@ -34,6 +34,7 @@ class Selector:
             self._fixed &= part._fixed
 
     def __call__(self, parameter: Parameter) -> bool:
+        """Whether it picks this parameter."""
         return bool(self._test(parameter))
 
     def __or__(self, other: "Selection") -> "Selector":

@@ -143,7 +143,10 @@ class Sequential(Trainable, Shareable):
     def step(
         self, x: ArrayLike, state: ArrayLike | None = None, *, reset: ArrayLike | None = None, training: bool = False
     ) -> tuple[Array, Array]:
-        """One time step for each row of `x`; returns `(output, next state)`."""
+        """One time step: from `x`, `[batch, input_dim]`, and `state`, `[batch, state_dim]`, to `(output, next state)`.
+
+        The state is 0 if none is given, and in the rows that `reset`, `[batch]`, marks.
+        """
         if active.trace:
             return self._traced(active.trace, "Sequential.step", x, state, reset, True, training)
         return self._passes.step("Sequential.step", x, state, reset, training)

@@ -97,7 +97,7 @@ class SquashedGaussianPolicy(Policy):
         reset: Any = None,
         training: bool = False,
     ) -> SquashedGaussian:
-        """Over the actions. Its `sample` draws from the policy's own stream."""
+        """Over the actions for `[..., observation_dim]`. Its `sample` draws from the policy's own stream."""
         self._refuse_mask(mask)
         return self._owning(self._distribution(self._outputs(observations, state, reset, training)))
 

@@ -54,7 +54,7 @@ def initialize(node: Node, init: Orthogonal | None, random: Generator) -> None:
 
 @dataclass(frozen=True, init=False)
 class Dense(Layer):
-    """`activation(x @ weights.T + biases)`.
+    """`activation(x @ weights.T + biases)`, from `[..., inputs]` to `[..., output_dim]`.
 
     `activation` is one of `Activation`'s names. The layer starts as torch's `Linear` does, unless `init` is
     `Orthogonal(gain)` or "orthogonal".

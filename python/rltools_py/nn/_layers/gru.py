@@ -11,9 +11,14 @@ from rltools_py.nn._layers.recurrent import Recurrent
 
 @dataclass(frozen=True)
 class GRU(Recurrent):
-    """A gated recurrent unit, as torch's. Its output is its state, which starts at 0.
+    """A gated recurrent unit, as torch's: `[steps, batch, inputs]` to `[steps, batch, width]`.
 
-    With `fast_tanh`, the candidate state goes through rl-tools' approximation of tanh.
+    Its output is its state h, which starts at 0. Each W and U is a dense layer of its own:
+
+        r, z = sigmoid(W_r(x) + U_r(h)), sigmoid(W_z(x) + U_z(h))
+        h = (1 - z) * tanh(W_n(x) + r * U_n(h)) + z * h
+
+    With `fast_tanh`, that tanh is rl-tools' approximation.
     """
 
     _kind, _gates, _state_parts = "gru", 3, 1

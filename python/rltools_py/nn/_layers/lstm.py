@@ -11,7 +11,14 @@ from rltools_py.nn._layers.recurrent import Recurrent
 
 @dataclass(frozen=True)
 class LSTM(Recurrent):
-    """Long short-term memory, as torch's. Its state, which starts at 0, is its output and its cell side by side."""
+    """Long short-term memory, as torch's: `[steps, batch, inputs]` to `[steps, batch, width]`.
+
+    Its state, which starts at 0, is its output h and its cell c side by side. W and U are dense layers:
+
+        i, f, g, o = split(W(x) + U(h), 4)
+        c = sigmoid(f) * c + sigmoid(i) * tanh(g)
+        h = sigmoid(o) * tanh(c)
+    """
 
     _kind, _gates, _state_parts = "lstm", 4, 2
 

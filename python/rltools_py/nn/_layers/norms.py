@@ -52,7 +52,7 @@ class LayerNorm(Layer):
 
 @dataclass(frozen=True)
 class BatchNorm(Layer):
-    """Normalizes each column, or each channel of an image, as torch's `BatchNorm1d` and `BatchNorm2d`.
+    """`(x - mean) / sqrt(variance + eps) * weights + biases`, for each column or each channel, as torch's.
 
     In training it uses the batch's mean and variance, and moves `running_mean` and `running_var` the share `momentum`
     of the way to them. Otherwise it uses those two, which the model's `statistics` shows.

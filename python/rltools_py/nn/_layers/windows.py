@@ -51,6 +51,7 @@ class Conv2d(Layer):
     """torch's `Conv2d`, and then `activation`. `kernel`, `stride` and `padding` are numbers, or (height, width).
 
     Its weights are `[channels, input channels, kernel height, kernel width]`. `init` is as for `Dense`.
+    Each side of an image becomes `(side + 2 * padding - kernel) // stride + 1`.
     """
 
     _kind = "conv2d"
@@ -145,12 +146,18 @@ class _Pool(Layer):
 
 
 class MaxPool2d(_Pool):
-    """Each window's largest number, as torch's. `stride` is by default the kernel."""
+    """Each window's largest number, as torch's. `stride` is by default the kernel.
+
+    Each side of a `[channels, height, width]` image becomes `(side - kernel) // stride + 1`.
+    """
 
     _kind, _op, _torch_name = "max_pool2d", "max_pool", "MaxPool2d"
 
 
 class AvgPool2d(_Pool):
-    """Each window's mean, as torch's. `stride` is by default the kernel."""
+    """Each window's mean, as torch's. `stride` is by default the kernel.
+
+    Each side of a `[channels, height, width]` image becomes `(side - kernel) // stride + 1`.
+    """
 
     _kind, _op, _torch_name = "avg_pool2d", "average_pool", "AvgPool2d"
