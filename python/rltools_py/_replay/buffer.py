@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,15 +13,14 @@ from rltools_py._compile import templates
 from rltools_py._cuda import homes
 from rltools_py._moving import Movable
 from rltools_py._native import core, native_dtype
-from rltools_py._replay import episodes, on_device, tracing
+from rltools_py._replay import bulk, on_device, tracing
 from rltools_py._replay.batch import FIELD_COUNT, arrays_of
 from rltools_py._replay.batch import Batch as Batch  # pickles name it by this module
 from rltools_py._replay.hindsight import Hindsight
 from rltools_py._replay.index import Index, Prioritized, checked_rings, checked_sampler, require_priorities
-from rltools_py._replay.storage import Storage
+from rltools_py._replay.storage import ROLES, Storage
 from rltools_py._replay.tracing import Request
 from rltools_py._saving.component import Component, Peek, Pieces, Shapes, mixing_in, require_shapes, saveable
-from rltools_py._signals import uninterrupted
 from rltools_py._trace.jit import eagerly
 from rltools_py._trace.stand_in import as_traced
 from rltools_py._trace.trace import active, refuse_in_a_trace
@@ -34,20 +33,6 @@ if TYPE_CHECKING:
 else:
     Replay = core.Replay
 
-# Each column's role in an n-step sample, in the order of rl/replay_row.h.
-_ROLES = {
-    "observations": core.Role.START,
-    "actions": core.Role.START,
-    "rewards": core.Role.REWARD,
-    "next_observations": core.Role.OUTCOME,
-    "terminated": core.Role.END,
-    "truncated": core.Role.END,
-    "privileged": core.Role.START,
-    "next_privileged": core.Role.OUTCOME,
-    "states": core.Role.START,
-    "next_states": core.Role.OUTCOME,
-}
-_MOST_ROWS_AT_ONCE, _MOST_BYTES_AT_ONCE = 65536, 64 << 20
 _OBSERVATION_DTYPES = [name for name in _checks.DTYPES if np.dtype(name).kind != "c" and np.dtype(name).itemsize <= 8]
 
 
@@ -133,7 +118,7 @@ class ReplayBuffer(Replay):
             native_dtype(self._dtype),
             self._index,
             sampler.alpha if sampler else 0.0,
-            [(f".{name}", self._columns[name], role) for name, role in _ROLES.items()],
+            [(f".{name}", self._columns[name], role) for name, role in ROLES.items()],
             storage.whole,
             self._horizon,
             None
@@ -142,7 +127,7 @@ class ReplayBuffer(Replay):
             storage.frames,
             storage.like if is_stacked else None,
         )
-        self._sample_call, self._ordered_columns = f"{call}.sample", [self._columns[name] for name in _ROLES]
+        self._sample_call, self._ordered_columns = f"{call}.sample", [self._columns[name] for name in ROLES]
 
     @property
     def capacity(self) -> int:
@@ -215,7 +200,7 @@ class ReplayBuffer(Replay):
             raise _checks.wrong_type(call, "out", out, "a Batch from an earlier call")
         if active.trace and out is None:
             active.trace.use(self, self._dtype)
-            columns, dtype = [*map(self._storage.sampled_like, _ROLES)], self._dtype
+            columns, dtype = [*map(self._storage.sampled_like, ROLES)], self._dtype
             results = tracing.sample(active.trace, self, call, columns, dtype, dtype, self._sampler, request, None)
             results[FIELD_COUNT - 1] = results[FIELD_COUNT - 1] if self._horizon else None
         else:
@@ -277,33 +262,7 @@ class ReplayBuffer(Replay):
         call = f"{self._name}.extend_from"
         if not isinstance(other, ReplayBuffer) or other is self:
             raise _checks.wrong_type(call, "other", other, "another ReplayBuffer")
-        own, others = self._storage, other._storage
-        if any(others.sampled_like(name).shape[1:] != own.sampled_like(name).shape[1:] for name in _ROLES):
-            raise ValueError(f"{call}: other is {other!r}, expected the widths of {self!r}.")
-        if own.like.dtype.kind != "f" and not np.can_cast(others.like.dtype, own.like.dtype):
-            raise ValueError(
-                f"{call}: other's observations are {others.like.dtype}, which {own.like.dtype} cannot keep."
-            )
-
-        def write(rows: Array, mask: Array, ends: Array) -> None:
-            steps = [others.take(name, rows) if other._columns[name].size else None for name in _ROLES]
-            *first, terminated, truncated, privileged, next_privileged, state, next_state = steps
-            truncated = (truncated != 0) | (ends & (terminated == 0))
-            more = {
-                "privileged": privileged,
-                "next_privileged": next_privileged,
-                "state": state,
-                "next_state": next_state,
-            }
-            self.extend(*first, terminated != 0, truncated, **more, mask=mask)  # type: ignore[call-arg]
-
-        with core.Locks(call, [], [self, other]), uninterrupted():
-            self.end_episode()
-            alpha, prioritize = (
-                other._sampler.alpha if other._sampler else None,
-                self.update_priorities if self._sampler else None,
-            )
-            episodes.copy_all(other._index, alpha, self._index, self._step_bytes, write, prioritize)
+        bulk.extend_from(call, self, other)
 
     def recalculate_rewards(self, function: Callable[..., ArrayLike], *, use_states: bool = False) -> None:
         """Replace every reward by `function(observations, actions, next_observations)`.
@@ -317,25 +276,7 @@ class ReplayBuffer(Replay):
         source = "states" if _checks.flag(call, "use_states", use_states) else "observations"
         if not self._columns[source].size:
             raise ValueError(f"{call}: use_states is set, but the buffer has no state_dim.")
-        with self._locked("recalculate_rewards"):
-            stored, rewards = np.sort(self._index.stored()), [np.zeros(0)]
-            for rows in self._in_parts(stored):
-                result = function(*(self._storage.take(name, rows) for name in (source, "actions", f"next_{source}")))
-                result = _checks.array(call, "the function's result", result)
-                if result.shape not in ((len(rows),), (len(rows), 1)):
-                    raise ValueError(
-                        f"{call}: the function's result has shape {result.shape}, expected ({len(rows)},)."
-                    )
-                rewards.append(result.ravel().astype(self._dtype))
-            self._columns["rewards"][stored] = np.concatenate(rewards)
-
-    @property
-    def _step_bytes(self) -> int:
-        return sum(self._storage.sampled_like(name)[0].nbytes for name in _ROLES)
-
-    def _in_parts(self, rows: Array) -> Iterator[Array]:
-        count = max(min(_MOST_ROWS_AT_ONCE, _MOST_BYTES_AT_ONCE // self._step_bytes), 1)
-        return (rows[first : first + count] for first in range(0, len(rows), count))
+        bulk.recalculate_rewards(call, self, function, source)
 
     def clear(self) -> None:
         """Forget every step and priority."""
@@ -410,16 +351,7 @@ class ReplayBuffer(Replay):
         """Whether both are of one kind and hold the same steps, episodes and priorities in the same rows."""
         if not isinstance(other, ReplayBuffer):
             return NotImplemented
-        with self._locked("__eq__", other):
-            stored = self._index.stored()
-            if self._kind() != other._kind() or not np.array_equal(stored, other._index.stored()):
-                return False
-            return all(self._contents(rows) == other._contents(rows) for rows in self._in_parts(stored))
-
-    def _contents(self, rows: Array) -> list[bytes]:
-        weights = [] if self._index.weights is None else [self._index.weights[rows]]
-        parts = (*(self._storage.take(name, rows) for name in _ROLES), self._index.ends_at(rows), *weights)
-        return [part.tobytes() for part in parts]
+        return bulk.are_equal(self, other)
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in self._settings().items() if value)

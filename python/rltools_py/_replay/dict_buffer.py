@@ -155,7 +155,7 @@ class DictReplayBuffer(Component):
         With `num_envs`, each goes to the ring that has had the fewest rows.
         """
         call = "DictReplayBuffer.push"
-        leaves, (count, steps) = _with_leading_axes(call, trajectories, 2)
+        leaves, (count, steps) = schema.with_leading_axes(call, trajectories, 2)
         kept = np.full(count, steps) if lengths is None else np.atleast_1d(_checks.indices(call, "lengths", lengths))
         if kept.shape != (count,):
             raise ValueError(f"{call}: lengths has shape {kept.shape}, expected ({count},).")
@@ -388,14 +388,3 @@ class DictReplayBuffer(Component):
 
     def __repr__(self) -> str:
         return f"DictReplayBuffer({self._capacity}, fields={self.keys()})"
-
-
-def _with_leading_axes(call: str, fields: Fields, axes: int) -> tuple[dict[schema.Path, Array], tuple[int, ...]]:
-    leaves = schema.flatten(call, fields)
-    arrays = {path: _checks.array(call, schema.label(path), value, "biufc") for path, value in leaves.items()}
-    leading = next(iter(arrays.values())).shape[:axes]
-    for path, array in arrays.items():
-        if array.ndim < axes or array.shape[:axes] != leading:
-            expected = f"it to start with {leading}" if len(leading) == axes else f"{axes} leading axes"
-            raise ValueError(f"{call}: {schema.label(path)} has shape {array.shape}, expected {expected}.")
-    return arrays, leading

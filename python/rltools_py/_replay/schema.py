@@ -128,3 +128,14 @@ def from_json(entries: Any) -> list[Field]:
     ):
         raise ValueError(f"{call} do not form a tree")
     return fields
+
+
+def with_leading_axes(call: str, fields: Any, axes: int) -> tuple[dict[Path, _checks.Array], tuple[int, ...]]:
+    leaves = flatten(call, fields)
+    arrays = {path: _checks.array(call, label(path), value, "biufc") for path, value in leaves.items()}
+    leading = next(iter(arrays.values())).shape[:axes]
+    for path, array in arrays.items():
+        if array.ndim < axes or array.shape[:axes] != leading:
+            expected = f"it to start with {leading}" if len(leading) == axes else f"{axes} leading axes"
+            raise ValueError(f"{call}: {label(path)} has shape {array.shape}, expected {expected}.")
+    return arrays, leading

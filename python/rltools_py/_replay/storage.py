@@ -10,6 +10,19 @@ from rltools_py._checks import Array
 from rltools_py._native import core, zeros
 from rltools_py._saving.component import Peek, Pieces
 
+# Each column's role in an n-step sample, in the order of rl/replay_row.h.
+ROLES = {
+    "observations": core.Role.START,
+    "actions": core.Role.START,
+    "rewards": core.Role.REWARD,
+    "next_observations": core.Role.OUTCOME,
+    "terminated": core.Role.END,
+    "truncated": core.Role.END,
+    "privileged": core.Role.START,
+    "next_privileged": core.Role.OUTCOME,
+    "states": core.Role.START,
+    "next_states": core.Role.OUTCOME,
+}
 OBSERVED = ("observations", "next_observations")
 _FRAME_NUMBER = np.dtype("uint32")
 
