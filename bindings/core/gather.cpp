@@ -36,22 +36,12 @@ bool is_short(const Gathering& g) {
     return g.field.bytes && !is_long(g);
 }
 
-// A later row is prefetched line by line: asking for all of it at once would stall the copy.
 void copy_long_rows(const Gathering g, size_t first, size_t end) {
     const size_t bytes = g.field.bytes, ahead = 4096 / bytes + 1;
     for (size_t i = first; i < end; i++) {
         const char* from = g.field.data + g.rows[i] * g.field.stride;
         const char* next = g.field.data + g.rows[std::min(i + ahead, end - 1)] * g.field.stride;
-        char* to = g.out + i * bytes;
-        size_t at = 0;
-        for (; at + LINE <= bytes; at += LINE) {
-            __builtin_prefetch(next + at);
-            char line[LINE];
-            std::memcpy(line, from + at, LINE);
-            std::memcpy(to + at, line, LINE);
-        }
-        __builtin_prefetch(next + bytes - 1);
-        std::memmove(to + at, from + at, bytes - at);
+        copy_prefetching(g.out + i * bytes, from, bytes, next);
     }
 }
 
@@ -101,6 +91,19 @@ struct Spans {
 };
 
 }  // namespace
+
+// Line by line: asking for all of `next` at once would stall the copy.
+void copy_prefetching(char* to, const char* from, size_t bytes, const char* next) {
+    size_t at = 0;
+    for (; at + LINE <= bytes; at += LINE) {
+        __builtin_prefetch(next + at);
+        char line[LINE];
+        std::memcpy(line, from + at, LINE);
+        std::memcpy(to + at, line, LINE);
+    }
+    __builtin_prefetch(next + bytes - 1);
+    std::memmove(to + at, from + at, bytes - at);
+}
 
 void gather(const Gathering* fields, size_t field_count, size_t first, size_t count) {
     size_t row_bytes = 1;

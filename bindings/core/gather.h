@@ -26,4 +26,7 @@ void gather(const Gathering* fields, size_t field_count, size_t first, size_t co
 // As memmove, for bytes that will not be read soon: long runs of them go past the cache.
 void copy_to_storage(char* to, const char* from, size_t bytes);
 
+// Copies, and meanwhile fetches as many bytes at `next` into the cache.
+void copy_prefetching(char* to, const char* from, size_t bytes, const char* next);
+
 }  // namespace rltools_py

@@ -130,8 +130,8 @@ Any take_frames(const Frames& frames, nb::handle given) {
     const size_t count = ids.leading(frames.depth).size();
     const AnyOutput stacks(NPY_UINT8, {count, frames.stack_bytes()});
     for (size_t i = 0; i < count; i++) {
-        frames.copy_out(reinterpret_cast<const Frames::Id*>(ids.bytes()) + i * frames.depth,
-                        stacks.bytes() + i * frames.stack_bytes());
+        const auto* stack = reinterpret_cast<const Frames::Id*>(ids.bytes()) + i * frames.depth;
+        frames.copy_out(stack, stacks.bytes() + i * frames.stack_bytes(), stack);
     }
     return stacks.object();
 }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <functional>
 
+#include "core/gather.h"
+
 namespace rltools_py::rl {
 
 constexpr size_t CHUNK_BYTES = 16 << 20;
@@ -65,9 +67,11 @@ void Frames::release(const Id* ids) {
     }
 }
 
-void Frames::copy_out(const Id* ids, char* stack) const {
-    for (size_t i = 0; i < depth; i++)
-        std::memcpy(stack + i * frame_bytes, frame(known(ids[i])), frame_bytes);
+void Frames::copy_out(const Id* ids, char* stack, const Id* upcoming) const {
+    for (size_t i = 0; i < depth; i++) {
+        copy_prefetching(stack + i * frame_bytes, frame(known(ids[i])), frame_bytes,
+                         frame(known(upcoming[i])));
+    }
 }
 
 void Frames::restart(size_t used) {

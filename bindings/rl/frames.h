@@ -25,7 +25,8 @@ public:
     // A stored stack gets another holder, or loses one.
     void retain(const Id* ids);
     void release(const Id* ids);
-    void copy_out(const Id* ids, char* stack) const;
+    // Meanwhile it fetches the stack that is copied next into the cache.
+    void copy_out(const Id* ids, char* stack, const Id* upcoming) const;
 
     // After the memory was written from outside: `restart` with the frames in use, `retain` each
     // stack, and then `collect`.

@@ -290,9 +290,11 @@ bool Table::sample(const Request& request, const Batch& batch, Progress& progres
         // The two stacks of a step share most frames, which the second finds in the cache.
         for (size_t i = first; options.frames && i < first + count; i++) {
             const size_t at = i * options.frames->stack_bytes();
-            options.frames->copy_out(ids(OBSERVATIONS, rows_[i]), batch.columns[OBSERVATIONS] + at);
-            options.frames->copy_out(ids(NEXT_OBSERVATIONS, last[i]),
-                                     batch.columns[NEXT_OBSERVATIONS] + at);
+            const auto* second = ids(NEXT_OBSERVATIONS, last[i]);
+            options.frames->copy_out(ids(OBSERVATIONS, rows_[i]), batch.columns[OBSERVATIONS] + at,
+                                     second);
+            options.frames->copy_out(second, batch.columns[NEXT_OBSERVATIONS] + at,
+                                     ids(OBSERVATIONS, rows_[std::min(i + 1, size - 1)]));
         }
     });
     random_ = random;

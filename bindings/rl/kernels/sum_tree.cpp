@@ -1,6 +1,9 @@
 #include "rl/kernels/sum_tree.h"
 
 #include <algorithm>
+#include <cstring>
+
+#include "core/simd.h"
 
 namespace rltools_py::rl {
 namespace {
@@ -13,19 +16,49 @@ double sum_children(const T* c) {
            ((double(c[1]) + c[5]) + (double(c[3]) + c[7]));
 }
 
-// The child in which the target falls, by counting, since a search would mispredict its branches.
+using Doubles = simd::Vector<double>;
+constexpr size_t W = simd::LANES<double>;
+
 template <class T>
-size_t descend(const T* children, double& target) {
-    double before[FAN] = {0};
-    size_t child = 0;
-    for (size_t i = 1; i < FAN; i++) {
-        before[i] = before[i - 1] + children[i - 1];
-        child += target >= before[i];
+Doubles load_as_doubles(const T* from) {
+    typedef T Narrow __attribute__((vector_size(W * sizeof(T))));
+    Narrow numbers;
+    std::memcpy(&numbers, from, sizeof numbers);
+    return __builtin_convertvector(numbers, Doubles);
+}
+
+// Takes up to W nodes to the children in which their targets fall. A lane is a target.
+template <class T>
+[[gnu::always_inline]] inline void descend(const T* level, double* targets, int64_t* nodes,
+                                           size_t count) {
+    Doubles children[FAN];
+#pragma GCC unroll 8
+    for (size_t i = 0; i < FAN; i++) {
+        const size_t node = nodes[std::min(i % W, count - 1)];
+        children[i] = load_as_doubles(level + node * FAN + i / W * W);
     }
-    // Rounding can carry a target past the last child that has any weight.
-    while (__builtin_expect(!(children[child] > 0), 0) && child) child--;
-    target -= before[child];
-    return child;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < FAN; i += W) simd::transpose<double>(children + i);
+    const Doubles target = simd::load(targets, count);
+    Doubles before{}, skipped{}, child{};
+#pragma GCC unroll 8
+    for (size_t i = 1; i < FAN; i++) {
+        before += children[i - 1];
+        // Rounding can carry a target past the last child that has any weight.
+        const auto reaches = (target >= before) & (children[i] > 0);
+        skipped = reaches ? before : skipped;
+        child = reaches ? simd::broadcast(double(i)) : child;
+    }
+    simd::store(targets, target - skipped, count);
+    for (size_t i = 0; i < count; i++) nodes[i] = nodes[i] * FAN + int64_t(child[i]);
+}
+
+template <class T>
+void descend_all(const T* level, double* targets, int64_t* nodes, size_t count) {
+    for (size_t i = 0; i < count; i++) __builtin_prefetch(level + nodes[i] * FAN);
+    size_t i = 0;
+    for (; i + W <= count; i += W) descend(level, targets + i, nodes + i, W);
+    if (i < count) descend(level, targets + i, nodes + i, count - i);
 }
 
 }  // namespace
@@ -71,20 +104,10 @@ void SumTree::refresh_each(const int64_t* leaves, size_t count) {
 // A level at a time for all targets, so that their cache misses overlap.
 void SumTree::find(double* targets, int64_t* found, size_t count) const {
     std::fill_n(found, count, 0);
-    for (size_t level = levels_.size() - 1; level-- > 0;) {
-        for (size_t i = 0; i < count; i++) {
-            found[i] = found[i] * FAN + descend(levels_[level] + found[i] * FAN, targets[i]);
-            if (level) {
-                __builtin_prefetch(levels_[level - 1] + found[i] * FAN);
-            } else {
-                __builtin_prefetch(leaves_ + found[i] * FAN);
-            }
-        }
-    }
-    for (size_t i = 0; i < count; i++) {
-        const size_t leaf = found[i] * FAN + descend(leaves_ + found[i] * FAN, targets[i]);
-        found[i] = std::min(leaf, count_ - 1);
-    }
+    for (size_t level = levels_.size() - 1; level-- > 0;)
+        descend_all(levels_[level], targets, found, count);
+    descend_all(leaves_, targets, found, count);
+    for (size_t i = 0; i < count; i++) found[i] = std::min<size_t>(found[i], count_ - 1);
 }
 
 }  // namespace rltools_py::rl

@@ -155,6 +155,10 @@ def train(config: Config) -> Agent:
         actions, _ = agent.policy.distribution(observations).sample()
         return actions, agent.stretch(actions)
 
+    @rlt.jit
+    def sample_and_update() -> None:
+        update(agent, buffer.sample(config.batch_size, gamma=config.gamma), *parts["optimizers"])
+
     with _training.Training(config, parts, "temperature") as training:
         for steps in training.rounds(1):
             warm = steps > config.warmup_steps
@@ -174,7 +178,7 @@ def train(config: Config) -> Agent:
                 training.record([score], agent.temperature())
                 score = 0.0
             if warm:
-                update(agent, buffer.sample(config.batch_size, gamma=config.gamma), *parts["optimizers"])
+                sample_and_update()
             parts["observations"], parts["score"] = observations, score
     return agent
 
