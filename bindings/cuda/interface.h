@@ -8,18 +8,14 @@
 #include "rl/kernels/recurrences.h"
 
 // X(the name of a kind of instruction). The function of that name says what it takes.
-#define RLTOOLS_PY_INSTRUCTIONS(X)                                                               \
-    X(map)                                                                                       \
-    X(copy)                                                                                      \
-    X(cast)                                                                                      \
-    X(check)                                                                                     \
-    X(select)                                                                                    \
-    X(scatter)                                                                                   \
-    X(reduce) X(argmax) X(take) X(put) X(choose) X(cumsum) X(argsort) X(uniform) X(column_sums)  \
-        X(add_up) X(activate) X(activation_gradient) X(dense) X(dense_inputs) X(dense_weights)   \
-            X(bias) X(dropout) X(layer_norm) X(draw) X(draw_normal) X(keys) X(squares) X(update) \
-                X(follow) X(statistics) X(merge) X(place_rows) X(move_rows) X(count_rows)        \
-                    X(pick_rows) X(step)
+// clang-format off
+#define RLTOOLS_PY_INSTRUCTIONS(X) \
+    X(map) X(copy) X(cast) X(check) X(select) X(scatter) X(reduce) X(argmax) X(take) X(put) \
+    X(choose) X(cumsum) X(argsort) X(uniform) X(column_sums) X(add_up) X(activate) \
+    X(activation_gradient) X(dense) X(dense_inputs) X(dense_weights) X(bias) X(dropout) \
+    X(layer_norm) X(draw) X(draw_normal) X(keys) X(squares) X(update) X(follow) X(statistics) \
+    X(merge) X(place_rows) X(move_rows) X(count_rows) X(pick_rows) X(step)
+// clang-format on
 
 namespace rltools_py::cuda {
 
