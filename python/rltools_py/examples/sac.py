@@ -155,10 +155,6 @@ def train(config: Config) -> Agent:
         actions, _ = agent.policy.distribution(observations).sample()
         return actions, agent.stretch(actions)
 
-    @rlt.jit
-    def sample_and_update() -> None:
-        update(agent, buffer.sample(config.batch_size, gamma=config.gamma), *parts["optimizers"])
-
     with _training.Training(config, parts, "temperature") as training:
         for steps in training.rounds(1):
             warm = steps > config.warmup_steps
@@ -178,7 +174,7 @@ def train(config: Config) -> Agent:
                 training.record([score], agent.temperature())
                 score = 0.0
             if warm:
-                sample_and_update()
+                update(agent, buffer.sample(config.batch_size, gamma=config.gamma), *parts["optimizers"])
             parts["observations"], parts["score"] = observations, score
     return agent
 
