@@ -57,7 +57,9 @@ def entries(package: Any, name: str) -> Iterator[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true")
-    only_checks, package = parser.parse_args().check, griffe.load("rltools_py", resolve_aliases=True)
+    only_checks = parser.parse_args().check
+    # From source and stubs alone: to inspect, it would import every instruction set's extension.
+    package = griffe.load("rltools_py", resolve_aliases=True, allow_inspection=False)
     for name in MODULES:
         page, text = PAGES / f"{name}.md", mdformat.text("\n".join(entries(package, name)))
         if not only_checks:

@@ -73,7 +73,9 @@ def _from_sequence(call: str, name: str, value: object) -> Array:
 def array(call: str, name: str, value: ArrayLike, kinds: str = "biuf") -> Array:
     """`value` as an ndarray of a real dtype, sharing its memory where that is possible."""
     torch = sys.modules.get("torch")
-    if torch is not None and isinstance(value, torch.Tensor):
+    if type(value) is np.ndarray:
+        result = value
+    elif torch is not None and isinstance(value, torch.Tensor):
         result = _from_torch(call, name, value)
     elif isinstance(value, OnDevice):
         raise ValueError(f"{call}: {name} is on {value.device}, and this call works on the cpu. `numpy()` copies it.")
