@@ -55,7 +55,7 @@ def test_its_command_line(example, capsys):
 
 
 @pytest.mark.unsanitized
-@pytest.mark.parametrize(("example", "steps"), [(td3, 12_000), (tqc, 8000), (iql, 12_000)])
+@pytest.mark.parametrize(("example", "steps"), [(td3, 12_000), (tqc, 8000), (iql, 8000)])
 def test_it_learns_gymnasiums_pendulum(example, steps):
     configs = (example.Config(total_steps=steps, seed=seed, progress=False) for seed in range(3))
     assert any(gymnasium_score(example.train(config)) > -300 for config in configs)  # acting at random gives -1,200

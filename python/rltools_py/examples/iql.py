@@ -25,7 +25,7 @@ class Config(_cli.Settings):
     batch_size: int = option(256, "rows in an update")
     hidden: tuple[int, ...] = option((64, 64), "hidden widths of all networks")
     lr: float = option(1e-3, "Adam's learning rate")
-    gamma: float = option(0.98, "the discount")
+    gamma: float = option(0.95, "the discount")
     tau: float = option(0.02, "how far the target critics follow at each update")
     expectile: float = option(0.9, "of the actions' values, which the state's value learns")
     inverse_temperature: float = option(3.0, "how strongly the policy prefers the better actions")
