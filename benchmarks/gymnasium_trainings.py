@@ -48,11 +48,11 @@ def on_cheetah() -> Iterator[Row]:
         return Row(work, seconds, peer, target, f"Return on Gymnasium's {ours:,.0f}; SB3's {their_score:,.0f}")
 
     yield row(f"PPO on Gymnasium's HalfCheetah, whole; {config.total_steps:,} steps", name, None)
-    yield row("the same, but we step our native HalfCheetah", f"mujoco/{name}", 7)
+    yield row("that PPO, but we step our native HalfCheetah", f"mujoco/{name}", 7)
     if len(ALL_CORES) > 1:
         with cores(2):
             rlt.set_num_threads(2)
-            yield row("the same, native, and we have two cores", f"mujoco/{name}", 12)
+            yield row("that PPO, on our native HalfCheetah and two cores", f"mujoco/{name}", 12)
             rlt.set_num_threads(1)
 
 

@@ -44,14 +44,12 @@ def machine(limits: Limits) -> str:
 
 
 def chart(rows: Sequence[Row]) -> None:
-    """The rows that claim a lead over a peer."""
-    rows = [row for row in rows if (row.target or 0) > 1]
-    figure = Figure((10, 0.27 * len(rows) + 0.8), layout="constrained")
+    figure = Figure((12, 0.27 * len(rows) + 0.8), layout="constrained")
     axes = figure.subplots()
     bars = axes.barh([row.work.replace("`", "") for row in rows], [row.ratio - 1 for row in rows], left=1)
-    axes.bar_label(bars, [f"{row.ratio:.3g}" for row in rows], padding=3)
+    axes.bar_label(bars, [f"{row.ratio:.3g}, {min(row.peers, key=row.peers.__getitem__)}" for row in rows], padding=3)
     axes.set(xscale="log", xlabel="times as fast as the fastest peer", ylim=(len(rows) - 0.4, -0.6))
-    axes.margins(x=0.12)
+    axes.margins(x=0.2)
     axes.xaxis.set_major_formatter("{x:g}")
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "rltools_py"}):
         figure.savefig(DOCS / "benchmarks.svg", metadata={"Date": None, "Creator": None})
