@@ -46,10 +46,12 @@ def machine(limits: Limits) -> str:
 def chart(rows: Sequence[Row]) -> None:
     figure = Figure((12, 0.27 * len(rows) + 0.8), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh([row.work.replace("`", "") for row in rows], [row.ratio - 1 for row in rows], left=1)
-    axes.bar_label(bars, [f"{row.ratio:.3g}, {min(row.peers, key=row.peers.__getitem__)}" for row in rows], padding=3)
+    axes.barh([row.work.replace("`", "") for row in rows], [row.ratio - 1 for row in rows], left=1)
+    for place, row in enumerate(rows):
+        peer = min(row.peers, key=row.peers.__getitem__)
+        axes.text(1.03 * max(row.ratio, 1), place, f"{row.ratio:.3g}, {peer}", va="center")
     axes.set(xscale="log", xlabel="times as fast as the fastest peer", ylim=(len(rows) - 0.4, -0.6))
-    axes.margins(x=0.2)
+    axes.set_xlim(right=2.5 * max(row.ratio for row in rows))
     axes.xaxis.set_major_formatter("{x:g}")
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "rltools_py"}):
         figure.savefig(DOCS / "benchmarks.svg", metadata={"Date": None, "Creator": None})
