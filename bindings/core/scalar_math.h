@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/everywhere.h"
+#include "core/extremes.h"
 
 namespace rltools_py::simd {
 
@@ -27,17 +28,6 @@ RLTOOLS_PY_EVERYWHERE V clamp(V x, double low, double high) {
 template <class V>
 RLTOOLS_PY_EVERYWHERE V relu_of(V x) {
     return x < 0 ? V{} : x;
-}
-
-// As in NumPy, a NaN on either side wins.
-template <class V>
-RLTOOLS_PY_EVERYWHERE V min(V x, V y) {
-    return x == x ? (x < y ? x : y) : x;
-}
-
-template <class V>
-RLTOOLS_PY_EVERYWHERE V max(V x, V y) {
-    return x == x ? (x > y ? x : y) : x;
 }
 
 template <class V>

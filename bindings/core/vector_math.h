@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "core/extremes.h"
 #include "core/simd.h"
 
 namespace rltools_py::simd {
@@ -63,17 +64,6 @@ template <class V>
 inline V abs(V x) {
     using B = Bits<Element<V>>;
     return bit_cast<V>(bit_cast<Vector<B>>(x) & B(~B(0) >> 1));
-}
-
-// As in NumPy, a NaN on either side wins.
-template <class V>
-inline V min(V x, V y) {
-    return x == x ? (x < y ? x : y) : x;
-}
-
-template <class V>
-inline V max(V x, V y) {
-    return x == x ? (x > y ? x : y) : x;
 }
 
 // To the nearest integer, for |x| under 2^22.

@@ -81,7 +81,7 @@ __device__ __noinline__ void step_one(const Run run, int r) {
 }
 
 // (as StepSlot lists them; the step limit). The function is a place in ENVIRONMENTS of
-// _cuda/environments.py.
+// envs/_on_device.py.
 template <class T>
 __device__ void step(const Run& run) {
     run.for_each(1, [&](int r, int) {

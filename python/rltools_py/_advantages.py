@@ -6,8 +6,6 @@ are float64 if `rewards` or `values` is, and else float32. Arrays on a GPU give 
 
 from typing import Any
 
-import numpy as np
-
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._cuda import advantages as on_cuda
 from rltools_py._cuda.array import is_on_a_card
@@ -18,7 +16,7 @@ OVERLAPPED, NON_OVERLAPPED = core.Layout.OVERLAPPED, core.Layout.NON_OVERLAPPED
 
 
 def _solver(rewards: ArrayLike) -> Any:
-    return on_cuda.gae if type(rewards) is not np.ndarray and is_on_a_card(rewards) else core.gae
+    return on_cuda.gae if is_on_a_card(rewards) else core.gae
 
 
 def gae(

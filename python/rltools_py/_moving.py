@@ -21,6 +21,10 @@ class Movable(Component):
         """What in it cannot run there."""
         return None
 
+    def _require_fit_for_a_gpu(self, call: str) -> None:
+        if what := self._why_not_on_a_gpu():
+            raise ValueError(f"{call}: {what} cannot run on a GPU.")
+
     def _moved(self) -> None:
         """Called after `to`."""
 
@@ -49,8 +53,8 @@ class Movable(Component):
         """
         call = f"{type(self).__name__}.to"
         refuse_in_a_trace(call)
-        if str(device) != "cpu" and (what := self._why_not_on_a_gpu()):
-            raise ValueError(f"{call}: {what} cannot run on a GPU.")
+        if str(device) != "cpu":
+            self._require_fit_for_a_gpu(call)
         card = card_for(call, device)
         if card or homes.history.moves:
             homes.move(call, self._spans(), card)

@@ -25,12 +25,17 @@ if TYPE_CHECKING:
 else:
     core = importlib.import_module(f"rltools_py._core_{INSTRUCTION_SET}")
 
-_DTYPES = {np.dtype(member.name.lower()): member for member in core.Dtype}
-
 
 def zeros(shape: tuple[int, ...], dtype: Any) -> Any:
     """An array on a cache line, which cannot be resized. A large one costs no memory until it is written."""
     return np.ndarray(shape, dtype, core.zero_bytes(math.prod(shape) * np.dtype(dtype).itemsize))
+
+
+def numpy_dtype(native: core.Dtype) -> np.dtype[Any]:
+    return np.dtype(native.name.lower())
+
+
+_DTYPES = {numpy_dtype(member): member for member in core.Dtype}
 
 
 def native_dtype(dtype: np.dtype[Any]) -> core.Dtype:

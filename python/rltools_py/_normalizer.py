@@ -10,6 +10,7 @@ from rltools_py import _checks, _compile
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._compile import templates
 from rltools_py._cuda.array import operand
+from rltools_py._cuda.homes import is_away
 from rltools_py._moving import Movable
 from rltools_py._native import core, native_dtype
 from rltools_py._saving.component import Peek, Pieces, Shapes, require_shapes, saveable
@@ -88,7 +89,7 @@ class RunningNormalizer(Movable):
         """Take in `[dim]` or `[..., dim]`. NaN or infinity is an error, and nothing changes."""
         trace = active.trace
         call = "RunningNormalizer.update"
-        if trace is None and self._native._home and not self._native._home.is_visiting:
+        if trace is None and is_away(self._native):
             return eagerly(RunningNormalizer.update, self, operand(call, "x", x))
         if trace is None:
             return self._native.update(x, False)

@@ -116,10 +116,6 @@ class Optimizer(Component):
         return name_of(homes.card_of(self._native))
 
     @property
-    def _is_away(self) -> bool:
-        return self._native._home and not self._native._home.is_visiting
-
-    @property
     def lr(self) -> float:
         """The learning rate. It can be set."""
         return as_traced(self._native.lr_view)[0] if active.trace else self._native.lr
@@ -127,7 +123,7 @@ class Optimizer(Component):
     @lr.setter
     def lr(self, lr: float) -> None:
         rate = _checks.real(self._rule, "lr", lr, 0)
-        if self._is_away and not active.trace:
+        if homes.is_away(self._native) and not active.trace:
             homes.on_device(self._native.lr_view)[...] = self._native.lr_view[...] = rate
         else:
             self._native.lr = rate
@@ -136,7 +132,7 @@ class Optimizer(Component):
     def age(self) -> int:
         """The number of steps since the start or the last `reset`, whatever they froze."""
         refuse_in_a_trace(f"{self._rule}.age")
-        return int(homes.on_device(self._native.age_view)) if self._is_away else self._native.age
+        return int(homes.on_device(self._native.age_view)) if homes.is_away(self._native) else self._native.age
 
     def step(self, *, freeze: Selection | None = None, update: Selection | None = None) -> None:
         """Update the values. `freeze` leaves what it selects wholly alone; `update=s` is `freeze=~s`.

@@ -16,6 +16,7 @@ BFLOAT16 = np.dtype("V2")  # only until it is converted
 _CPU, _CUDA, _MANAGED = 1, 2, 13  # DLPack's devices
 _CODES = {"i": 0, "u": 1, "f": 2, "V": 4, "b": 6}  # its types
 _NO_WAIT, _LEGACY_STREAM = -1, 1  # and its streams
+_NO_FLAGS = "holds other numbers, expected bools, or 0 and 1."
 
 
 def _dense_strides(shape: Shape, dtype: np.dtype[Any]) -> Shape:
@@ -236,7 +237,7 @@ def operand(call: str, name: str, value: Any) -> Any:
 
 
 def flag_fault(card: Card, call: str, name: str) -> int:
-    return card.fault(f"{call}: {name} holds other numbers, expected bools, or 0 and 1.")
+    return card.fault(f"{call}: {name} {_NO_FLAGS}")
 
 
 def on_card(call: str, name: str, value: Any, card: Card, dtype: Any) -> DeviceArray:
@@ -244,7 +245,7 @@ def on_card(call: str, name: str, value: Any, card: Card, dtype: Any) -> DeviceA
     given, is_flags = operand(call, name, value), np.dtype(dtype).kind == "b"
     if isinstance(given, np.ndarray):
         if is_flags and given.dtype.kind != "b" and not ((given == 0) | (given == 1)).all():
-            raise ValueError(f"{call}: {name} holds other numbers, expected bools, or 0 and 1.")
+            raise ValueError(f"{call}: {name} {_NO_FLAGS}")
         with np.errstate(over="ignore"):
             return uploaded(card, given.astype(dtype, copy=False))
     if given._card is not card:

@@ -70,6 +70,11 @@ def card_of(lock: core.Lock) -> Card | None:
     return lock._home and lock._home.card
 
 
+def is_away(lock: core.Lock) -> bool:
+    """Whether the host's arrays are out of date: it is on a GPU, and not visiting."""
+    return bool(lock._home) and not lock._home.is_visiting
+
+
 def common_card(call: str, parts: Mapping[str, Iterable[core.Lock]]) -> Card | None:
     """Where all the named parts are."""
     places = [(name, card_of(lock)) for name, locks in parts.items() for lock in locks]

@@ -13,7 +13,7 @@ from rltools_py._cuda.code import Instruction, Matrix, Place, Slot, Step
 from rltools_py._cuda.graph import FOREIGN, DeviceGraph
 from rltools_py._cuda.launches import Launches, Stretch
 from rltools_py._cuda.lowering import FLOAT64, RULES, Emitter, Op
-from rltools_py._native import core
+from rltools_py._native import core, numpy_dtype
 
 _LAYER_NAMES = {"gru": "a GRU", "lstm": "an LSTM", "decode": "an array of a dtype that programs lack"}
 
@@ -55,7 +55,7 @@ class _Lowered:
     def _slot(self, emit: Emitter, value: int) -> Slot:
         if value not in self._slots:
             native, rows, width, address = self._plan.describe(value)
-            sizes = np.dtype(native.name.lower()), self._count(rows), width
+            sizes = numpy_dtype(native), self._count(rows), width
             self._slots[value] = self._fixed(emit, *sizes, address) if address else emit.matrix(*sizes)
         return self._slots[value]
 
@@ -72,7 +72,7 @@ class _Lowered:
 
 def _type_of(plan: core.Program, value: int) -> tuple[np.dtype[Any], int, int]:
     dtype, rows, width, _ = plan.describe(value)
-    return np.dtype(dtype.name.lower()), rows, width
+    return numpy_dtype(dtype), rows, width
 
 
 class DeviceProgram:

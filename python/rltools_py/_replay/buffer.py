@@ -127,7 +127,11 @@ class ReplayBuffer(Replay):
             storage.frames,
             storage.like if is_stacked else None,
         )
-        self._sample_call, self._ordered_columns = f"{call}.sample", [self._columns[name] for name in ROLES]
+        self._sample_call = f"{call}.sample"
+
+    @property
+    def _ordered_columns(self) -> list[Array]:
+        return [self._columns[name] for name in ROLES]
 
     @property
     def capacity(self) -> int:

@@ -178,8 +178,7 @@ def on_device(backend: Backend, loop: Loop, kind: str, index: int | None, graph:
     if isinstance(backend, TorchBackend):
         return _Torch(backend, loop, kind, index, graph).ready
     if isinstance(backend, NativeBackend) and kind == "cuda":
-        if what := backend.model._why_not_on_a_gpu():
-            raise ValueError(f"{CALL}: {what} cannot run on a GPU.")
+        backend.model._require_fit_for_a_gpu(CALL)
         return _Native(backend, loop, card.open_card(CALL, index or 0)).ready
     if kind != "cpu":
         raise ValueError(f"{CALL}: device is {kind!r}, where only a torch module or, for CUDA, a native model can run.")

@@ -110,7 +110,7 @@ class Rollout(Component):
         left out of a loss. The extras, and the copying, are as for `minibatches`.
         """
         call, states = "Rollout.sequences", ("policy_state", "critic_state")
-        _checks.array(call, "the rollout", self.valid)
+        _checks.array(call, "the rollout", self.valid)  # which refuses one on a GPU
         size, (steps, count) = _checks.size(call, "num_envs", num_envs), self.valid.shape
         fields = self._for_batches(call, extra, "reset", "valid", *states)
         fields["indices"] = np.arange(steps * count).reshape(steps, count)

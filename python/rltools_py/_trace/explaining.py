@@ -1,8 +1,6 @@
 """A program as text."""
 
-import numpy as np
-
-from rltools_py._native import core
+from rltools_py._native import core, numpy_dtype
 
 
 def explain(name: str, program: core.Program, labels: dict[int, str]) -> str:
@@ -15,7 +13,7 @@ def explain(name: str, program: core.Program, labels: dict[int, str]) -> str:
         native, rows, width, address = program.describe(value)
         if rows * width > 1 or not address:
             return f"constant[{rows * width}]"
-        dtype = np.dtype(native.name.lower())
+        dtype = numpy_dtype(native)
         return f"{core.bytes_at(program, address, dtype.itemsize).view(dtype).item():g}"
 
     def made(value: int, stage_rows: int) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from rltools_py._checks import Array
 from rltools_py._cuda.array import DeviceArray, is_on_a_card
-from rltools_py._cuda.homes import on_device
+from rltools_py._cuda.homes import is_away, on_device
 from rltools_py._moving import Movable
 from rltools_py._native import core, native_dtype
 from rltools_py._saving.component import Pieces
@@ -115,7 +115,7 @@ def distinct(named: Iterable[tuple[str, Parameter]]) -> dict[str, Parameter]:
 def zero_grad(call: str, store: core.Store) -> None:
     if active.trace:
         active.trace.effect("zero_grad", [], 0, lambda graph, _: graph.zero_store(store))
-    elif store._home and not store._home.is_visiting:
+    elif is_away(store):
         if store.gradients.size:
             on_device(store.gradients)[...] = 0
     else:

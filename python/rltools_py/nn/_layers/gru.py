@@ -11,7 +11,7 @@ from rltools_py.nn._layers.recurrent import Recurrent
 
 @dataclass(frozen=True)
 class GRU(Recurrent):
-    """A gated recurrent unit, as torch's: `[steps, batch, inputs]` to `[steps, batch, width]`.
+    """A gated recurrent unit, as torch's: `[steps, batch, inputs]` to `[steps, batch, hidden_dim]`.
 
     Its output is its state h, which starts at 0. Each W and U is a dense layer of its own:
 

@@ -11,7 +11,7 @@ from rltools_py.nn._layers.recurrent import Recurrent
 
 @dataclass(frozen=True)
 class LSTM(Recurrent):
-    """Long short-term memory, as torch's: `[steps, batch, inputs]` to `[steps, batch, width]`.
+    """Long short-term memory, as torch's: `[steps, batch, inputs]` to `[steps, batch, hidden]`.
 
     Its state, which starts at 0, is its output h and its cell c side by side. W and U are dense layers:
 
