@@ -75,8 +75,9 @@ def test_no_name_or_argument_that_was_ever_listed_has_gone():
     assert broken(PINNED.read_text().splitlines(), listing()) == []
 
 
-def test_the_first_releases_names_hold_whatever_becomes_of_the_list():
-    assert broken((PINNED.parent / "0e49086" / "public_names.txt").read_text().splitlines(), listing()) == []
+@pytest.mark.parametrize("release", ["0e49086", "34474bb"])
+def test_an_earlier_releases_names_hold_whatever_becomes_of_the_list(release):
+    assert broken((PINNED.parent / release / "public_names.txt").read_text().splitlines(), listing()) == []
 
 
 def test_every_name_and_argument_is_listed():
