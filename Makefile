@@ -6,19 +6,28 @@ SOURCES := pyproject.toml CMakeLists.txt vendor/rl-tools/SHA256 \
 	$(shell find bindings scripts python -type f -not -path '*/__pycache__*' -not -name _core.pyi)
 CPP = $(shell find benchmarks bindings python tests -name '*.h' -o -name '*.cpp' -o -name '*.cuh')
 
-.PHONY: train test nvcc lint format api sanitize fuzz bench learning clean
+# Each kind of build keeps a folder under build/, so a change recompiles only what it touches.
+BUILD = $(INSTALL) --no-build-isolation . --config-settings build-dir=build/$(1)/{wheel_tag}
+# So that ccache, where it is installed, serves every checkout from one cache.
+export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_NOHASHDIR := true
+
+.PHONY: train test nvcc lint format api sanitize clang arm64 macos fuzz bench learning clean
 
 train: $(VENV)/.package  ## ARGS="--seed 1 --plot curve.png"
 	$(BIN)/python -m rltools_py.examples.ppo $(ARGS)
 
 WITH_NVCC := $(if $(shell command -v nvcc),$(VENV)/.extra-test-cuda)
-PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4
+# The libraries that the tests compile are kept between runs.
+LIBRARIES ?= $(CURDIR)/build/libraries
+WORKERS ?= auto
+PYTEST = RLTOOLS_PY_CACHE="$(LIBRARIES)" $(BIN)/python -m pytest --numprocesses=$(WORKERS) --maxprocesses=4
 
 test: $(VENV)/.package $(VENV)/.extra-test $(WITH_NVCC)
 	$(PYTEST) -m "not nvcc" $(ARGS)
 
 nvcc: $(VENV)/.package $(VENV)/.extra-test $(WITH_NVCC)
-	$(PYTEST) -m nvcc $(ARGS)
+	$(PYTEST) -m nvcc tests/test_cuda_toolchain.py $(ARGS)
 
 lint: $(VENV)/.package $(VENV)/.extra-test $(VENV)/.extra-lint
 	$(BIN)/ruff check .
@@ -38,16 +47,27 @@ format: $(VENV)/.extra-lint
 
 # Python itself is not instrumented, so the runtime is preloaded, and its leaks are not ours.
 # The compiler of C++ environments and exports runs without it, and several times faster.
-SANITIZED := build/sanitize/site-packages
 sanitize: $(VENV)/.package $(VENV)/.extra-test
-	$(INSTALL) --no-deps --upgrade --target $(SANITIZED) . \
+	$(call BUILD,sanitize) --no-deps --upgrade --target build/sanitize/site-packages \
 		--config-settings cmake.define.RLTOOLS_PY_SANITIZE=ON --config-settings install.strip=false \
 		--config-settings cmake.define.RLTOOLS_PY_INSTRUCTION_SETS=$$($(BIN)/python -c \
 			"from rltools_py import _native; print(_native.INSTRUCTION_SET)")
 	CXX="env -u LD_PRELOAD $(CXX)" \
-		PYTHONPATH=$(CURDIR)/$(SANITIZED) ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+		PYTHONPATH=$(CURDIR)/build/sanitize/site-packages ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 		LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		$(PYTEST) -m "not unsanitized and not nvcc" --capture=sys $(ARGS)
+
+# A library's name does not cover the compiler, so clang's have a folder of their own.
+clang: LIBRARIES := $(CURDIR)/build/clang/libraries
+clang: $(VENV)/.package $(VENV)/.extra-test $(WITH_NVCC)
+	CXX=clang++ RLTOOLS_PY_WERROR=ON $(call BUILD,clang) --no-deps --upgrade --target build/clang/site-packages
+	CXX=clang++ PYTHONPATH=$(CURDIR)/build/clang/site-packages $(PYTEST) -m "not nvcc" $(ARGS)
+
+arm64: $(VENV)/.package
+	scripts/test_arm64.sh $(BIN) $(ARGS)
+
+macos: $(VENV)/.package $(VENV)/.extra-compiler
+	scripts/compile_for_macos.sh $(BIN)
 
 fuzz: $(VENV)/.package $(VENV)/.extra-test
 	$(BIN)/python tests/fuzzing.py 600
@@ -64,9 +84,9 @@ clean:
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.package: $(SOURCES) | $(BIN)/python $(VENV)/.extra-plot
-	@echo "Building rltools_py; this takes a minute or two."
-	$(INSTALL) .
+$(VENV)/.package: $(SOURCES) | $(VENV)/.extra-build $(VENV)/.extra-plot
+	@echo "Building rltools_py; the first time, this takes a few minutes."
+	$(call BUILD,release) --no-compile
 	@touch $@
 
 # An extra's packages alone: asking pip for ".[extra]" would build the package again.

@@ -1,4 +1,4 @@
-"""Print the requirements of one of the project's extras, for the Makefile."""
+"""Print the requirements of one of the project's extras, or with "build" those of a build, for the Makefile."""
 
 import re
 import sys
@@ -21,5 +21,6 @@ def requirements(extras: dict[str, list[str]], name: str) -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    project = tomllib.loads(Path("pyproject.toml").read_text())["project"]
-    print(*requirements(project["optional-dependencies"], sys.argv[1]), sep="\n")
+    settings = tomllib.loads(Path("pyproject.toml").read_text())
+    build = [*settings["build-system"]["requires"], "cmake", "ninja"]
+    print(*requirements(settings["project"]["optional-dependencies"] | {"build": build}, sys.argv[1]), sep="\n")
