@@ -56,7 +56,7 @@ target_compile_options(settings INTERFACE -Wall -Wextra $<$<BOOL:${RLTOOLS_PY_WE
 
 # Only the SIMD code differs between the extensions; the rest is built once.
 file(GLOB KERNELS CONFIGURE_DEPENDS bindings/core/*.cpp bindings/ops/*.cpp bindings/rl/kernels/*.cpp)
-file(GLOB LOOPS CONFIGURE_DEPENDS bindings/program/*.cpp bindings/rl/*.cpp)
+file(GLOB LOOPS CONFIGURE_DEPENDS bindings/program/*.cpp bindings/rl/*.cpp bindings/rl/effects/*.cpp)
 file(GLOB BINDINGS CONFIGURE_DEPENDS bindings/python/*.cpp)
 list(FILTER BINDINGS EXCLUDE REGEX "/(module|cpu)\\.cpp$")
 
@@ -98,7 +98,7 @@ endif()
 # What compiling an environment, an export or CUDA code needs.
 set(INCLUDE rltools_py/_include)
 install(DIRECTORY bindings/core bindings/ops bindings/rl bindings/rl_tools bindings/cuda
-        DESTINATION ${INCLUDE} FILES_MATCHING PATTERN "*.h" PATTERN "*.cuh")
+        DESTINATION ${INCLUDE} FILES_MATCHING PATTERN "*.h" PATTERN "*.cuh" PATTERN effects EXCLUDE)
 install(DIRECTORY "${RL_TOOLS_ROOT}/include/rl_tools" DESTINATION ${INCLUDE}/third_party
         FILES_MATCHING PATTERN "*.h" PATTERN hyperlux EXCLUDE PATTERN ui_server EXCLUDE)
 install(FILES "${RL_TOOLS_ROOT}/LICENSE" DESTINATION ${INCLUDE}/third_party/rl_tools)

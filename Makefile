@@ -21,7 +21,7 @@ WITH_NVCC := $(if $(shell command -v nvcc),$(VENV)/.extra-test-cuda)
 # The libraries that the tests compile are kept between runs.
 LIBRARIES ?= $(CURDIR)/build/libraries
 WORKERS ?= auto
-PYTEST = RLTOOLS_PY_CACHE="$(LIBRARIES)" $(BIN)/python -m pytest --numprocesses=$(WORKERS) --maxprocesses=4
+PYTEST = RLTOOLS_PY_CACHE="$(LIBRARIES)" $(BIN)/python -m pytest --numprocesses=$(WORKERS) --maxprocesses=4 --dist=worksteal
 
 test: $(VENV)/.package $(VENV)/.extra-test $(WITH_NVCC)
 	$(PYTEST) -m "not nvcc" $(ARGS)

@@ -19,7 +19,8 @@ from benchmarks.jax_trainings import beside_jax
 
 import rltools_py as rlt
 from rltools_py import envs, nn, optim
-from rltools_py._cuda import array, card
+from rltools_py._devices import array
+from rltools_py._devices.cuda.device import Cuda
 from rltools_py.examples import ppo
 
 RANDOM = np.random.default_rng(0)
@@ -38,12 +39,12 @@ class Sizes:
 
 def finished(work: Work) -> Work:
     """With a wait for the GPU."""
-    wait = card.open_card("the benchmarks", 0).native.wait
+    wait = Cuda.open("the benchmarks", 0).native.wait
     return lambda: (work(), wait(0))
 
 
 def on_gpu(x: Any) -> rlt.DeviceArray:
-    return array.uploaded(card.open_card("the benchmarks", 0), x)
+    return array.uploaded(Cuda.open("the benchmarks", 0), x)
 
 
 def torch_graph(model: nn.Sequential, count: int) -> Work:

@@ -1,9 +1,9 @@
 """Models with every kind of layer, each beside a torch module that was written by hand to do the same."""
 
-import torch
-from torch import nn as tn
-
+from optional import torch
 from rltools_py import nn
+
+tn = torch.nn
 
 
 class Skip(tn.Sequential):

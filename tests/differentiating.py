@@ -1,10 +1,10 @@
 """Holds a traced function's value against NumPy, and its gradient against torch."""
 
 import numpy as np
-import torch
 
 import rltools_py as rlt
 from helpers import close, on_gpu
+from optional import torch
 from rltools_py import nn
 
 DEVICE = "cpu"

@@ -12,7 +12,8 @@ import filelock
 
 import rltools_py as rlt
 from rltools_py._compile import cache, templates, toolchain
-from rltools_py._cuda import card, driver
+from rltools_py._devices.cuda import driver, gpu
+from rltools_py._devices.cuda.device import Cuda
 from rltools_py._native import core
 
 HEADERS = Path(__file__).parent / "cuda" / "emulator"
@@ -35,7 +36,7 @@ class Controls(ctypes.Structure):
 
     def counted(self, function):
         """What a call adds to each count."""
-        wait = card.open_card("the tests", 0).native.wait
+        wait = Cuda.open("the tests", 0).native.wait
         wait(0)
         before = {name: getattr(self, name) for name in self.COUNTS}
         function()
@@ -53,16 +54,24 @@ def library():
         if not path.exists():
             flags = "-x c++ -std=c++17 -O1 -shared -fPIC -fvisibility=hidden -fno-strict-aliasing -U_FORTIFY_SOURCE"
             flags += " -fsanitize=alignment -fsanitize-undefined-trap-on-error"  # a GPU does not forgive that
-            warnings = "-Wall -Wextra -Werror -Wno-unknown-pragmas -Wno-clobbered"
+            warnings = "-Wall -Wextra -Werror -Wno-unknown-pragmas -Wno-clobbered -Wno-unknown-warning-option"
             folders = "-I", HEADERS, "-I", toolchain.INCLUDE, "-isystem", toolchain.INCLUDE / "third_party"
-            command = ["c++", *flags.split(), *warnings.split(), *folders, "-", "-o", path.with_suffix(".part")]
+            command = [
+                *toolchain.compiler(),
+                *flags.split(),
+                *warnings.split(),
+                *folders,
+                "-",
+                "-o",
+                path.with_suffix(".part"),
+            ]
             subprocess.run(command, input=templates.library_source(template), text=True, check=True)
             path.with_suffix(".part").replace(path)
     return path
 
 
 def install():
-    card.library = lambda call, index: core.load_library(os.fsencode(library()))
+    gpu.library = lambda call, index: core.load_library(os.fsencode(library()))
 
 
 def new_stream():
@@ -78,6 +87,6 @@ def controlling():
     try:
         yield controls
     finally:
-        card.open_card("the tests", 0).native.wait(0)
+        Cuda.open("the tests", 0).native.wait(0)
         for name, value in before.items():
             setattr(controls, name, value)

@@ -1,16 +1,18 @@
 import os
+import re
 import subprocess
 import sys
 import textwrap
 
 import gymnasium
 import numpy as np
-import torch
 
+import optional
 import rltools_py as rlt
+from optional import torch
 from rltools_py import nn
-from rltools_py._cuda import array as device_array
-from rltools_py._cuda import card
+from rltools_py._devices import array as device_array
+from rltools_py._devices.cuda.device import Cuda
 
 
 def close(actual, expected, tolerance=1e-5):
@@ -24,7 +26,7 @@ def same(actual, expected):
 
 
 def on_gpu(array, index=0):
-    return device_array.uploaded(card.open_card("the tests", index), np.asarray(array))
+    return device_array.uploaded(Cuda.open("the tests", index), np.asarray(array))
 
 
 def python(code, *arguments, check=True, **environment):
@@ -32,6 +34,8 @@ def python(code, *arguments, check=True, **environment):
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
     variables = os.environ | {name: str(value) for name, value in environment.items()}
     done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=300)
+    if (missing := re.search(r"No module named '(\w+)", done.stderr)) and missing[1] in optional.ABSENT:
+        optional.skip_for(missing[1])
     assert not check or done.returncode == 0, done.stderr
     return done
 

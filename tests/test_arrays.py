@@ -4,10 +4,10 @@ import gc
 
 import numpy as np
 import pytest
-import torch
 
 import rltools_py as rlt
 from helpers import mlp, python, same
+from optional import torch
 from rltools_py import envs, nn, optim
 
 ROWS = np.array([[1, 0, 3], [4, 5, 2]], "float32")

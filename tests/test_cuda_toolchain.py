@@ -68,4 +68,4 @@ def test_a_toolkit_that_is_named_gets_nothing_of_pips(tmp_path, monkeypatch):
 def test_the_library_compiles_links_and_reports_a_missing_gpu_without_exiting(architecture):
     library = cache.load(templates.cuda_library(architecture))
     with pytest.raises(rlt.DeviceError, match="The device failed"):
-        core.Card(library, 999)
+        core.Gpu(library, 999)

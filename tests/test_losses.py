@@ -2,12 +2,12 @@ import math
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 import rltools_py as rlt
 from helpers import close, same
+from optional import torch
 from reference import losses
 
 

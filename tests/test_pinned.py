@@ -5,12 +5,12 @@ import shutil
 
 import numpy as np
 import pytest
-import torch
 
 import everything
 import pinned
 import rltools_py as rlt
 from helpers import close, mixed, same, values
+from optional import torch
 from rltools_py import envs, nn
 from rltools_py.examples import ppo, sac
 

@@ -42,7 +42,6 @@ def test_every_saved_component_goes_on_as_it_did(form):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_a_saved_robot_goes_on_as_it_did(form):
-    pytest.importorskip("mujoco")
     close(pinned.advance_robot(opened("robot", form, pinned.make_robot())), RESULTS["robot"], 1e-4)
 
 

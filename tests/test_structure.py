@@ -79,3 +79,32 @@ def test_a_circle_would_be_noticed():
     graph["rltools_py._saving.container"].add("rltools_py.nn._selectors")
     with pytest.raises(graphlib.CycleError):
         require_no_circle(by_package(graph))
+
+
+def importers_of(package, graph):
+    def is_inside(module):
+        return f"{module}.".startswith(f"{package}.")
+
+    return {module for module, used in graph.items() if not is_inside(module) and any(map(is_inside, used))}
+
+
+def test_only_the_list_of_devices_imports_cuda():
+    assert importers_of("rltools_py._devices.cuda", imports()) == {"rltools_py._devices"}
+
+
+def test_no_device_knows_the_tracer():
+    assert not [module for module in importers_of("rltools_py._trace", imports()) if "._devices" in module]
+
+
+def test_only_cudas_rules_use_the_extensions_cuda_classes():
+    pattern = r"core\.(Gpu|Gemm|Launch|Conversion|Strided|Advantages|CUDA_\w+)\b"
+    users = {path.parent for path in PACKAGE.rglob("*.py") if re.search(pattern, path.read_text())}
+    assert users == {PACKAGE / "_devices" / "cuda"}
+
+
+def test_a_class_name_has_one_meaning():
+    """Each example has its own Config and Agent, and the torch and SB3 forms of a class share its name."""
+    other_forms = ("examples", "integrations", "pytorch.py")
+    paths = [path for path in PACKAGE.rglob("*.py") if not set(path.parts) & set(other_forms)]
+    names = [name for path in paths for name in re.findall(r"^class _?(\w+)", path.read_text(), re.MULTILINE)]
+    assert len(names) > 100 and {name for name in names if names.count(name) > 1} == set()

@@ -130,6 +130,7 @@ def test_collecting_and_training_allocate_nothing_that_grows():
             envs.Pendulum(2), policy, 4, critic=critic, normalizer=rlt.RunningNormalizer(3), step_limit=3
         )
         optimizer = optim.Adam([policy, critic], lr=1e-6)
+        fit = rlt.jit(lambda batch: [optimizer.minimize(critic(batch.observations).var()), batch.indices])
         def train(rounds):
             for _ in range(rounds):
                 rollout = runner.collect()
@@ -138,6 +139,7 @@ def test_collecting_and_training_allocate_nothing_that_grows():
                     log_probs, _ = policy.forward(batch.observations, batch.actions)
                     policy.backward(rlt.ppo_loss(log_probs, batch.log_probs, batch.advantages).d_log_probs)
                     optimizer.step()
+                    fit(batch)
             return sys.getallocatedblocks(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         (blocks, peak), (later_blocks, later_peak) = train(3000), train(30_000)
         assert later_blocks - blocks < 300 and later_peak < 1.02 * peak

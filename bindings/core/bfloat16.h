@@ -86,9 +86,13 @@ template <Factors FACTORS, class T>
         sum += bit_cast<Floats>(a & HIGH) * bit_cast<Floats>(b & HIGH);
         return sum + bit_cast<Floats>(a << 16) * bit_cast<Floats>(b << 16);
     } else {
+#if defined(__AVX512F__)
         // As assembly, since the intrinsic would need a flag that other AVX-512 CPUs cannot have.
         const Words a = simd::broadcast(bit_cast<uint32_t>(factor));
         asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(line));
+#else
+        static_assert(FACTORS != FACTORS, "only AVX-512 has the instruction");
+#endif
         return sum;
     }
 }

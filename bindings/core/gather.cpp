@@ -3,10 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#if defined(__SSE2__)
-#include <immintrin.h>
-#endif
-
 #include "core/simd.h"
 
 namespace rltools_py {
@@ -128,26 +124,15 @@ void gather(const Gathering* fields, size_t field_count, size_t first, size_t co
 }
 
 void copy_to_storage(char* to, const char* from, size_t bytes) {
-#if defined(__SSE2__)
-    if (bytes >= 4096) {
+    if (simd::CAN_STREAM && bytes >= 4096) {
         const size_t head = -reinterpret_cast<uintptr_t>(to) % LINE;
         const size_t end = head + (bytes - head) / LINE * LINE;
         std::memmove(to, from, head);
-        for (size_t at = head; at < end; at += simd::BYTES) {
-            const auto vector = simd::load(reinterpret_cast<const long long*>(from + at));
-#if defined(__AVX512F__)
-            _mm512_stream_si512(reinterpret_cast<__m512i*>(to + at), vector);
-#elif defined(__AVX__)
-            _mm256_stream_si256(reinterpret_cast<__m256i*>(to + at), vector);
-#else
-            _mm_stream_si128(reinterpret_cast<__m128i*>(to + at), vector);
-#endif
-        }
+        for (size_t at = head; at < end; at += simd::BYTES) simd::stream(to + at, from + at);
         std::memmove(to + end, from + end, bytes - end);
-        _mm_sfence();
+        simd::finish_streaming();
         return;
     }
-#endif
     std::memmove(to, from, bytes);
 }
 

@@ -1,14 +1,14 @@
 // Zeroed, aligned memory.
 #pragma once
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <limits>
 #include <new>
 #include <utility>
+
+#include "core/platform.h"
 
 namespace rltools_py {
 
@@ -33,9 +33,7 @@ public:
             void* pages =
                 mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
             if (pages == MAP_FAILED) throw std::bad_alloc();
-#ifdef MADV_HUGEPAGE
-            if (bytes >= HUGE_PAGES) madvise(pages, bytes, MADV_HUGEPAGE);
-#endif
+            if (bytes >= HUGE_PAGES) ask_for_huge_pages(pages, bytes);
             data_ = static_cast<T*>(pages);
         } else {
             void* block;

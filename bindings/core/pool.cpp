@@ -1,14 +1,13 @@
 #include "core/pool.h"
 
-#include <pthread.h>
-#include <sched.h>
-
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <memory>
 #include <mutex>
 #include <thread>
+
+#include "core/platform.h"
 
 namespace rltools_py::pool {
 namespace {
@@ -20,17 +19,7 @@ enum State { IDLE, POSTED, RUNNING };
 // Waking a sleeping thread takes longer than most jobs, so a worker stays awake for a while.
 constexpr std::chrono::microseconds AWAKE{300};
 
-// Linux tends to wake a thread on its waker's core, where the two then take turns for a long while.
-void keep_off_this_core([[maybe_unused]] pthread_t thread) {
-#if defined(__linux__)
-    cpu_set_t cores;
-    if (sched_getaffinity(0, sizeof(cores), &cores) || CPU_COUNT(&cores) < 2) return;
-    CPU_CLR(sched_getcpu(), &cores);
-    pthread_setaffinity_np(thread, sizeof(cores), &cores);
-#endif
-}
-
-struct Part {
+struct Share {
     Job job;
     void* context;
     size_t index, first, end;
@@ -43,17 +32,17 @@ struct Part {
     }
 };
 
-struct alignas(64) Worker {
+struct alignas(64) PoolThread {
     std::atomic<State> state{IDLE};
     std::atomic<bool> asleep{false};
-    Part part;
+    Share part;
     pthread_t thread;
     std::mutex mutex;
     std::condition_variable woken;
 
     bool change(State from, State to) { return state.compare_exchange_strong(from, to); }
 
-    void post(const Part& next) {
+    void post(const Share& next) {
         part = next;
         state = POSTED;
         if (!asleep || !asleep.exchange(false)) return;
@@ -89,7 +78,7 @@ struct alignas(64) Worker {
 std::atomic<size_t> wanted{1};
 std::atomic<bool> busy{false};
 // Never freed, so that none is destroyed under its thread when the process ends.
-Worker* workers[MAX_THREADS] = {};
+PoolThread* workers[MAX_THREADS] = {};
 // Each thread's speed, as a multiple of the mean, less 1.
 double leads[MAX_THREADS] = {};
 std::atomic<double> seconds_shared{0};
@@ -100,10 +89,10 @@ void forget_the_parents_threads() {
 }
 
 // Null if no thread can be had.
-Worker* worker_for(size_t part) noexcept try {
+PoolThread* worker_for(size_t part) noexcept try {
     if (workers[part]) return workers[part];
-    auto worker = std::make_unique<Worker>();
-    std::thread thread(&Worker::serve, worker.get());
+    auto worker = std::make_unique<PoolThread>();
+    std::thread thread(&PoolThread::serve, worker.get());
     keep_off_this_core(worker->thread = thread.native_handle());
     thread.detach();
     return workers[part] = worker.release();
@@ -111,7 +100,7 @@ Worker* worker_for(size_t part) noexcept try {
     return nullptr;
 }
 
-void cut(Part* parts, size_t count, size_t units) {
+void cut(Share* parts, size_t count, size_t units) {
     double total = 0, before = 0;
     for (size_t i = 0; i < count; i++) total += 1 + leads[i];
     for (size_t i = 0, first = 0; i < count; first = parts[i++].end) {
@@ -122,7 +111,7 @@ void cut(Part* parts, size_t count, size_t units) {
     }
 }
 
-void learn_speeds(const Part* parts, size_t count) {
+void learn_speeds(const Share* parts, size_t count) {
     const auto speed = [&](size_t i) { return (parts[i].end - parts[i].first) / parts[i].seconds; };
     double mean = 0;
     for (size_t i = 0; i < count; i++) {
@@ -156,11 +145,11 @@ double shared_seconds() noexcept {
 void run(size_t count, size_t units, Job job, void* context) noexcept {
     if (busy || busy.exchange(true)) return job(context, 0, 0, units);
     const auto start = Clock::now();
-    Part parts[MAX_THREADS];
+    Share parts[MAX_THREADS];
     for (size_t i = 0; i < count; i++) parts[i] = {job, context, i, 0, 0, 0};
     cut(parts, count, units);
     for (size_t i = 1; i < count; i++) {
-        if (Worker* worker = worker_for(i)) worker->post(parts[i]);
+        if (PoolThread* worker = worker_for(i)) worker->post(parts[i]);
     }
     parts[0].run();
     // A part that has not been started is taken back, so too few cores cost little.

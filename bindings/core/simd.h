@@ -7,7 +7,7 @@
 #include <type_traits>
 #include <utility>
 
-#if defined(__AVX2__)
+#if defined(__SSE2__)
 #include <immintrin.h>
 #endif
 
@@ -266,6 +266,32 @@ T sum_by_halves(const T* numbers, size_t count) {
 template <class T>
 inline T sum(const T* numbers, size_t count) {
     return count <= 64 * LANES<T> ? sum_in_one_pass(numbers, count) : sum_by_halves(numbers, count);
+}
+
+#if defined(__SSE2__)
+inline constexpr bool CAN_STREAM = true;
+#else
+inline constexpr bool CAN_STREAM = false;
+#endif
+
+// Copies a vector to an aligned address: past the cache, if CAN_STREAM.
+inline void stream(char* to, const char* from) {
+    const auto vector = load(reinterpret_cast<const long long*>(from));
+#if defined(__AVX512F__)
+    _mm512_stream_si512(reinterpret_cast<__m512i*>(to), vector);
+#elif defined(__AVX__)
+    _mm256_stream_si256(reinterpret_cast<__m256i*>(to), vector);
+#elif defined(__SSE2__)
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to), vector);
+#else
+    std::memcpy(to, &vector, BYTES);
+#endif
+}
+
+inline void finish_streaming() {
+#if defined(__SSE2__)
+    _mm_sfence();
+#endif
 }
 
 }  // namespace rltools_py::simd

@@ -41,7 +41,7 @@ struct Queue {
     }
 
     // cuBLAS goes column by column, so it is asked for the transpose: b's times a's.
-    void operator()(const Product& p) const {
+    void operator()(const Gemm& p) const {
         with_float(p.dtype, [&](auto zero) {
             const decltype(zero) one = 1, kept = p.adds;
             const bool is_double = p.dtype == Dtype::FLOAT64;
@@ -81,7 +81,7 @@ struct Queue {
                                  T(a.lambda),
                                  pointer<T>(a.advantages),
                                  pointer<T>(a.returns)};
-            const Problem<T> problem{gae, pointer<Term<T>>(a.chunks), faults, a.fault};
+            const Problem<T> problem{gae, pointer<GaeTerm<T>>(a.chunks), faults, a.fault};
             if (a.layout == rl::Layout::TIME_FIRST && a.rows > 1) return scan_columns(problem);
             const int total = int(a.layout == rl::Layout::PACKED ? a.steps : a.rows * a.steps);
             for (const bool writes : {false, true}) {
@@ -106,7 +106,7 @@ private:
 
     template <class T>
     void scan_columns(const Problem<T>& g) const {
-        size_t width = WARP;  // narrower only while that leaves most of the card idle
+        size_t width = WARP;  // narrower only while that leaves most of the GPU idle
         while (width > 1 && g.steps * width > 8 * 1024 &&
                (g.rows < width || parts(g.rows, width) < 128))
             width /= 2;

@@ -33,7 +33,7 @@ enum StepSlot {
 };
 
 template <class Env>
-__device__ __noinline__ void step_one(const Run run, int r) {
+__device__ __noinline__ void step_one(const Execution run, int r) {
     using T = typename Env::T;
     using State = typename Env::State;
     using Plain = typename Env::Observation;
@@ -83,7 +83,7 @@ __device__ __noinline__ void step_one(const Run run, int r) {
 // (as StepSlot lists them; the step limit). The function is a place in ENVIRONMENTS of
 // envs/_on_device.py.
 template <class T>
-__device__ void step(const Run& run) {
+__device__ void step(const Execution& run) {
     run.for_each(1, [&](int r, int) {
         switch (run.op->function) {
             case 0:

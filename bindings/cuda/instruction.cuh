@@ -42,7 +42,7 @@ struct View {
 };
 
 // One run of an instruction by a team of threads: a block, or several.
-struct Run {
+struct Execution {
     const Instruction* op;
     const Address* arguments;
     Faults faults;

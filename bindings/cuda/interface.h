@@ -13,7 +13,7 @@
     X(map) X(copy) X(cast) X(check) X(select) X(scatter) X(reduce) X(argmax) X(take) X(put) \
     X(choose) X(cumsum) X(argsort) X(uniform) X(column_sums) X(add_up) X(activate) \
     X(activation_gradient) X(dense) X(dense_inputs) X(dense_weights) X(bias) X(dropout) \
-    X(layer_norm) X(draw) X(draw_normal) X(keys) X(squares) X(update) X(follow) X(statistics) \
+    X(layer_norm) X(draw) X(draw_normal) X(keys) X(squares) X(update) X(blend)  X(statistics) \
     X(merge) X(place_rows) X(move_rows) X(count_rows) X(pick_rows) X(step)
 // clang-format on
 
@@ -38,7 +38,7 @@ struct Launch {
 };
 
 // c = a b, or with `adds` c += a b, by cuBLAS. All are row by row, and strides are in numbers.
-struct Product {
+struct Gemm {
     Dtype dtype;
     bool tf32, transposes_a, transposes_b, adds;
     int rows, columns, depth;
@@ -81,13 +81,13 @@ struct Advantages {
 };
 inline constexpr int CHUNK = THREADS * 8;
 
-using Command = std::variant<Launch, Product, Conversion, Advantages>;
+using Command = std::variant<Launch, Gemm, Conversion, Advantages>;
 
 inline constexpr char OUT_OF_MEMORY[] = "out of memory";
 
 // A GPU. Work goes to its default stream unless another is given, and only `download` and `wait`
 // wait for it. Each method returns null, or what went wrong.
-class Card {
+class Gpu {
 public:
     int multiprocessors = 0, shared_bytes = 0;
 
@@ -108,7 +108,7 @@ public:
     virtual const char* is_done(Address event, bool* done) noexcept = 0;
     // For an event, or with 0 for all work on the GPU.
     virtual const char* wait(Address event) noexcept = 0;
-    virtual const char* follow(Address stream, Address event) noexcept = 0;
+    virtual const char* make_wait(Address stream, Address event) noexcept = 0;
     virtual const char* drop_event(Address event) noexcept = 0;
 
     // The first that a kernel has reported so far, or 0. While there is one, no component changes.
@@ -116,16 +116,16 @@ public:
     virtual const char* forget_fault() noexcept = 0;
 
 protected:
-    ~Card() = default;
+    ~Gpu() = default;
 };
 
-class Cards {
+class Gpus {
 public:
     // It stays open until the process ends.
-    virtual const char* open(int index, Card** card) const noexcept = 0;
+    virtual const char* open(int index, Gpu** gpu) const noexcept = 0;
 
 protected:
-    ~Cards() = default;
+    ~Gpus() = default;
 };
 
 }  // namespace rltools_py::cuda

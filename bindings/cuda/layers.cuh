@@ -10,7 +10,7 @@ namespace rltools_py::cuda::instructions {
 
 // (x, y), by the activation that the function names.
 template <class T>
-__device__ void activate(const Run& run) {
+__device__ void activate(const Execution& run) {
     const auto x = run.view<T>(0), y = run.view<T>(1);
     run.for_each(y.width, [&](int r, int i) {
         ops::with_activation(Activation(run.op->function),
@@ -20,7 +20,7 @@ __device__ void activate(const Run& run) {
 
 // (d, kept, y)
 template <class T>
-__device__ void activation_gradient(const Run& run) {
+__device__ void activation_gradient(const Execution& run) {
     const auto d = run.view<T>(0), kept = run.view<T>(1), y = run.view<T>(2);
     run.for_each(kept.width, [&](int r, int i) {
         ops::with_activation(Activation(run.op->function),
@@ -30,12 +30,12 @@ __device__ void activation_gradient(const Run& run) {
 
 // (x, weights, biases, y; whether in TF32). The function 1 asks for ReLU.
 template <class T>
-__device__ void dense(const Run& run) {
+__device__ void dense(const Execution& run) {
     const auto x = run.view<T>(0), y = run.view<T>(3);
     const T *weights = run.view<T>(1).row(0), *biases = run.view<T>(2).row(0);
     const bool relu = run.op->function;
-    product<T>(run.size(0), Operand<T, true>{x.row(0), x.stride(), run.rows},
-               Operand<T, true>{weights, x.width, y.width}, x.width, [&](int r, int i, T sum) {
+    product<T>(run.size(0), Factor<T, true>{x.row(0), x.stride(), run.rows},
+               Factor<T, true>{weights, x.width, y.width}, x.width, [&](int r, int i, T sum) {
                    sum += biases[i];
                    y.row(r)[i] = relu ? ops::Relu::value(sum) : sum;
                });
@@ -43,11 +43,11 @@ __device__ void dense(const Run& run) {
 
 // (deltas, weights, perhaps a ReLU's outputs, y; whether in TF32)
 template <class T>
-__device__ void dense_inputs(const Run& run) {
+__device__ void dense_inputs(const Execution& run) {
     const bool gated = run.op->slots == 4;
     const auto d = run.view<T>(0), gate = run.view<T>(2), y = run.view<T>(gated ? 3 : 2);
-    product<T>(run.size(0), Operand<T, true>{d.row(0), d.stride(), run.rows},
-               Operand<T, false>{run.view<T>(1).row(0), y.width, y.width}, d.width,
+    product<T>(run.size(0), Factor<T, true>{d.row(0), d.stride(), run.rows},
+               Factor<T, false>{run.view<T>(1).row(0), y.width, y.width}, d.width,
                [&](int r, int i, T sum) {
                    y.row(r)[i] = gated ? ops::Relu::chain(sum, gate.row(r)[i]) : sum;
                });
@@ -55,18 +55,18 @@ __device__ void dense_inputs(const Run& run) {
 
 // (deltas, x, partial sums; whether in TF32)
 template <class T>
-__device__ void dense_weights(const Run& run) {
+__device__ void dense_weights(const Execution& run) {
     const auto d = run.view<T>(0), x = run.view<T>(1), sums = run.view<T>(2);
     product<T>(
-        run.size(0), Operand<T, false>{d.row(0), d.stride(), d.width},
-        Operand<T, false>{x.row(0), x.stride(), x.width}, run.rows,
+        run.size(0), Factor<T, false>{d.row(0), d.stride(), d.width},
+        Factor<T, false>{x.row(0), x.stride(), x.width}, run.rows,
         [&](int output, int input, T sum) { accumulate(sums, output * x.width + input, sum); });
 }
 
 // (products, biases, y) completes what cuBLAS gave. The biases repeat along a row, and the
 // function 1 asks for ReLU.
 template <class T>
-__device__ void bias(const Run& run) {
+__device__ void bias(const Execution& run) {
     const auto x = run.view<T>(0), biases = run.view<T>(1), y = run.view<T>(2);
     run.for_each(y.width, [&](int r, int i) {
         const T sum = x(r, i) + biases(0, i % biases.width);
@@ -76,7 +76,7 @@ __device__ void bias(const Run& run) {
 
 // (x, keys, scale, y; threshold)
 template <class T>
-__device__ void dropout(const Run& run) {
+__device__ void dropout(const Execution& run) {
     const auto x = run.view<T>(0), scale = run.view<T>(2), y = run.view<T>(3);
     const auto keys = run.view<uint64_t>(1);
     run.for_each(y.width, [&](int r, int i) {
@@ -95,7 +95,7 @@ enum LayerNormPass {
 };
 
 template <class T>
-__device__ void layer_norm(const Run& run) {
+__device__ void layer_norm(const Execution& run) {
     const int last = run.op->slots - 1;
     const auto view = [&](int index) { return run.view<T>(index < last ? index : last); };
     const auto x = view(0), moments = view(1), a = view(2), b = view(3), c = view(4),

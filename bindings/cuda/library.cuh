@@ -11,7 +11,7 @@ namespace rltools_py::cuda {
 
 // All work goes to the legacy default stream, which is torch's and CuPy's default too. So their
 // work on our views is in order with ours.
-class OpenCard final : public Card {
+class OpenCard final : public Gpu {
     // An upload is staged in a ring of pinned pieces, so that it need not wait for the stream.
     static constexpr size_t PIECES = 8, PIECE = 2 << 20;
     static constexpr size_t WORKSPACE = 32 << 20;    // as NVIDIA advises for cuBLAS on the H100
@@ -95,7 +95,7 @@ public:
     const char* record(const Command* commands, size_t count, Address* made) noexcept override {
         return attempt([&] {
             const auto is_product = [](const Command& each) {
-                return std::holds_alternative<Product>(each);
+                return std::holds_alternative<Gemm>(each);
             };
             if (!cublas_ && std::any_of(commands, commands + count, is_product)) open_cublas();
             check(cudaStreamBeginCapture(capturing_, cudaStreamCaptureModeThreadLocal));
@@ -141,7 +141,7 @@ public:
         });
     }
 
-    const char* follow(Address stream, Address event) noexcept override {
+    const char* make_wait(Address stream, Address event) noexcept override {
         return attempt(
             [&] { check(cudaStreamWaitEvent(stream_of(stream), cudaEvent_t(event), 0)); });
     }
@@ -229,14 +229,14 @@ private:
     size_t piece_ = 0, used_ = 0;
 };
 
-class Library final : public Cards {
+class Library final : public Gpus {
 public:
-    using Interface = Cards;
+    using Interface = Gpus;
 
-    const char* open(int index, Card** card) const noexcept override {
+    const char* open(int index, Gpu** gpu) const noexcept override {
         std::unique_ptr<OpenCard> made(new (std::nothrow) OpenCard(index));
         const char* error = made ? made->open() : OUT_OF_MEMORY;
-        *card = error ? nullptr : made.release();
+        *gpu = error ? nullptr : made.release();
         return error;
     }
 };

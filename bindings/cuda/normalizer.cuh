@@ -9,7 +9,7 @@ namespace rltools_py::cuda::instructions {
 
 // (exact, shown, y). A number that a user wrote to `shown` replaces the exact one.
 template <class T>
-__device__ void statistics(const Run& run) {
+__device__ void statistics(const Execution& run) {
     const auto exact = run.view<double>(0), y = run.view<double>(2);
     const auto shown = run.view<T>(1);
     run.for_each(y.width, [&](int, int i) {
@@ -20,7 +20,7 @@ __device__ void statistics(const Run& run) {
 // (statistics, a batch's means, its squares, exact, shown, the numbers of rows and of batches; the
 // batch's rows, whether it averages), by one block. It fails if the result would not be finite.
 template <class T>
-__device__ __noinline__ void merge(const Run run) {
+__device__ __noinline__ void merge(const Execution run) {
     const auto before = run.view<double>(0), means = run.view<double>(1),
                squares = run.view<double>(2);
     const auto exact = run.view<double>(3), counts = run.view<double>(5);

@@ -32,7 +32,7 @@ __device__ T apply(int function, T a, T b, T c) {
 
 // (up to three inputs, y)
 template <class T>
-__device__ void map(const Run& run) {
+__device__ void map(const Execution& run) {
     const int inputs = run.op->slots - 1, function = run.op->function;
     const auto a = run.view<T>(0), b = inputs > 1 ? run.view<T>(1) : a,
                c = inputs > 2 ? run.view<T>(2) : a;
@@ -43,7 +43,7 @@ __device__ void map(const Run& run) {
 
 // (x, y)
 template <class>
-__device__ void copy(const Run& run) {
+__device__ void copy(const Execution& run) {
     with_size(run.slot(1).dtype, [&](auto zero) {
         const auto x = run.view<decltype(zero)>(0), y = run.view<decltype(zero)>(1);
         run.for_each(y.width, [&](int r, int i) { y(r, i) = x(r, i); });
@@ -52,7 +52,7 @@ __device__ void copy(const Run& run) {
 
 // (x, y)
 template <class>
-__device__ void cast(const Run& run) {
+__device__ void cast(const Execution& run) {
     const Dtype from = run.slot(0).dtype, to = run.slot(1).dtype;
     const auto x = run.view<char>(0), y = run.view<char>(1);
     run.for_each(y.width, [&](int r, int i) {
@@ -75,7 +75,7 @@ __device__ void cast(const Run& run) {
 
 // (x; low, high) fails unless every number is within those.
 template <class T>
-__device__ void check(const Run& run) {
+__device__ void check(const Execution& run) {
     const auto x = run.view<T>(0);
     const T low = T(run.attribute<double>(0)), high = T(run.attribute<double>(1));
     run.for_each(x.width, [&](int r, int i) {
@@ -85,7 +85,7 @@ __device__ void check(const Run& run) {
 
 // (x, columns, y). A column of -1 gives 0.
 template <class T>
-__device__ void select(const Run& run) {
+__device__ void select(const Execution& run) {
     const auto x = run.view<T>(0), y = run.view<T>(2);
     const int64_t* columns = run.view<int64_t>(1).row(0);
     run.for_each(y.width,
@@ -94,7 +94,7 @@ __device__ void select(const Run& run) {
 
 // (d, starts, columns, y). Column i sums the columns listed from starts[i] up to starts[i + 1].
 template <class T>
-__device__ void scatter(const Run& run) {
+__device__ void scatter(const Execution& run) {
     const auto d = run.view<T>(0), y = run.view<T>(3);
     const int64_t *starts = run.view<int64_t>(1).row(0), *columns = run.view<int64_t>(2).row(0);
     run.for_each(y.width, [&](int r, int i) {
@@ -116,13 +116,13 @@ struct Axis {
     __device__ int place_of(int at) const { return at / inner % length; }
 };
 
-__device__ inline Axis axis_of(const Run& run) {
+__device__ inline Axis axis_of(const Execution& run) {
     return {run.size(0), run.size(1)};
 }
 
 // (x, y; length, inner), by the function add, maximum or minimum.
 template <class T>
-__device__ void reduce(const Run& run) {
+__device__ void reduce(const Execution& run) {
     const auto x = run.view<T>(0), y = run.view<T>(1);
     const Axis axis = axis_of(run);
     const bool sums = run.op->function == add_function,
@@ -141,7 +141,7 @@ __device__ void reduce(const Run& run) {
 
 // (x, places; length, inner)
 template <class T>
-__device__ void argmax(const Run& run) {
+__device__ void argmax(const Execution& run) {
     const auto x = run.view<T>(0);
     const auto y = run.view<double>(1);
     const Axis axis = axis_of(run);
@@ -154,14 +154,14 @@ __device__ void argmax(const Run& run) {
     });
 }
 
-__device__ inline int checked_place(const Run& run, double index, int length) {
+__device__ inline int checked_place(const Execution& run, double index, int length) {
     if (index >= -length && index < length) return int(index < 0 ? index + length : index);
     return run.fail(), 0;
 }
 
 // (x, indices, y; length, inner, taken)
 template <class T>
-__device__ void take(const Run& run) {
+__device__ void take(const Execution& run) {
     const auto x = run.view<T>(0), y = run.view<T>(2);
     const auto indices = run.view<double>(1);
     const Axis axis = axis_of(run), taken{run.size(2), axis.inner};
@@ -173,7 +173,7 @@ __device__ void take(const Run& run) {
 
 // (d, indices, y; taken, inner, length)
 template <class T>
-__device__ void put(const Run& run) {
+__device__ void put(const Execution& run) {
     const auto d = run.view<T>(0), y = run.view<T>(2);
     const auto indices = run.view<double>(1);
     const Axis taken = axis_of(run), axis{run.size(2), taken.inner};
@@ -190,7 +190,7 @@ __device__ void put(const Run& run) {
 
 // (probabilities, noise, places)
 template <class T>
-__device__ void choose(const Run& run) {
+__device__ void choose(const Execution& run) {
     const auto shares = run.view<T>(0), noise = run.view<T>(1);
     const auto y = run.view<double>(2);
     run.for_each(1, [&](int r, int) {
@@ -202,7 +202,7 @@ __device__ void choose(const Run& run) {
 
 // (x, y; length, inner, whether from the end)
 template <class T>
-__device__ void cumsum(const Run& run) {
+__device__ void cumsum(const Execution& run) {
     const auto x = run.view<T>(0), y = run.view<T>(1);
     const Axis axis = axis_of(run);
     run.for_each(x.width / axis.length, [&](int r, int line) {
@@ -216,7 +216,7 @@ __device__ void cumsum(const Run& run) {
 
 // (x, places; length, inner). Each number counts those that go before it.
 template <class T>
-__device__ void argsort(const Run& run) {
+__device__ void argsort(const Execution& run) {
     const auto x = run.view<T>(0);
     const auto y = run.view<double>(1);
     const Axis axis = axis_of(run);
@@ -232,7 +232,7 @@ __device__ void argsort(const Run& run) {
 
 // (keys, y; first)
 template <class T>
-__device__ void uniform(const Run& run) {
+__device__ void uniform(const Execution& run) {
     const auto keys = run.view<uint64_t>(0);
     const auto y = run.view<T>(1);
     run.for_each(y.width, [&](int r, int i) {
@@ -247,7 +247,7 @@ __device__ void accumulate(View<T> partial, int column, T number) {
 }
 
 template <class Sum, class T>
-__device__ void sum_columns(const Run& run, View<T> x, View<Sum> sums) {
+__device__ void sum_columns(const Execution& run, View<T> x, View<Sum> sums) {
     const int repeats = run.size(0);
     run.sum_each<Sum>(
         sums.width, run.rows * repeats,
@@ -259,7 +259,7 @@ __device__ void sum_columns(const Run& run, View<T> x, View<Sum> sums) {
 
 // (x, partial sums; how often a row of x holds each column). The sums may be float64.
 template <class T>
-__device__ void column_sums(const Run& run) {
+__device__ void column_sums(const Execution& run) {
     if (run.slot(1).dtype == Dtype::FLOAT64)
         return sum_columns(run, run.view<T>(0), run.view<double>(1));
     sum_columns(run, run.view<T>(0), run.view<T>(1));
@@ -268,7 +268,7 @@ __device__ void column_sums(const Run& run) {
 // (the blocks' partial sums, total) sets the total or, with the function 1, adds to it. It leaves
 // the partial sums at 0.
 template <class T>
-__device__ void add_up(const Run& run) {
+__device__ void add_up(const Execution& run) {
     const auto partials = run.view<T>(0), total = run.view<T>(1);
     run.sum_each<T>(
         total.width, run.rows,

@@ -9,7 +9,7 @@
 namespace rltools_py::cuda::instructions {
 
 // Leaves the sum over the block in its place among the instruction's blocks.
-__device__ inline void leave_sum(const Run& run, double* sums, double own) {
+__device__ inline void leave_sum(const Execution& run, double* sums, double own) {
     own = block_sum(own);
     if (!threadIdx.x) sums[run.thread / THREADS] = own;
 }
@@ -22,7 +22,7 @@ __device__ inline double sum_of(const double* sums, int count) {
 
 // (gradients, each block's sum of their squares)
 template <class T>
-__device__ void squares(const Run& run) {
+__device__ void squares(const Execution& run) {
     const auto gradients = run.view<T>(0);
     double own = 0;
     run.for_each(gradients.width,
@@ -35,7 +35,7 @@ enum Rule { CLIP, ADAM, SGD, LAMB_MOMENTS, LAMB_VALUES };
 // Clips by the joint norm, and steps by the rule that the function names. If the norm is too large
 // or not finite, it fails and nothing changes.
 template <class T>
-__device__ __noinline__ void update(const Run run) {
+__device__ __noinline__ void update(const Execution run) {
     enum { VALUES, GRADIENTS, FIRST, SECOND, SQUARES, LIMIT, LR, AGE_BEFORE, TRUST, AGE, NORM };
     enum { BETA1, BETA2, EPSILON, WEIGHT_DECAY, LR_FACTOR, KEEPS_THE_BOOKS };
     const auto number = [&](int slot) -> double& { return run.view<double>(slot)(0); };
@@ -96,7 +96,7 @@ __device__ __noinline__ void update(const Run run) {
 
 // (source, tau, target). Equal numbers stay, since an infinite one has no distance to another.
 template <class T>
-__device__ void follow(const Run& run) {
+__device__ void blend(const Execution& run) {
     const auto source = run.view<T>(0), target = run.view<T>(2);
     const double tau = run.view<double>(1)(0);
     if (!(tau >= 0 && tau <= 1)) return run.fail();

@@ -12,7 +12,7 @@ enum Precision { FLOAT32, TF32 };
 
 // Element (i, k) is at[i * stride + k] if ALONG_K, and else at[k * stride + i].
 template <class T, bool ALONG_K>
-struct Operand {
+struct Factor {
     const T* at;
     int stride, count;
 

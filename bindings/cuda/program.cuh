@@ -16,7 +16,7 @@ enum { RLTOOLS_PY_INSTRUCTIONS(RLTOOLS_PY_NAME) };
 #undef RLTOOLS_PY_NAME
 
 template <class T>
-__device__ __forceinline__ void execute(const Run& run) {
+__device__ __forceinline__ void execute(const Execution& run) {
 #define RLTOOLS_PY_CASE(name) \
     case name##_kind:         \
         return instructions::name<T>(run);
@@ -25,7 +25,7 @@ __device__ __forceinline__ void execute(const Run& run) {
 }
 
 // Apart, so that it takes no registers from float32.
-__device__ __noinline__ inline void execute_on_doubles(const Run run) {
+__device__ __noinline__ inline void execute_on_doubles(const Execution run) {
     execute<double>(run);
 }
 
@@ -43,7 +43,7 @@ __global__ void __launch_bounds__(THREADS, 2)
     run_program(const __grid_constant__ Launch launch, const Faults faults) {
     const char *code = stage_code(launch), *end = code + launch.code_bytes;
     const auto at = [](const char* place) { return reinterpret_cast<const Instruction*>(place); };
-    Run run{
+    Execution run{
         nullptr, reinterpret_cast<const Address*>(launch.arguments), faults, 0, 0, 0, threadIdx.x,
         THREADS};
     int tile = 0, tiles = 1;

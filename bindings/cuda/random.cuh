@@ -28,7 +28,7 @@ enum Drawn { WORDS, SHARES, BELOW };
 // (state, each chunk's jump, perhaps bounds, y, next state; the size of a chunk). y is one row, and
 // the instruction's rows are the chunks.
 template <class T>
-__device__ void draw(const Run& run) {
+__device__ void draw(const Execution& run) {
     const int each = run.size(0), result = run.op->slots - 2;
     const auto y = run.view<T>(result);
     run.for_each(1, [&](int chunk, int) {
@@ -49,7 +49,7 @@ __device__ void draw(const Run& run) {
 
 // (state, each chunk's jump, y, next state; the blocks in a chunk), as Noise::fill.
 template <class T>
-__device__ void draw_normal(const Run& run) {
+__device__ void draw_normal(const Execution& run) {
     constexpr int STREAMS = Noise::STREAMS, BLOCK = Noise::BLOCK;
     const uint32_t* before = run.view<uint32_t>(0).row(0);
     const auto y = run.view<T>(2);
@@ -72,7 +72,7 @@ __device__ void draw_normal(const Run& run) {
 
 // (each row's generator, flags, keys). A generator moves on only where its flag is set.
 template <class T>
-__device__ void keys(const Run& run) {
+__device__ void keys(const Execution& run) {
     const auto generators = run.view<Random>(0);
     run.for_each(1, [&](int r, int) {
         Random random = generators(r);

@@ -17,7 +17,7 @@ enum { OLDEST, NEXT };  // a ring's cursor
 // (terminated, truncated, cursors, ends, rows; a ring's length, steps). The instruction's rows are
 // the rings. It gives each new step its storage row, or -1 if it is not to be stored.
 template <class T>
-__device__ void place_rows(const Run& run) {
+__device__ void place_rows(const Execution& run) {
     const auto terminated = run.view<T>(0), truncated = run.view<T>(1);
     const auto cursors = run.view<int64_t>(2), rows = run.view<int64_t>(4);
     auto* ends = run.view<unsigned long long>(3).row(0);
@@ -41,7 +41,7 @@ __device__ void place_rows(const Run& run) {
 // (source, rows, target) takes those rows of the source or, with the function 1, fills those of
 // the target.
 template <class>
-__device__ void move_rows(const Run& run) {
+__device__ void move_rows(const Execution& run) {
     const auto rows = run.view<int64_t>(1);
     const bool fills = run.op->function;
     with_size(run.slot(2).dtype, [&](auto zero) {
@@ -55,7 +55,7 @@ __device__ void move_rows(const Run& run) {
 // (cursors, totals; rings) gives the steps that all rings up to each one hold. It fails if there
 // are none.
 template <class>
-__device__ void count_rows(const Run& run) {
+__device__ void count_rows(const Execution& run) {
     if (run.thread) return;
     const auto cursors = run.view<int64_t>(0), totals = run.view<int64_t>(1);
     int64_t total = 0;
@@ -66,7 +66,7 @@ __device__ void count_rows(const Run& run) {
 
 // Draws rows as rl::Sampler does, and follows each for up to n steps.
 template <class T>
-__device__ __noinline__ void pick_rows(const Run run) {
+__device__ __noinline__ void pick_rows(const Execution run) {
     enum {
         WORDS,
         CURSORS,

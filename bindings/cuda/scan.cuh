@@ -1,4 +1,4 @@
-// GAE as a scan of affine maps, so that few long sequences fill the card too. No sum depends on
+// GAE as a scan of affine maps, so that few long sequences fill the GPU too. No sum depends on
 // timing. The terms are those of rl/kernels/recurrences.h.
 #pragma once
 
@@ -6,7 +6,7 @@
 
 namespace rltools_py::cuda {
 
-using rl::Term;
+using rl::GaeTerm;
 
 inline constexpr int ITEMS =
     CHUNK / THREADS;  // of a thread. They stay in registers between two passes
@@ -15,8 +15,8 @@ inline constexpr int MOST_THREADS = 1024;
 // Of threads `step` apart, the composite of all those after this one. `all` gets the first one's
 // own too.
 template <int MOST, class T>
-__device__ Term<T> of_later_threads(Term<T> own, int step, Term<T>* all = nullptr) {
-    __shared__ Term<T> terms[2][MOST];
+__device__ GaeTerm<T> of_later_threads(GaeTerm<T> own, int step, GaeTerm<T>* all = nullptr) {
+    __shared__ GaeTerm<T> terms[2][MOST];
     int side = 0;
     terms[0][threadIdx.x] = own;
     __syncthreads();
@@ -26,27 +26,27 @@ __device__ Term<T> of_later_threads(Term<T> own, int step, Term<T>* all = nullpt
         __syncthreads();
     }
     if (all) *all = terms[side][0];
-    const Term<T> later =
-        threadIdx.x + step < blockDim.x ? terms[side][threadIdx.x + step] : Term<T>{0, 1};
+    const GaeTerm<T> later =
+        threadIdx.x + step < blockDim.x ? terms[side][threadIdx.x + step] : GaeTerm<T>{0, 1};
     __syncthreads();
     return later;
 }
 
 // What a scan needs of a step: its term, and its value unless it is masked.
 template <class T>
-struct Step {
-    Term<T> term;
+struct ScanStep {
+    GaeTerm<T> term;
     T value;
     bool counts;
 };
 
 template <class T>
 struct Problem : rl::Gae<T> {
-    Term<T>* chunks;
+    GaeTerm<T>* chunks;
     Faults faults;
     int fault;
 
-    __device__ Step<T> time_first(size_t at) const {
+    __device__ ScanStep<T> time_first(size_t at) const {
         if (this->mask && !this->mask[at]) return {{0, 1}, 0, false};
         size_t next = at + this->rows;
         while (this->mask && next < this->steps * this->rows && !this->mask[next])
@@ -81,10 +81,11 @@ __global__ void __launch_bounds__(MOST_THREADS) gae_columns(const Problem<T> g, 
     for (int base = (steps - 1) / pass * pass; base >= 0; base -= pass) {
         const int first = base + threadIdx.x / width * ITEMS,
                   count = column < g.rows ? steps - first : 0;
-        Term<T> terms[ITEMS], own{0, 1};
+        GaeTerm<T> terms[ITEMS], own{0, 1};
 #pragma unroll
         for (int i = 0; i < ITEMS; i++)
-            terms[i] = i < count ? g.time_first((first + i) * g.rows + column).term : Term<T>{0, 1};
+            terms[i] =
+                i < count ? g.time_first((first + i) * g.rows + column).term : GaeTerm<T>{0, 1};
 #pragma unroll
         for (int i = ITEMS - 1; i >= 0; i--) own = terms[i].before(own);
         T advantage = of_later_threads<MOST_THREADS>(own, width).apply(beyond);
@@ -110,13 +111,13 @@ __device__ inline int sequence_of(const int64_t* offsets, int t, int low, int hi
     return low;
 }
 
-// Step t of rows that lie end to end. Nothing is carried over a row's end.
+// ScanStep t of rows that lie end to end. Nothing is carried over a row's end.
 template <class Rule, class T>
-__device__ Step<T> step_in_row(const Problem<T>& g, size_t row, size_t t) {
-    const rl::Span span = Rule::span(g, row);
+__device__ ScanStep<T> step_in_row(const Problem<T>& g, size_t row, size_t t) {
+    const rl::GaeSpan span = Rule::span(g, row);
     const size_t place = t - span.first;
     if (place >= span.length) return {{0, 0}, 0, false};
-    const Term<T> term = Rule::term(g, row, span, place);
+    const GaeTerm<T> term = Rule::term(g, row, span, place);
     return {{term.delta, place + 1 == span.length ? 0 : term.carry},
             g.values[span.first_value + place],
             true};
@@ -149,7 +150,7 @@ __global__ void __launch_bounds__(THREADS)
                 sequence_of(g.offsets, first + threadIdx.x * (count - 1), 0, int(g.rows) - 1);
         __syncthreads();
     }
-    Step<T> steps[ITEMS];
+    ScanStep<T> steps[ITEMS];
 #pragma unroll
     for (int j = 0; j < ITEMS; j++) {
         const int i = j * THREADS + threadIdx.x, t = first + min(i, count - 1);
@@ -163,15 +164,15 @@ __global__ void __launch_bounds__(THREADS)
         carries[padded(i)] = i < count ? steps[j].term.carry : 0;
     }
     __syncthreads();
-    const auto term = [&](int i) { return Term<T>{deltas[padded(i)], carries[padded(i)]}; };
-    Term<T> own{0, 1}, all;
+    const auto term = [&](int i) { return GaeTerm<T>{deltas[padded(i)], carries[padded(i)]}; };
+    GaeTerm<T> own{0, 1}, all;
     for (int j = ITEMS - 1; j >= 0; j--) own = term(threadIdx.x * ITEMS + j).before(own);
-    const Term<T> later = of_later_threads<THREADS>(own, 1, &all);
+    const GaeTerm<T> later = of_later_threads<THREADS>(own, 1, &all);
     if (!writes) {
         if (!threadIdx.x) g.chunks[blockIdx.x] = all;
         return;
     }
-    Term<T> beyond{0, 1};
+    GaeTerm<T> beyond{0, 1};
     for (unsigned next = blockIdx.x + 1; next < gridDim.x && beyond.carry != 0; next++)
         beyond = beyond.before(g.chunks[next]);
     T advantage = later.apply(beyond.delta);

@@ -1,4 +1,4 @@
-// activation(x; which), where it is no part of a product.
+// activation(x; activation), where it is no part of a product.
 #include "ops/activations.h"
 #include "ops/backward.h"
 
@@ -8,7 +8,7 @@ namespace {
 struct OnActivation : Op {
     Activation which;
 
-    explicit OnActivation(const Request& request) : which(Activation(request.size(0))) {
+    explicit OnActivation(const Request& request) : which(request.get<Activation>("activation")) {
         request.require(which != Activation::IDENTITY, "an activation");
         outputs = {request.type(0)};
         rows = outputs[0].rows;
@@ -18,9 +18,9 @@ struct OnActivation : Op {
 
 template <class T>
 struct Activate final : OnActivation {
-    explicit Activate(const Request& request) : OnActivation(request) { is_differentiable = true; }
+    using OnActivation::OnActivation;
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         with_activation(which, [&](auto function) {
             const auto value = [&](simd::Vector<T> x) { return function.value(x); };
             simd::map(call.rows * outputs[0].width, call.at<T>(1), value, call.at<T>(0));
@@ -29,18 +29,18 @@ struct Activate final : OnActivation {
 
     void gradient(Backward& b) const override {
         const Term kept = keeps_pre_activations(which) ? b.input(0) : b.output();
-        b.give(0, b.d().apply("activation_gradient", {kept}, {int64_t(which)}));
+        b.give(0, b.d().apply("activation_gradient", {kept}, {{"activation", which}}));
     }
 };
 
-// activation_gradient(d, kept; which)
+// activation_gradient(d, kept; activation)
 template <class T>
-struct Gradient final : OnActivation {
-    explicit Gradient(const Request& request) : OnActivation(request) {
+struct ActivationGradient final : OnActivation {
+    explicit ActivationGradient(const Request& request) : OnActivation(request) {
         request.expect(1, outputs[0]);
     }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         with_activation(which, [&](auto function) {
             const auto chain = [&](simd::Vector<T> d, simd::Vector<T> kept) {
                 return function.chain(d, kept);
@@ -52,7 +52,7 @@ struct Gradient final : OnActivation {
 };
 
 const Registration ALL[] = {{"activation", emit<Activate>},
-                            {"activation_gradient", emit<Gradient>}};
+                            {"activation_gradient", emit<ActivationGradient>}};
 
 }  // namespace
 }  // namespace rltools_py::ops

@@ -5,7 +5,7 @@
 
 namespace rltools_py::ops::functions {
 
-struct StopGradient : Function<1> {
+struct StopGradient : ConstantFunction<1> {
     template <class V>
     RLTOOLS_PY_EVERYWHERE static V value(V x) {
         return x;
@@ -140,28 +140,28 @@ struct Where : Function<3> {
     }
 };
 
-struct Less : Function<2> {
+struct Less : ConstantFunction<2> {
     template <class V>
     RLTOOLS_PY_EVERYWHERE static V value(V x, V y) {
         return truth<V>(x < y);
     }
 };
 
-struct LessEqual : Function<2> {
+struct LessEqual : ConstantFunction<2> {
     template <class V>
     RLTOOLS_PY_EVERYWHERE static V value(V x, V y) {
         return truth<V>(x <= y);
     }
 };
 
-struct Equal : Function<2> {
+struct Equal : ConstantFunction<2> {
     template <class V>
     RLTOOLS_PY_EVERYWHERE static V value(V x, V y) {
         return truth<V>(x == y);
     }
 };
 
-struct NotEqual : Function<2> {
+struct NotEqual : ConstantFunction<2> {
     template <class V>
     RLTOOLS_PY_EVERYWHERE static V value(V x, V y) {
         return truth<V>(x != y);

@@ -9,19 +9,20 @@ struct Axis {
     size_t outer, length, inner;
 
     // From the attributes (length, inner) and the first input's width.
-    explicit Axis(const Request& request) : length(request.size(0)), inner(request.size(1)) {
+    explicit Axis(const Request& request)
+        : length(request.size("length")), inner(request.size("inner")) {
         const size_t width = request.type(0).width;
         request.require(length && inner && width % (length * inner) == 0, "an axis that fits");
         outer = width / (length * inner);
     }
 
-    Attributes attributes() const { return {int64_t(length), int64_t(inner)}; }
+    Attributes attributes() const { return {{"length", length}, {"inner", inner}}; }
     size_t width() const { return outer * length * inner; }
     size_t reduced_width() const { return outer * inner; }
 
     // The columns for `select` that repeat a reduced row along the axis.
-    Attributes repeated() const {
-        Attributes columns(width());
+    Integers repeated() const {
+        Integers columns(width());
         for (size_t j = 0; j < columns.size(); j++) {
             columns[j] = int64_t(j / (length * inner) * inner + j % inner);
         }

@@ -8,11 +8,11 @@ namespace rltools_py::ops {
 // A value whose operators emit ops.
 struct Term {
     // Another value, or a number.
-    struct Operand {
+    struct TermOrNumber {
         Value value = NONE;
         double number = 0;
-        Operand(const Term& term) : value(term.value) {}
-        Operand(double number) : number(number) {}
+        TermOrNumber(const Term& term) : value(term.value) {}
+        TermOrNumber(double number) : number(number) {}
     };
 
     Builder* builder;
@@ -20,20 +20,20 @@ struct Term {
 
     Type type() const { return builder->type(value); }
     // The op's first output, with this as its first input.
-    Term apply(const char* name, const std::vector<Operand>& others = {},
+    Term apply(const char* name, const std::vector<TermOrNumber>& others = {},
                const Attributes& attributes = {}) const;
     Term number(double x) const { return {builder, builder->constant(type().dtype, x)}; }
 
     Term operator-() const { return apply("negative"); }
-    Term operator+(Operand other) const { return apply("add", {other}); }
-    Term operator-(Operand other) const { return apply("subtract", {other}); }
-    Term operator*(Operand other) const { return apply("multiply", {other}); }
-    Term operator/(Operand other) const { return apply("divide", {other}); }
-    Term operator<(Operand other) const { return apply("less", {other}); }
-    Term operator<=(Operand other) const { return apply("less_equal", {other}); }
-    Term operator==(Operand other) const { return apply("equal", {other}); }
+    Term operator+(TermOrNumber other) const { return apply("add", {other}); }
+    Term operator-(TermOrNumber other) const { return apply("subtract", {other}); }
+    Term operator*(TermOrNumber other) const { return apply("multiply", {other}); }
+    Term operator/(TermOrNumber other) const { return apply("divide", {other}); }
+    Term operator<(TermOrNumber other) const { return apply("less", {other}); }
+    Term operator<=(TermOrNumber other) const { return apply("less_equal", {other}); }
+    Term operator==(TermOrNumber other) const { return apply("equal", {other}); }
     // On a condition.
-    Term where(Operand yes, Operand no) const { return apply("where", {yes, no}); }
+    Term where(TermOrNumber yes, TermOrNumber no) const { return apply("where", {yes, no}); }
 };
 
 // One node's step of the backward pass.

@@ -25,13 +25,14 @@ struct Cast final : Op {
     Dtype from, to;
 
     explicit Cast(const Request& request)
-        : from(request.type(0).dtype), to(Dtype(request.size(0))) {
+        : from(request.type(0).dtype), to(request.get<Dtype>("dtype")) {
         outputs = {{to, rows = request.type(0).rows, request.type(0).width}};
         work = MOVE * outputs[0].width;
-        is_differentiable = broadcasts_gradient = is_float(from) && is_float(to);
+        is_constant = !is_float(from) || !is_float(to);
+        broadcasts_gradient = true;
     }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         with_item(from, [&](auto source) {
             with_item(to, [&](auto target) {
                 convert(call.at<decltype(source)>(0), call.rows * outputs[0].width,
@@ -41,13 +42,14 @@ struct Cast final : Op {
     }
 
     void gradient(Backward& b) const override {
-        b.give(0, b.d().apply("cast", {}, {int64_t(from)}));
+        b.give(0, b.d().apply("cast", {}, {{"dtype", from}}));
     }
 };
 
 Values cast(const Request& request) {
-    if (request.size(0) == size_t(request.type(0).dtype)) return request.inputs;
-    request.require(request.size(0) <= size_t(Dtype::BOOL), "a dtype that is no uint8");
+    const Dtype to = request.get<Dtype>("dtype");
+    if (to == request.type(0).dtype) return request.inputs;
+    request.require(to != Dtype::UINT8, "a dtype other than uint8");
     return request.add(std::make_shared<Cast>(request));
 }
 

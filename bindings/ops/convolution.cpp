@@ -1,5 +1,5 @@
-// convolution(x, weights, biases; window, relu, rounds) is torch's conv2d, as a dense layer on the
-// images' patches. That gives [places, channels], and so a transposition follows it.
+// convolution(x, weights, biases; window, activation, bfloat16) is torch's conv2d, as a dense layer
+// on the images' patches. That gives [positions, channels], and so a transposition follows it.
 #include "core/arrays.h"
 #include "core/memory.h"
 #include "ops/backward.h"
@@ -8,8 +8,6 @@
 
 namespace rltools_py::ops {
 namespace {
-
-enum { RELU = Window::ATTRIBUTES, ROUNDS, CHANNELS };
 
 // So many patches go through a product at once. They stay in the L2 cache.
 constexpr size_t BLOCK = 16 * BLOCK_ROWS;
@@ -22,7 +20,7 @@ struct OnPatches : Op {
     static constexpr double SHARD_WORK = 4e6;
 
     // One thread's memory.
-    struct Room {
+    struct Scratch {
         T *padded, *patches, *product;
     };
 
@@ -33,9 +31,10 @@ struct OnPatches : Op {
     explicit OnPatches(const Request& request)
         : window(request),
           patches(window),
-          kernel{patches.width(), request.size(CHANNELS), bool(request.size(ROUNDS))} {
+          kernel{patches.width(), request.size("output_channels"), request.get<bool>("bfloat16")} {
         rows = request.type(0).rows;
-        work = double(window.places()) * double(kernel.inputs) * double(kernel.outputs + MOVE / 4);
+        work =
+            double(window.positions()) * double(kernel.inputs) * double(kernel.outputs + MOVE / 4);
         is_product = true;
     }
 
@@ -50,26 +49,28 @@ struct OnPatches : Op {
     size_t block_bytes() const {
         return aligned((BLOCK * kernel.inputs + Patches<T>::SLACK) * sizeof(T));
     }
-    size_t room_bytes() const {
+    size_t thread_bytes() const {
         return padded_bytes() + block_bytes() + aligned(kernel.scratch_bytes(BLOCK));
     }
     size_t scratch_bytes(size_t count, const Counts&) const override {
-        return shards(count) * room_bytes();
+        return shards(count) * thread_bytes();
     }
 
-    // Calls function(room, shard, first patch, number of patches) on every block.
+    // Calls function(scratch, shard, first patch, number of patches) on every block.
     template <class Function>
-    void for_each_block(const Call& call, Function function) const {
-        const size_t count = shards(call.rows), places = window.places();
+    void for_each_block(const KernelCall& call, Function function) const {
+        const size_t count = shards(call.rows), positions = window.positions();
         const size_t parts = pool::parts_for(count, double(call.rows) * work);
         pool::spread(parts, count, [&](size_t part, size_t first_shard, size_t end_shard) {
-            char* own = static_cast<char*>(call.scratch) + part * room_bytes();
-            const Room room{reinterpret_cast<T*>(own), reinterpret_cast<T*>(own + padded_bytes()),
-                            reinterpret_cast<T*>(own + padded_bytes() + block_bytes())};
+            char* own = static_cast<char*>(call.scratch) + part * thread_bytes();
+            const Scratch scratch{reinterpret_cast<T*>(own),
+                                  reinterpret_cast<T*>(own + padded_bytes()),
+                                  reinterpret_cast<T*>(own + padded_bytes() + block_bytes())};
             for (size_t shard = first_shard; shard < end_shard; shard++) {
-                const size_t end = call.rows * (shard + 1) / count * places;
-                for (size_t first = call.rows * shard / count * places; first < end; first += BLOCK)
-                    function(room, shard, first, std::min(BLOCK, end - first));
+                const size_t end = call.rows * (shard + 1) / count * positions;
+                for (size_t first = call.rows * shard / count * positions; first < end;
+                     first += BLOCK)
+                    function(scratch, shard, first, std::min(BLOCK, end - first));
             }
         });
     }
@@ -81,32 +82,31 @@ struct Convolution final : OnPatches<T> {
     Activation activation;
 
     explicit Convolution(const Request& request)
-        : OnPatches<T>(request),
-          activation(request.size(RELU) ? Activation::RELU : Activation::IDENTITY) {
+        : OnPatches<T>(request), activation(request.get<Activation>("activation")) {
+        request.require(activation <= Activation::RELU, "a ReLU or no activation");
         const Type x = this->images(request);
         request.expect(X, x);
         request.expect(WEIGHTS, {x.dtype, 1, this->kernel.inputs * this->kernel.outputs});
-        this->outputs = {x.with_width(this->window.places() * this->kernel.outputs)};
-        this->is_differentiable = true;
+        this->outputs = {x.with_width(this->window.positions() * this->kernel.outputs)};
     }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         const DenseKernel<T>& kernel = this->kernel;
         const T* packed = kernel.wants_packing(call.counts, BLOCK) ? call.at<T>(PACKED) : nullptr;
-        this->for_each_block(call, [&](const auto& room, size_t, size_t first, size_t count) {
+        this->for_each_block(call, [&](const auto& scratch, size_t, size_t first, size_t count) {
             T* y = call.at<T>(Y) + first * kernel.outputs;
-            this->patches.gather(call.at<T>(X), first, count, room.padded, room.patches);
-            kernel.forward(count, room.patches, call.at<T>(WEIGHTS), packed, call.at<T>(BIASES),
-                           activation, y, y, room.product);
+            this->patches.gather(call.at<T>(X), first, count, scratch.padded, scratch.patches);
+            kernel.forward(count, scratch.patches, call.at<T>(WEIGHTS), packed, call.at<T>(BIASES),
+                           activation, y, y, scratch.product);
         });
     }
 
     void gradient(Backward& b) const override {
-        const Attributes& attributes = this->window.attributes;
+        const Attributes& attributes = b.node.attributes;
         const Term deltas =
             activation == Activation::IDENTITY
                 ? b.d()
-                : b.d().apply("activation_gradient", {b.output()}, {int64_t(activation)});
+                : b.d().apply("activation_gradient", {b.output()}, {{"activation", activation}});
         b.give(BIASES, deltas.apply("convolution_biases", {}, attributes));
         b.give(WEIGHTS, deltas.apply("convolution_weights", {b.input(X)}, attributes));
         b.give(X, deltas.apply("convolution_inputs", {b.input(WEIGHTS)}, attributes));
@@ -115,12 +115,13 @@ struct Convolution final : OnPatches<T> {
 
 // convolution_biases(deltas)
 template <class T>
-struct BiasGradient final : Op {
+struct ConvolutionBiasGradient final : Op {
     DenseKernel<T> kernel;
-    size_t places;
+    size_t positions;
 
-    explicit BiasGradient(const Request& request)
-        : kernel{0, request.size(CHANNELS)}, places(request.type(0).width / kernel.outputs) {
+    explicit ConvolutionBiasGradient(const Request& request)
+        : kernel{0, request.size("output_channels")},
+          positions(request.type(0).width / kernel.outputs) {
         outputs = {{request.type(0).dtype, 1, kernel.outputs}};
         rows = request.type(0).rows;
         work = 2.0 * double(request.type(0).width);
@@ -128,9 +129,9 @@ struct BiasGradient final : Op {
     }
 
     // Image by image, so that no sum runs long enough to lose its small terms.
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         for (size_t row = 0; row < call.rows; row++) {
-            kernel.add_bias_gradient(places, call.at<T>(0) + row * places * kernel.outputs,
+            kernel.add_bias_gradient(positions, call.at<T>(0) + row * positions * kernel.outputs,
                                      kernel.outputs, call.at<T>(1));
         }
     }
@@ -138,29 +139,30 @@ struct BiasGradient final : Op {
 
 // convolution_weights(deltas, x)
 template <class T>
-struct WeightGradient final : OnPatches<T> {
-    explicit WeightGradient(const Request& request) : OnPatches<T>(request) {
+struct ConvolutionWeightGradient final : OnPatches<T> {
+    explicit ConvolutionWeightGradient(const Request& request) : OnPatches<T>(request) {
         request.expect(1, this->images(request));
         this->outputs = {{request.type(0).dtype, 1, this->kernel.inputs * this->kernel.outputs}};
         this->reach = Reach::SUM;
     }
 
-    // After the rooms come the sums of all shards but the first.
+    // After the threads' scratch come the sums of all shards but the first.
     size_t scratch_bytes(size_t count, const Counts&) const override {
-        return this->shards(count) * (this->room_bytes() + this->outputs[0].row_bytes());
+        return this->shards(count) * (this->thread_bytes() + this->outputs[0].row_bytes());
     }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         const size_t size = this->outputs[0].width, shards = this->shards(call.rows);
         const size_t channels = this->kernel.outputs;
-        T* sums = static_cast<T*>(call.scratch) + shards * this->room_bytes() / sizeof(T);
+        T* sums = static_cast<T*>(call.scratch) + shards * this->thread_bytes() / sizeof(T);
         std::fill_n(sums, (shards - 1) * size, T(0));
-        this->for_each_block(call, [&](const auto& room, size_t shard, size_t first, size_t count) {
-            this->patches.gather(call.at<T>(1), first, count, room.padded, room.patches);
-            this->kernel.add_weight_gradient(
-                count, call.at<T>(0) + first * channels, channels, room.patches,
-                shard ? sums + (shard - 1) * size : call.at<T>(2), room.product);
-        });
+        this->for_each_block(
+            call, [&](const auto& scratch, size_t shard, size_t first, size_t count) {
+                this->patches.gather(call.at<T>(1), first, count, scratch.padded, scratch.patches);
+                this->kernel.add_weight_gradient(
+                    count, call.at<T>(0) + first * channels, channels, scratch.patches,
+                    shard ? sums + (shard - 1) * size : call.at<T>(2), scratch.product);
+            });
         for (size_t shard = 1; shard < shards; shard++)
             Arrays<T>::add(call.at<T>(2), sums + (shard - 1) * size, size);
     }
@@ -168,36 +170,34 @@ struct WeightGradient final : OnPatches<T> {
 
 // convolution_inputs(deltas, weights)
 template <class T>
-struct InputGradient final : OnPatches<T> {
-    explicit InputGradient(const Request& request) : OnPatches<T>(request) {
+struct ConvolutionInputGradient final : OnPatches<T> {
+    explicit ConvolutionInputGradient(const Request& request) : OnPatches<T>(request) {
         this->outputs = {this->images(request)};
     }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         const DenseKernel<T>& kernel = this->kernel;
-        this->for_each_block(call, [&](const auto& room, size_t, size_t first, size_t count) {
+        this->for_each_block(call, [&](const auto& scratch, size_t, size_t first, size_t count) {
             kernel.input_gradient(count, call.at<T>(0) + first * kernel.outputs, kernel.outputs,
-                                  call.at<T>(1), nullptr, room.patches, kernel.inputs,
-                                  room.product);
-            this->patches.scatter(room.patches, first, count, room.padded, call.at<T>(2));
+                                  call.at<T>(1), nullptr, scratch.patches, kernel.inputs,
+                                  scratch.product);
+            this->patches.scatter(scratch.patches, first, count, scratch.padded, call.at<T>(2));
         });
     }
 };
 
 Values convolution(const Request& given) {
     Request request = given;
-    const auto channels = int64_t(request.type(2).width);
-    const Attributes sizes{int64_t(request.type(1).width) / channels, BLOCK,
-                           request.attributes.at(ROUNDS)};
-    request.attributes.push_back(channels);
-    request.inputs.push_back(request.builder.apply("pack", {request.inputs[1]}, sizes)[0]);
-    return request.builder.apply("transpose", emit<Convolution>(request), {channels});
+    const size_t channels = request.type(2).width;
+    request.attributes.emplace("output_channels", channels);
+    request.inputs.push_back(packed_weights(request, 1, request.type(1).width / channels, BLOCK));
+    return request.builder.apply("transpose", emit<Convolution>(request), {{"columns", channels}});
 }
 
 const Registration ALL[] = {{"convolution", convolution},
-                            {"convolution_biases", emit<BiasGradient>},
-                            {"convolution_weights", emit<WeightGradient>},
-                            {"convolution_inputs", emit<InputGradient>}};
+                            {"convolution_biases", emit<ConvolutionBiasGradient>},
+                            {"convolution_weights", emit<ConvolutionWeightGradient>},
+                            {"convolution_inputs", emit<ConvolutionInputGradient>}};
 
 }  // namespace
 }  // namespace rltools_py::ops

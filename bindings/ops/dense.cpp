@@ -1,4 +1,4 @@
-// dense(x, weights, biases; activation, rounds) is activation(x @ weights.T + biases). The other
+// dense(x, weights, biases; activation, bfloat16) is activation(x @ weights.T + biases). The other
 // ops here are its parts. Deltas may be wider than the layer, which only pads their rows.
 #include "ops/backward.h"
 #include "ops/dense_kernel.h"
@@ -6,36 +6,39 @@
 namespace rltools_py::ops {
 namespace {
 
-// pack(weights; inputs, rows, rounds) readies them for that many rows, if that pays.
+// pack(weights; inputs, rows, bfloat16) readies them for that many rows, if that pays.
 template <class T>
 struct Pack final : Op {
     DenseKernel<T> kernel;
     size_t for_rows;
 
     explicit Pack(const Request& request)
-        : kernel{request.size(0), request.type(0).width / request.size(0), bool(request.size(2))},
-          for_rows(request.size(1)) {
-        request.require(!kernel.rounds || std::is_same_v<T, float>, "float32 to round");
+        : kernel{request.size("inputs"), request.type(0).width / request.size("inputs"),
+                 request.get<bool>("bfloat16")},
+          for_rows(request.size("rows")) {
+        request.require(!kernel.in_bfloat16 || std::is_same_v<T, float>, "float32 to round");
         outputs = {request.type(0).with_width(kernel.packed_size())};
         work = 4.0 * outputs[0].width;
+        is_constant = true;  // the products give the gradient to the plain weights
     }
 
     size_t scratch_bytes(size_t, const Counts&) const override { return kernel.scratch_bytes(1); }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         if (kernel.wants_packing(call.counts, for_rows))
             kernel.pack(call.at<T>(0), call.at<T>(1), static_cast<T*>(call.scratch));
     }
 };
 
-// An op on (deltas, ...; inputs, outputs, rounds).
+// An op on (deltas, ...; inputs, outputs, bfloat16).
 template <class T>
 struct OnDeltas : Op {
     DenseKernel<T> kernel;
     Type deltas;
 
     explicit OnDeltas(const Request& request)
-        : kernel{request.size(0), request.size(1), bool(request.size(2))}, deltas(request.type(0)) {
+        : kernel{request.size("inputs"), request.size("outputs"), request.get<bool>("bfloat16")},
+          deltas(request.type(0)) {
         request.require(deltas.width >= kernel.outputs, "a delta for each output");
         rows = deltas.rows;
         work = double(kernel.inputs) * kernel.outputs;
@@ -54,22 +57,22 @@ struct Dense final : Op {
     Activation activation;
 
     explicit Dense(const Request& request)
-        : kernel{request.type(X).width, request.type(BIASES).width, bool(request.size(1))},
-          activation(Activation(request.size(0))) {
+        : kernel{request.type(X).width, request.type(BIASES).width, request.get<bool>("bfloat16")},
+          activation(request.get<Activation>("activation")) {
         const Type x = request.type(X);
         request.expect(WEIGHTS, {x.dtype, 1, kernel.inputs * kernel.outputs});
         request.expect(BIASES, {x.dtype, 1, kernel.outputs});
         outputs.assign(keeps_pre_activations(activation) ? 2 : 1, x.with_width(kernel.outputs));
         rows = x.rows;
         work = (kernel.inputs + MOVE) * kernel.outputs;
-        is_differentiable = is_product = true;
+        is_product = true;
     }
 
     size_t scratch_bytes(size_t count, const Counts&) const override {
         return kernel.scratch_bytes(count);
     }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         const T* packed = kernel.wants_packing(call.counts, rows) ? call.at<T>(PACKED) : nullptr;
         kernel.forward(call.rows, call.at<T>(X), call.at<T>(WEIGHTS), packed, call.at<T>(BIASES),
                        activation, call.at<T>(outputs.size() == 2 ? SUMS : Y), call.at<T>(Y),
@@ -91,10 +94,11 @@ struct Dense final : Op {
         if (activation == Activation::RELU && kernel.outputs % simd::LANES<T> == 0 && next &&
             next->name == "dense_inputs") {
             const Term later{&b.builder, next->inputs[0]}, weights{&b.builder, next->inputs[1]};
-            const Attributes sizes = static_cast<const OnDeltas<T>&>(*next->op).kernel.attributes();
+            const Attributes sizes = next->attributes;
             return later.apply("dense_inputs", {weights, b.output()}, sizes);
         }
-        return b.d().apply("dense_deltas", {b.output(outputs.size() - 1)}, {int64_t(activation)});
+        return b.d().apply("dense_deltas", {b.output(outputs.size() - 1)},
+                           {{"activation", activation}});
     }
 };
 
@@ -105,14 +109,14 @@ struct Deltas final : Op {
     Activation activation;
 
     explicit Deltas(const Request& request)
-        : kernel{0, request.type(0).width}, activation(Activation(request.size(0))) {
+        : kernel{0, request.type(0).width}, activation(request.get<Activation>("activation")) {
         request.expect(1, request.type(0));
         outputs = {request.type(0).with_width(kernel.delta_stride(kernel.outputs))};
         rows = outputs[0].rows;
         work = MOVE * kernel.outputs;
     }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         kernel.through_activation(call.rows, activation, call.at<T>(0), call.at<T>(1),
                                   call.at<T>(2), outputs[0].width);
     }
@@ -120,28 +124,28 @@ struct Deltas final : Op {
 
 // dense_biases(deltas)
 template <class T>
-struct BiasGradient final : OnDeltas<T> {
-    explicit BiasGradient(const Request& request) : OnDeltas<T>(request) {
+struct DenseBiasGradient final : OnDeltas<T> {
+    explicit DenseBiasGradient(const Request& request) : OnDeltas<T>(request) {
         this->outputs = {{this->deltas.dtype, 1, this->kernel.outputs}};
         this->work = 2.0 * this->kernel.outputs;
         this->reach = Reach::SUM;
     }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         this->kernel.add_bias_gradient(call.rows, call.at<T>(0), this->deltas.width, call.at<T>(1));
     }
 };
 
 // dense_weights(deltas, x)
 template <class T>
-struct WeightGradient final : OnDeltas<T> {
-    explicit WeightGradient(const Request& request) : OnDeltas<T>(request) {
+struct DenseWeightGradient final : OnDeltas<T> {
+    explicit DenseWeightGradient(const Request& request) : OnDeltas<T>(request) {
         request.expect(1, this->deltas.with_width(this->kernel.inputs));
         this->outputs = {{this->deltas.dtype, 1, this->kernel.inputs * this->kernel.outputs}};
         this->reach = Reach::SUM;
     }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         this->kernel.add_weight_gradient(call.rows, call.at<T>(0), this->deltas.width,
                                          call.at<T>(1), call.at<T>(2),
                                          static_cast<T*>(call.scratch));
@@ -151,10 +155,10 @@ struct WeightGradient final : OnDeltas<T> {
 // dense_inputs(deltas, weights). With a ReLU's outputs as a third input, it gives that one's
 // deltas.
 template <class T>
-struct InputGradient final : OnDeltas<T> {
+struct DenseInputGradient final : OnDeltas<T> {
     bool gated;
 
-    explicit InputGradient(const Request& request)
+    explicit DenseInputGradient(const Request& request)
         : OnDeltas<T>(request), gated(request.inputs.size() == 3) {
         const size_t width = this->kernel.inputs;
         request.expect(1, {this->deltas.dtype, 1, width * this->kernel.outputs});
@@ -162,7 +166,7 @@ struct InputGradient final : OnDeltas<T> {
         this->outputs = {this->deltas.with_width(gated ? this->kernel.delta_stride(width) : width)};
     }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         this->kernel.input_gradient(call.rows, call.at<T>(0), this->deltas.width, call.at<T>(1),
                                     gated ? call.at<T>(2) : nullptr, call.at<T>(gated ? 3 : 2),
                                     this->outputs[0].width, static_cast<T*>(call.scratch));
@@ -172,17 +176,23 @@ struct InputGradient final : OnDeltas<T> {
 Values dense(const Request& given) {
     Request request = given;
     const Type x = request.type(0);
-    const Attributes sizes{int64_t(x.width), int64_t(x.rows), request.attributes.at(1)};
-    request.inputs.push_back(request.builder.apply("pack", {request.inputs.at(1)}, sizes)[0]);
+    request.inputs.push_back(packed_weights(request, 1, x.width, x.rows));
     return {emit<Dense>(request)[0]};
 }
 
 const Registration ALL[] = {{"dense", dense},
                             {"pack", emit<Pack>},
                             {"dense_deltas", emit<Deltas>},
-                            {"dense_biases", emit<BiasGradient>},
-                            {"dense_weights", emit<WeightGradient>},
-                            {"dense_inputs", emit<InputGradient>}};
+                            {"dense_biases", emit<DenseBiasGradient>},
+                            {"dense_weights", emit<DenseWeightGradient>},
+                            {"dense_inputs", emit<DenseInputGradient>}};
 
 }  // namespace
+
+Value packed_weights(const Request& request, size_t weights, size_t inputs, size_t rows) {
+    const Attributes sizes{
+        {"inputs", inputs}, {"rows", rows}, {"bfloat16", request.get<bool>("bfloat16")}};
+    return request.builder.apply("pack", {request.inputs.at(weights)}, sizes)[0];
+}
+
 }  // namespace rltools_py::ops

@@ -100,13 +100,13 @@ T* pair_up(bool along_rows, const T* matrix, size_t rows, size_t width, size_t s
 template <class T>
 bool DenseKernel<T>::wants_packing(const Counts& counts, size_t rows) const {
     const bool many = counts.repeated || counts.of(rows) > FEW_ROWS;
-    return rounds || inputs < LANES<T> || (many && !is_narrow<T>(outputs));
+    return in_bfloat16 || inputs < LANES<T> || (many && !is_narrow<T>(outputs));
 }
 
 template <class T>
 void DenseKernel<T>::pack(const T* weights, T* packed, T* scratch) const {
-    if (rounds) pair_up(true, weights, outputs, inputs, inputs, scratch);
-    const T* words = rounds ? scratch : weights;
+    if (in_bfloat16) pair_up(true, weights, outputs, inputs, inputs, scratch);
+    const T* words = in_bfloat16 ? scratch : weights;
     const size_t in = depth();
     spread_panels<T>(outputs, 4.0 * in * outputs, [&](size_t, size_t first, size_t end) {
         pack_transposed(words + first * in, end - first, in, packed + first * in);
@@ -121,7 +121,7 @@ void DenseKernel<T>::forward(size_t rows, const T* x, const T* weights, const T*
     if (packed) {
         Product<T> p{rows, depth(), outputs, x, depth(), 1, packed, 0, sums, outputs, biases};
         p.relu = relu;
-        if (rounds) {
+        if (in_bfloat16) {
             pair_up(true, x, rows, inputs, inputs, scratch);
             p.left = scratch;
             p.factors = pairs_here();
@@ -152,9 +152,9 @@ void DenseKernel<T>::through_activation(size_t rows, Activation activation, cons
 template <class T>
 size_t DenseKernel<T>::scratch_bytes(size_t rows) const {
     // No product's two factors are more than this, in pairs.
-    const size_t pairs =
-        rounds ? (inputs + 1) * (outputs + 1) + (rows + 1) * (inputs + outputs + 2) + 2 * LANES<T>
-               : 0;
+    const size_t pairs = in_bfloat16 ? (inputs + 1) * (outputs + 1) +
+                                           (rows + 1) * (inputs + outputs + 2) + 2 * LANES<T>
+                                     : 0;
     return sizeof(T) * (pairs + std::max(rows, outputs) * PANEL<T> + 2 * LANES<T> * outputs);
 }
 
@@ -178,7 +178,7 @@ template <class T>
 void DenseKernel<T>::add_weight_gradient(size_t rows, const T* deltas, size_t stride, const T* x,
                                          T* d_weights, T* scratch) const {
     const size_t in = inputs, out = outputs;
-    if (rounds) {
+    if (in_bfloat16) {
         T* right = pair_up(false, deltas, rows, out, stride, scratch);
         T* rest = pair_up(false, x, rows, in, in, right);
         Product<T> p{
@@ -210,7 +210,7 @@ void DenseKernel<T>::input_gradient(size_t rows, const T* deltas, size_t stride,
     Product<T> p{rows, outputs, inputs, deltas, stride, 1, weights, inputs, d_x, d_x_stride};
     p.gate = gate;
     p.gate_stride = inputs;
-    if (rounds) {
+    if (in_bfloat16) {
         p.depth = p.left_row_stride = bfloat16::pairs_in(outputs);
         p.factors = pairs_here();
         T* right = pair_up(true, deltas, rows, outputs, stride, scratch);

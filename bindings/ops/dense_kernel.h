@@ -12,14 +12,16 @@ namespace rltools_py::ops {
 template <class T>
 struct DenseKernel {
     size_t inputs, outputs;
-    bool rounds = false;  // the products' factors, to bfloat16; for floats only
+    bool in_bfloat16 = false;  // whether the products round their factors; for floats only
 
     // Those of the ops on its deltas.
-    Attributes attributes() const { return {int64_t(inputs), int64_t(outputs), rounds}; }
+    Attributes attributes() const {
+        return {{"inputs", inputs}, {"outputs", outputs}, {"bfloat16", in_bfloat16}};
+    }
 
     // Whether packed weights are worth their cost, for that many rows in all.
     bool wants_packing(const Counts& counts, size_t rows) const;
-    size_t depth() const { return rounds ? bfloat16::pairs_in(inputs) : inputs; }
+    size_t depth() const { return in_bfloat16 ? bfloat16::pairs_in(inputs) : inputs; }
     size_t packed_size() const { return depth() * whole_vectors<T>(outputs); }
     void pack(const T* weights, T* packed, T* scratch) const;
 
@@ -45,5 +47,8 @@ struct DenseKernel {
     void input_gradient(size_t rows, const T* deltas, size_t stride, const T* weights,
                         const T* gate, T* d_x, size_t d_x_stride, T* scratch) const;
 };
+
+// Emits `pack` for that input of a request, which has the attribute `bfloat16`.
+Value packed_weights(const Request& request, size_t weights, size_t inputs, size_t rows);
 
 }  // namespace rltools_py::ops

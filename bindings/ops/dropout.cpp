@@ -12,15 +12,14 @@ struct Dropout final : Op {
     enum { X, KEYS, SCALE, Y };
     uint32_t threshold;
 
-    explicit Dropout(const Request& request) : threshold(uint32_t(request.size(0))) {
+    explicit Dropout(const Request& request) : threshold(uint32_t(request.size("threshold"))) {
         outputs = {request.type(X)};
         request.expect(KEYS, {Dtype::INT64, rows = outputs[0].rows, 1});
         request.expect(SCALE, {outputs[0].dtype, 1, 1});
         work = MOVE * outputs[0].width;
-        is_differentiable = true;
     }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         const uint32_t width = uint32_t(outputs[0].width), least = threshold;
         const T scale = *call.at<T>(SCALE);
         for (size_t row = 0; row < call.rows; row++) {
@@ -33,7 +32,7 @@ struct Dropout final : Op {
     }
 
     void gradient(Backward& b) const override {
-        b.give(X, b.d().apply("dropout", {b.input(KEYS), b.input(SCALE)}, {threshold}));
+        b.give(X, b.d().apply("dropout", {b.input(KEYS), b.input(SCALE)}, b.node.attributes));
     }
 };
 

@@ -22,13 +22,20 @@ public:
         outputs = {result};
         rows = result.rows;
         work = F::WORK * width_;
-        is_differentiable = broadcasts_gradient = HAS_RULE;
+        is_constant = F::IS_CONSTANT;
+        broadcasts_gradient = true;
     }
 
-    void run(const Call& call) const override { loop(call, std::make_index_sequence<F::INPUTS>{}); }
+    void run(const KernelCall& call) const override {
+        loop(call, std::make_index_sequence<F::INPUTS>{});
+    }
 
     void gradient(Backward& backward) const override {
-        if constexpr (HAS_RULE) F::gradient(backward);
+        if constexpr (HAS_RULE) {
+            F::gradient(backward);
+        } else {
+            Op::gradient(backward);
+        }
     }
 
 private:
@@ -36,7 +43,7 @@ private:
 
     // A scalar is read from a vector of its copies, by a pointer that does not advance.
     template <size_t... I>
-    void loop(const Call& call, std::index_sequence<I...>) const {
+    void loop(const KernelCall& call, std::index_sequence<I...>) const {
         using namespace simd;
         if (outputs[0].is_scalar()) {
             *call.at<T>(F::INPUTS) = F::value(broadcast(*call.at<T>(I))...)[0];

@@ -6,13 +6,20 @@
 
 namespace rltools_py::ops {
 
-// A function is a struct with `value`, on vectors, and perhaps a `gradient` rule. These say how
-// many inputs it has, and its work for a number.
+// A function is a struct with `value`, on vectors, and a `gradient` rule. Its base says how many
+// inputs it has, and its work for a number. Without a rule, a gradient that reaches it is an error.
 template <size_t COUNT, int COST = 1>
 struct Function {
     static constexpr size_t INPUTS = COUNT;
     static constexpr double WORK = COST * MOVE / 2;
+    static constexpr bool IS_CONSTANT = false;
     static constexpr void (*gradient)(Backward&) = nullptr;
+};
+
+// The base of one through which no gradient flows.
+template <size_t COUNT>
+struct ConstantFunction : Function<COUNT> {
+    static constexpr bool IS_CONSTANT = true;
 };
 
 // A condition is 1 or 0.

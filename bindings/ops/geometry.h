@@ -68,7 +68,7 @@ struct Remainder : Function<2, 3> {
         const auto is_far = ((simd::abs(whole) < 1 << 20) == 0) | (rest != rest);
         if (simd::any(is_far))
             rest = simd::mended(rest, is_far, [](auto a, auto b) { return std::fmod(a, b); }, x, y);
-        return (rest != 0) & ((rest < 0) != (y < 0)) ? rest + y : rest;
+        return ((rest != 0) & ((rest < 0) != (y < 0))) ? rest + y : rest;
     }
     static void gradient(Backward& b) {
         b.give(0, b.d());

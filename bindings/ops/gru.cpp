@@ -1,4 +1,4 @@
-// gru(...; rounds, fast) is the recurrent half of torch's GRU: see recurrence.h.
+// gru(...; bfloat16, fast_tanh) is the recurrent half of torch's GRU: see recurrence.h.
 #include "ops/activations.h"
 #include "ops/recurrence.h"
 
@@ -94,8 +94,8 @@ struct Gru {
 };
 
 Values gru(const Request& request) {
-    return request.size(1) ? Recurrent<Gru<Fast>>::emit(request)
-                           : Recurrent<Gru<Exact>>::emit(request);
+    return request.get<bool>("fast_tanh") ? Recurrent<Gru<Fast>>::emit(request)
+                                          : Recurrent<Gru<Exact>>::emit(request);
 }
 
 const Registration GRU{"gru", gru};

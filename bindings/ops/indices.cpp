@@ -1,4 +1,4 @@
-// Ops that give or take places along an axis. A place is a float64.
+// Ops that give or take indices along an axis. An index is a float64.
 #include <algorithm>
 #include <cmath>
 
@@ -18,9 +18,10 @@ struct Argmax final : Op {
     explicit Argmax(const Request& request) : axis(request) {
         outputs = {{Dtype::FLOAT64, rows = request.type(0).rows, axis.reduced_width()}};
         work = MOVE * axis.width();
+        is_constant = true;
     }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         axis.for_each_line(call.rows, [&](size_t start, size_t line) {
             const T* x = call.at<T>(0) + start;
             size_t best = 0;
@@ -46,18 +47,18 @@ struct Argmax final : Op {
 template <class Function>
 void for_each_index(const double* indices, size_t blocks, size_t taken, size_t length, size_t inner,
                     Function function) {
-    const auto place = [size = double(length)](double index) {
+    const auto position = [size = double(length)](double index) {
         if (!(index >= -size && index < size)) refuse_index(index, size);
         return size_t(int64_t(index < 0 ? index + size : index));
     };
     if (taken == 1 && inner == 1) {  // an action's log-probability or value
-        for (size_t at = 0; at < blocks; at++) function(at, at * length + place(indices[at]));
+        for (size_t at = 0; at < blocks; at++) function(at, at * length + position(indices[at]));
         return;
     }
     for (size_t block = 0, at = 0; block < blocks; block++) {
         for (size_t k = 0; k < taken; k++) {
             for (size_t i = 0; i < inner; i++, at++)
-                function(at, (block * length + place(indices[at])) * inner + i);
+                function(at, (block * length + position(indices[at])) * inner + i);
         }
     }
 }
@@ -73,10 +74,9 @@ struct Take final : Op {
         outputs = {request.type(0).with_width(taken * axis.reduced_width())};
         request.expect(1, {Dtype::FLOAT64, rows = outputs[0].rows, outputs[0].width});
         work = 2 * MOVE * outputs[0].width;
-        is_differentiable = true;
     }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         const T* x = call.at<T>(0);
         T* y = call.at<T>(2);
         for_each_index(call.at<double>(1), call.rows * axis.outer, taken, axis.length, axis.inner,
@@ -84,24 +84,25 @@ struct Take final : Op {
     }
 
     void gradient(Backward& b) const override {
-        const Attributes sizes{int64_t(taken), int64_t(axis.inner), int64_t(axis.length)};
+        const Attributes sizes{
+            {"length", taken}, {"inner", axis.inner}, {"output_length", axis.length}};
         b.give(0, b.d().apply("put", {b.input(1)}, sizes));
     }
 };
 
-// put(d, indices; taken, inner, length) is take's gradient.
+// put(d, indices; length, inner, output_length) is take's gradient.
 template <class T>
 struct Put final : Op {
     Axis axis;
     size_t length;
 
-    explicit Put(const Request& request) : axis(request), length(request.size(2)) {
+    explicit Put(const Request& request) : axis(request), length(request.size("output_length")) {
         outputs = {request.type(0).with_width(length * axis.reduced_width())};
         request.expect(1, {Dtype::FLOAT64, rows = outputs[0].rows, axis.width()});
         work = 2 * MOVE * outputs[0].width;
     }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         const T* d = call.at<T>(0);
         T* y = call.at<T>(2);
         std::fill_n(y, call.rows * outputs[0].width, T(0));
@@ -120,9 +121,10 @@ struct Choose final : Op {
         request.expect(1, request.type(0).with_width(1));
         outputs = {{Dtype::FLOAT64, rows = request.type(0).rows, 1}};
         work = MOVE * (count + 16);
+        is_constant = true;
     }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         using namespace simd;
         for (size_t first = 0; first < call.rows; first += LANES<T>) {
             const size_t rows = std::min(LANES<T>, call.rows - first);

@@ -18,10 +18,9 @@ public:
         outputs = {request.type(0).with_width(std::reduce(widths_.begin(), widths_.end()))};
         rows = outputs[0].rows;
         work = MOVE * outputs[0].width;
-        is_differentiable = true;
     }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         constexpr size_t NARROW = 8;  // under this, a loop beats a call of memcpy for each row
         const size_t rows = call.rows, whole = outputs[0].width;
         T* to = call.at<T>(widths_.size());
@@ -50,17 +49,17 @@ public:
     void gradient(Backward& b) const override {
         int64_t first = 0;
         for (size_t input = 0; input < widths_.size(); input++) {
-            Attributes columns(widths_[input]);
+            Integers columns(widths_[input]);
             std::iota(columns.begin(), columns.end(), first);
             first += int64_t(columns.size());
-            if (b.wanted[input]) b.give(input, b.d().apply("select", {}, columns));
+            if (b.wanted[input]) b.give(input, b.d().apply("select", {}, {{"columns", columns}}));
         }
     }
 
 private:
     // Single columns. With their number known, the compiler shuffles whole vectors.
     template <size_t COUNT>
-    static void interleave(const Call& call, T* __restrict to) {
+    static void interleave(const KernelCall& call, T* __restrict to) {
         const T* columns[COUNT];
         for (size_t i = 0; i < COUNT; i++) columns[i] = call.at<T>(i);
         for (size_t row = 0, rows = call.rows; row < rows; row++) {

@@ -11,7 +11,7 @@ using namespace simd;
 
 // What the gradient keeps of each row.
 template <class T>
-struct Moments {
+struct RowMoments {
     T mean, precision;
 
     Vector<T> scores(Vector<T> x) const { return (x - mean) * precision; }
@@ -53,17 +53,16 @@ struct LayerNorm final : OnRows {
         request.expect(WEIGHTS, outputs[0].with_rows(1));
         request.expect(BIASES, outputs[0].with_rows(1));
         outputs.push_back(outputs[0].with_width(2));
-        is_differentiable = true;
     }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         using V = Vector<T>;
         for (size_t row = 0; row < call.rows; row++) {
             const T* x = call.at<T>(X) + row * width;
             const T mean = average(width, [](V a) { return a; }, x);
             const T variance = average(width, [=](V a) { return (a - mean) * (a - mean); }, x);
-            const Moments<T> moments{mean, 1 / std::sqrt(variance + *call.at<T>(EPSILON))};
-            call.at<Moments<T>>(MOMENTS)[row] = moments;
+            const RowMoments<T> moments{mean, 1 / std::sqrt(variance + *call.at<T>(EPSILON))};
+            call.at<RowMoments<T>>(MOMENTS)[row] = moments;
             const auto affine = [=](V a, V w, V b) { return moments.scores(a) * w + b; };
             map(width, call.at<T>(Y) + row * width, affine, x, call.at<T>(WEIGHTS),
                 call.at<T>(BIASES));
@@ -72,7 +71,8 @@ struct LayerNorm final : OnRows {
 
     void gradient(Backward& b) const override {
         const Term x = b.input(X), moments = b.output(1);
-        b.give(BIASES, b.d().apply("dense_biases", {}, {0, int64_t(width), false}));
+        b.give(BIASES, b.d().apply("dense_biases", {},
+                                   {{"inputs", 0}, {"outputs", width}, {"bfloat16", false}}));
         b.give(WEIGHTS, b.d().apply("layer_norm_weights", {x, moments}));
         b.give(X, b.d().apply("layer_norm_inputs", {x, moments, b.input(WEIGHTS)}));
     }
@@ -80,16 +80,16 @@ struct LayerNorm final : OnRows {
 
 // layer_norm_weights(d, x, moments)
 template <class T>
-struct WeightGradient final : OnRows {
-    explicit WeightGradient(const Request& request) : OnRows(request) {
+struct LayerNormWeightGradient final : OnRows {
+    explicit LayerNormWeightGradient(const Request& request) : OnRows(request) {
         outputs = {outputs[0].with_rows(1)};
         reach = Reach::SUM;
     }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         using V = Vector<T>;
         for (size_t row = 0; row < call.rows; row++) {
-            const Moments<T> moments = call.at<Moments<T>>(2)[row];
+            const RowMoments<T> moments = call.at<RowMoments<T>>(2)[row];
             const auto add = [=](V sum, V d, V x) { return sum + d * moments.scores(x); };
             map(width, call.at<T>(3), add, call.at<T>(3), call.at<T>(0) + row * width,
                 call.at<T>(1) + row * width);
@@ -99,15 +99,15 @@ struct WeightGradient final : OnRows {
 
 // layer_norm_inputs(d, x, moments, weights)
 template <class T>
-struct InputGradient final : OnRows {
+struct LayerNormInputGradient final : OnRows {
     using OnRows::OnRows;
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         using V = Vector<T>;
         const T* weights = call.at<T>(3);
         for (size_t row = 0; row < call.rows; row++) {
             const T *d_y = call.at<T>(0) + row * width, *x = call.at<T>(1) + row * width;
-            const Moments<T> m = call.at<Moments<T>>(2)[row];
+            const RowMoments<T> m = call.at<RowMoments<T>>(2)[row];
             const T shift = average(width, [](V d, V w) { return d * w; }, d_y, weights);
             const T slope =
                 average(width, [=](V d, V w, V a) { return d * w * m.scores(a); }, d_y, weights, x);
@@ -124,8 +124,8 @@ Values layer_norm(const Request& request) {
 }
 
 const Registration ALL[] = {{"layer_norm", layer_norm},
-                            {"layer_norm_weights", emit<WeightGradient>},
-                            {"layer_norm_inputs", emit<InputGradient>}};
+                            {"layer_norm_weights", emit<LayerNormWeightGradient>},
+                            {"layer_norm_inputs", emit<LayerNormInputGradient>}};
 
 }  // namespace
 }  // namespace rltools_py::ops

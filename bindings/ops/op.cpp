@@ -24,6 +24,16 @@ Emit find(const std::string& name) {
     return found->second;
 }
 
+void Op::gradient(Backward& backward) const {
+    throw std::invalid_argument("the gradient reaches the op " + backward.node.name +
+                                ", which has no gradient rule. Cut it off with rlt.stop_gradient");
+}
+
+void Request::refuse_attribute(const char* attribute) const {
+    throw std::invalid_argument("The op " + name + " needs the attribute " + attribute +
+                                ", of the right type.");
+}
+
 void Request::expect(size_t input, const Type& expected) const {
     const Type given = type(input);
     require(given.dtype == expected.dtype && given.rows == expected.rows &&
@@ -32,15 +42,16 @@ void Request::expect(size_t input, const Type& expected) const {
 }
 
 Value Builder::broadcast(Value value, const Type& to) {
-    if (type(value).width != to.width) value = apply("select", {value}, Attributes(to.width, 0))[0];
-    if (type(value).rows != to.rows) value = apply("repeat_rows", {value}, {int64_t(to.rows)})[0];
+    if (type(value).width != to.width)
+        value = apply("select", {value}, {{"columns", Integers(to.width, 0)}})[0];
+    if (type(value).rows != to.rows) value = apply("repeat_rows", {value}, {{"rows", to.rows}})[0];
     return value;
 }
 
-Term Term::apply(const char* name, const std::vector<Operand>& others,
+Term Term::apply(const char* name, const std::vector<TermOrNumber>& others,
                  const Attributes& attributes) const {
     Values inputs{value};
-    for (const Operand& other : others) {
+    for (const TermOrNumber& other : others) {
         inputs.push_back(other.value == NONE ? builder->constant(type().dtype, other.number)
                                              : other.value);
     }

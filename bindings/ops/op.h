@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "core/dtype.h"
 #include "core/progress.h"
+#include "ops/attributes.h"
 
 namespace rltools_py::ops {
 
@@ -32,6 +32,7 @@ struct Type {
 
     bool is_shared() const { return rows == 1; }
     bool is_scalar() const { return rows == 1 && width == 1; }
+    size_t size() const { return rows * width; }
     size_t row_bytes() const { return width * item_bytes(dtype); }
     Type with_width(size_t other) const { return {dtype, rows, other}; }
     Type with_rows(size_t other) const { return {dtype, other, width}; }
@@ -41,10 +42,9 @@ using Value = int32_t;
 inline constexpr Value NONE = -1;
 using Values = std::vector<Value>;
 using Types = std::vector<Type>;
-using Attributes = std::vector<int64_t>;
 
 // One run of a kernel.
-struct Call {
+struct KernelCall {
     size_t rows;
     char* const* operands;  // the inputs and then the outputs, each from the first of these rows
     void* scratch;
@@ -74,17 +74,18 @@ struct Backward;
 class Op {
 public:
     virtual ~Op() = default;
-    virtual void run(const Call& call) const = 0;
+    virtual void run(const KernelCall& call) const = 0;
     virtual size_t scratch_bytes(size_t /* rows */, const Counts&) const { return 0; }
-    virtual void gradient(Backward&) const { throw std::logic_error("an op has no gradient"); }
+    // Unless the op is constant, a gradient that reaches it calls this. Without a rule, it throws.
+    virtual void gradient(Backward& backward) const;
 
     Types outputs;
     size_t rows = 1;  // that it runs over
     double work = 0;  // for each of them
     Reach reach = Reach::ROW;
     Effect effect = Effect::NONE;
-    bool is_product = false;  // of matrices, which is faster on a tile of many rows
-    bool is_differentiable = false;
+    bool is_product = false;   // of matrices, which is faster on a tile of many rows
+    bool is_constant = false;  // its outputs have no gradient, by definition
     // Whether its gradient rule takes a d_output that is yet to be broadcast to the output's size.
     bool broadcasts_gradient = false;
 };
@@ -94,6 +95,7 @@ struct Node {
     std::shared_ptr<const Op> op;
     Values inputs, outputs;
     Attributes attributes;
+    std::string source_line;
 };
 
 // Where ops are emitted to.
@@ -105,12 +107,14 @@ public:
     virtual Values add(const std::string& name, std::shared_ptr<const Op> op, const Values& inputs,
                        const Attributes& attributes = {}) = 0;
     virtual Value constant(Dtype dtype, double number) = 0;
-    // Emits a registered op. The same op on the same inputs is emitted once.
+    // Emits a registered op. The same op on the same inputs is emitted once, unless it has effects.
     virtual Values apply(const std::string& name, const Values& inputs,
                          const Attributes& attributes = {}) = 0;
 
     // Repeats a value of width 1, or of one row, until it has the size of `to`.
     Value broadcast(Value value, const Type& to);
+
+    std::string source_line;  // of the user's code that is emitting, for errors; may be empty
 
 protected:
     ~Builder() = default;
@@ -124,7 +128,27 @@ struct Request {
     Attributes attributes;
 
     Type type(size_t input) const { return builder.type(inputs.at(input)); }
-    size_t size(size_t attribute) const { return size_t(attributes.at(attribute)); }
+    bool has(const char* attribute) const { return attributes.count(attribute); }
+    size_t size(const char* attribute) const { return size_t(get<int64_t>(attribute)); }
+
+    template <class T>
+    const T& get(const char* attribute) const {
+        const auto found = attributes.find(attribute);
+        const T* value = found == attributes.end() ? nullptr : std::get_if<T>(&found->second.value);
+        if (!value) refuse_attribute(attribute);
+        return *value;
+    }
+
+    // What an attribute refers to.
+    template <class T>
+    T target(const char* attribute) const {
+        const T* found = std::any_cast<T>(&get<Reference>(attribute).target);
+        if (!found) refuse_attribute(attribute);
+        return *found;
+    }
+
+    [[noreturn]] void refuse_attribute(const char* attribute) const;
+
     void require(bool condition, const char* what) const {
         if (!condition) throw std::invalid_argument("The op " + name + " needs " + what + ".");
     }

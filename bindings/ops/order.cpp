@@ -10,20 +10,20 @@
 namespace rltools_py::ops {
 namespace {
 
-// cumsum(x; length, inner, whether from the end)
+// cumsum(x; length, inner, reverse)
 template <class T>
 struct Cumsum final : Op {
     Axis axis;
     bool backwards;
 
-    explicit Cumsum(const Request& request) : axis(request), backwards(request.size(2)) {
+    explicit Cumsum(const Request& request)
+        : axis(request), backwards(request.get<bool>("reverse")) {
         outputs = {request.type(0)};
         rows = outputs[0].rows;
         work = MOVE * axis.width();
-        is_differentiable = true;
     }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         axis.for_each_line(call.rows, [&](size_t start, size_t) {
             T sum = 0;
             for (size_t k = 0; k < axis.length; k++) {
@@ -35,7 +35,7 @@ struct Cumsum final : Op {
 
     void gradient(Backward& b) const override {
         Attributes attributes = axis.attributes();
-        attributes.push_back(!backwards);
+        attributes.emplace("reverse", !backwards);
         b.give(0, b.d().apply("cumsum", {}, attributes));
     }
 };
@@ -51,11 +51,12 @@ struct Argsort final : Op {
     explicit Argsort(const Request& request) : axis(request) {
         outputs = {{Dtype::FLOAT64, rows = request.type(0).rows, axis.width()}};
         work = 8 * MOVE * axis.width();
+        is_constant = true;
     }
 
     size_t scratch_bytes(size_t, const Counts&) const override { return 16 * axis.length; }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         const size_t length = axis.length;
         size_t* order = static_cast<size_t*>(call.scratch);
         Key* keys = reinterpret_cast<Key*>(order + length);

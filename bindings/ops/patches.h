@@ -1,5 +1,5 @@
-// What a window sees at each of its places, as the rows of a matrix. A convolution is a dense layer
-// on those. Place p of image i is patch i * places + p.
+// What a window sees at each of its positions, as the rows of a matrix. A convolution is a dense
+// layer on those. Place p of image i is patch i * positions + p.
 #pragma once
 
 #include <cstring>
@@ -65,7 +65,7 @@ private:
     // Calls visit(number from `first`, offset in the padded image) on each patch.
     template <class Start, class Visit, class Finish>
     void walk(size_t first, size_t count, Start start, Visit visit, Finish finish) const {
-        const size_t rows = down_.places(), columns = across_.places();
+        const size_t rows = down_.positions(), columns = across_.positions();
         size_t image = first / (rows * columns), y = first / columns % rows, x = first % columns;
         for (size_t patch = 0; patch < count; patch++) {
             if (x == 0 && y == 0) start(image);

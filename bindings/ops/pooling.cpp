@@ -15,14 +15,14 @@ struct OnWindows : Op {
         work = MOVE * double(pooled_size() * area());
     }
 
-    size_t pooled_size() const { return window.channels * window.places(); }
+    size_t pooled_size() const { return window.channels * window.positions(); }
     size_t area() const { return window.down.kernel * window.across.kernel; }
 
     // Calls function(number of the result, offset of its window's corner).
     template <class Function>
     void for_each_window(size_t count, Function function) const {
         const Window::Extent down = window.down, across = window.across;
-        const size_t lines = down.places(), columns = across.places();
+        const size_t lines = down.positions(), columns = across.positions();
         for (size_t plane = 0, result = 0; plane < count * window.channels; plane++) {
             for (size_t y = 0; y < lines; y++) {
                 const size_t start = (plane * down.size + y * down.stride) * across.size;
@@ -58,10 +58,9 @@ struct Pooling {
         explicit Forward(const Request& request) : OnWindows(request) {
             request.expect(0, request.type(0).with_width(window.image_size()));
             outputs = {request.type(0).with_width(pooled_size())};
-            is_differentiable = true;
         }
 
-        void run(const Call& call) const override {
+        void run(const KernelCall& call) const override {
             const T* x = call.at<T>(0);
             T* y = call.at<T>(1);
             for_each_window(call.rows, [&](size_t result, size_t corner) {
@@ -72,19 +71,19 @@ struct Pooling {
         }
 
         void gradient(Backward& b) const override {
-            b.give(0, MAX ? b.d().apply("max_pool_gradient", {b.input(0)}, window.attributes)
-                          : b.d().apply("average_pool_gradient", {}, window.attributes));
+            b.give(0, MAX ? b.d().apply("max_pool_gradient", {b.input(0)}, b.node.attributes)
+                          : b.d().apply("average_pool_gradient", {}, b.node.attributes));
         }
     };
 
     // Of (d, x), or for the average of d alone.
     template <class T>
-    struct Gradient final : OnWindows {
-        explicit Gradient(const Request& request) : OnWindows(request) {
+    struct PoolGradient final : OnWindows {
+        explicit PoolGradient(const Request& request) : OnWindows(request) {
             outputs = {request.type(0).with_width(window.image_size())};
         }
 
-        void run(const Call& call) const override {
+        void run(const KernelCall& call) const override {
             const T* d = call.at<T>(0);
             T* d_x = call.at<T>(MAX ? 2 : 1);
             std::fill_n(d_x, call.rows * window.image_size(), T(0));
@@ -101,9 +100,9 @@ struct Pooling {
 };
 
 const Registration ALL[] = {{"max_pool", emit<Pooling<true>::Forward>},
-                            {"max_pool_gradient", emit<Pooling<true>::Gradient>},
+                            {"max_pool_gradient", emit<Pooling<true>::PoolGradient>},
                             {"average_pool", emit<Pooling<false>::Forward>},
-                            {"average_pool_gradient", emit<Pooling<false>::Gradient>}};
+                            {"average_pool_gradient", emit<Pooling<false>::PoolGradient>}};
 
 }  // namespace
 }  // namespace rltools_py::ops

@@ -1,7 +1,7 @@
-// The frame of the recurrent ops, name(gates, state, reset, weights, biases; rounds, ...). `gates`
-// is a dense layer's output for each row, and the weights act on the state's first part. Row
-// `step * batch + i` belongs to sequence i, and `state` has a row for each sequence. It gives each
-// row's new state, and the last step's.
+// The frame of the recurrent ops, name(gates, state, reset, weights, biases; bfloat16, ...).
+// `gates` is a dense layer's output for each row, and the weights act on the state's first part.
+// Row `step * batch + i` belongs to sequence i, and `state` has a row for each sequence. It gives
+// each row's new state, and the last step's.
 //
 // A cell says how many times the hidden width its GATES, its STATE and what is KEPT of a row are,
 // and has a `step` and its gradient, `back`.
@@ -39,7 +39,7 @@ struct Recurrence : Op {
     Recurrence(const Request& request, const Type& state)
         : hidden(state.width / Cell::STATE),
           sequences(state.rows),
-          kernel{hidden, Cell::GATES * hidden, bool(request.size(0))} {
+          kernel{hidden, Cell::GATES * hidden, request.get<bool>("bfloat16")} {
         rows = request.type(0).rows;
         reach = sequences == rows ? Reach::ROW : Reach::ALL;
         work = double(kernel.outputs) * (hidden + 4 * MOVE);
@@ -71,10 +71,9 @@ struct RecurrentForward final : Recurrence<T, Cell> {
         request.expect(BIASES, {y.dtype, 1, gates});
         request.require(this->rows >= ANY_ROWS || this->rows % this->sequences == 0, "whole steps");
         this->outputs = {y, request.type(STATE), y.with_width(H), y.with_width(Cell::KEPT * H)};
-        this->is_differentiable = true;
     }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         const size_t H = this->hidden, S = Cell::STATE * H, G = Cell::GATES * H, K = Cell::KEPT * H;
         const size_t batch = this->batch(call.rows, call.counts);
         const bool packs = this->kernel.wants_packing(call.counts, this->rows);
@@ -108,20 +107,20 @@ struct RecurrentForward final : Recurrence<T, Cell> {
     void gradient(Backward& b) const override;
 };
 
-// Of (d, previous, kept, reset, weights; rounds, sequences).
+// Of (d, previous, kept, reset, weights; bfloat16, sequences).
 template <class T, class Cell>
 struct RecurrentGradient final : Recurrence<T, Cell> {
     enum { D, PREVIOUS, KEPT, RESET, WEIGHTS, D_GATES, D_SUMS, D_STATE };
 
     explicit RecurrentGradient(const Request& request)
-        : Recurrence<T, Cell>(request, request.type(D).with_rows(request.size(1))) {
+        : Recurrence<T, Cell>(request, request.type(D).with_rows(request.size("sequences"))) {
         const Type d = request.type(D);
         const size_t gates = this->kernel.outputs;
         this->outputs = {d.with_width(gates), d.with_width(this->kernel.delta_stride(gates)),
                          d.with_rows(this->sequences)};
     }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         const size_t H = this->hidden, S = Cell::STATE * H, stride = this->outputs[1].width;
         const size_t batch = this->batch(call.rows, call.counts);
         T *carried = call.at<T>(D_STATE), *d_previous = static_cast<T*>(call.scratch);
@@ -150,13 +149,14 @@ struct RecurrentGradient final : Recurrence<T, Cell> {
 
 template <class T, class Cell>
 void RecurrentForward<T, Cell>::gradient(Backward& b) const {
-    if (b.d_outputs[LAST - Y] != NONE) throw std::logic_error("a last state has no gradient");
+    if (b.d_outputs[LAST - Y] != NONE)
+        return Op::gradient(b);  // a sequence's last state has no rule
     const Term previous = b.output(PREVIOUS - Y);
     const Request request{b.builder,
                           b.node.name + "_gradient",
                           {b.d().value, previous.value, b.output(KEPT - Y).value,
                            b.input(RESET).value, b.input(WEIGHTS).value},
-                          {this->kernel.rounds, int64_t(this->sequences)}};
+                          {{"bfloat16", this->kernel.in_bfloat16}, {"sequences", this->sequences}}};
     const Values d = request.add(std::make_shared<RecurrentGradient<T, Cell>>(request));
     const Term d_sums{&b.builder, d[1]};
     b.give(GATES, {&b.builder, d[0]});
@@ -172,9 +172,8 @@ struct Recurrent {
 
     static Values emit(const Request& given) {
         Request request = given;
-        const Attributes sizes{int64_t(request.type(1).width / Cell::STATE),
-                               int64_t(request.type(0).rows), request.attributes.at(0)};
-        request.inputs.push_back(request.builder.apply("pack", {request.inputs.at(3)}, sizes)[0]);
+        const size_t hidden = request.type(1).width / Cell::STATE;
+        request.inputs.push_back(packed_weights(request, 3, hidden, request.type(0).rows));
         const Values outputs = ops::emit<Kind>(request);
         return {outputs[0], outputs[1]};
     }

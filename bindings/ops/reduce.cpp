@@ -38,11 +38,10 @@ public:
         outputs = {request.type(0).with_width(axis_.reduced_width())};
         rows = outputs[0].rows;
         work = MOVE * axis_.width();
-        is_differentiable = true;
         broadcasts_gradient = SUMS;
     }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         const T* x = call.at<T>(0);
         T* y = call.at<T>(1);
         const size_t blocks = call.rows * axis_.outer, length = axis_.length, inner = axis_.inner;
@@ -73,7 +72,9 @@ public:
     // Equal extremes share the gradient, as in torch's amax.
     void gradient(Backward& b) const override {
         const auto spread = [&](const Term& term) {
-            return term.type().width == 1 ? term : term.apply("select", {}, axis_.repeated());
+            return term.type().width == 1
+                       ? term
+                       : term.apply("select", {}, {{"columns", axis_.repeated()}});
         };
         if (SUMS) return b.give(0, spread(b.d()));
         const Term extreme = b.input(0) == spread(b.output());
@@ -91,7 +92,7 @@ struct With {
     using Kind = Reduce<T, F>;
 
     static Values reduce(const Request& request) {
-        return request.size(0) == 1 ? request.inputs : emit<Kind>(request);
+        return request.size("length") == 1 ? request.inputs : emit<Kind>(request);
     }
 };
 

@@ -13,12 +13,11 @@ template <class T>
 struct RepeatRows final : Op {
     explicit RepeatRows(const Request& request) {
         request.require(request.type(0).is_shared(), "a single row");
-        outputs = {request.type(0).with_rows(rows = request.size(0))};
+        outputs = {request.type(0).with_rows(rows = request.size("rows"))};
         work = MOVE * outputs[0].width;
-        is_differentiable = true;
     }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         const size_t width = outputs[0].width, size = call.rows * width;
         T* y = call.at<T>(1);
         if (width == 1) return void(std::fill_n(y, size, *call.at<T>(0)));
@@ -39,10 +38,10 @@ struct SumRows final : Op {
         rows = request.type(0).rows;
         work = MOVE * outputs[0].width;
         reach = Reach::SUM;
-        is_differentiable = broadcasts_gradient = true;
+        broadcasts_gradient = true;
     }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         const size_t width = outputs[0].width;
         const T* x = call.at<T>(0);
         double* sums = call.at<double>(1);
@@ -56,7 +55,7 @@ struct SumRows final : Op {
     }
 
     void gradient(Backward& b) const override {
-        b.give(0, b.d().apply("cast", {}, {int64_t(b.input(0).type().dtype)}));
+        b.give(0, b.d().apply("cast", {}, {{"dtype", b.input(0).type().dtype}}));
     }
 };
 
@@ -64,20 +63,20 @@ struct SumRows final : Op {
 Values sum_rows(const Request& request) {
     const Type type = request.type(0);
     const Values sums = type.is_shared() ? request.inputs : emit<SumRows>(request);
-    const int64_t dtype = request.attributes.empty() ? int64_t(type.dtype) : request.attributes[0];
-    return request.builder.apply("cast", sums, {dtype});
+    const Dtype dtype = request.has("dtype") ? request.get<Dtype>("dtype") : type.dtype;
+    return request.builder.apply("cast", sums, {{"dtype", dtype}});
 }
 
 // count_rows(; rows, dtype) is that number, even if only a call gives it.
 struct CountRows final : Op {
     size_t counted;
 
-    explicit CountRows(const Request& request) : counted(request.size(0)) {
-        outputs = {{Dtype(request.size(1)), 1, 1}};
+    explicit CountRows(const Request& request) : counted(request.size("rows")) {
+        outputs = {{request.get<Dtype>("dtype"), 1, 1}};
         request.require(is_float(outputs[0].dtype), "floats");
     }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         with_float(outputs[0].dtype, [&](auto zero) {
             *call.at<decltype(zero)>(0) = decltype(zero)(call.counts.of(counted));
         });
@@ -96,21 +95,20 @@ struct Reshape final : Op {
         outputs = {from};
         rows = from.rows;
         work = MOVE * from.width;
-        is_differentiable = true;
-        if (request.attributes.empty()) return;
-        const size_t to = request.size(0);
+        if (!request.has("rows")) return;
+        const size_t to = request.size("rows");
         request.require(to && from.rows < ANY_ROWS && from.rows * from.width % to == 0,
                         "sizes that are fixed, and fit");
         outputs = {{from.dtype, to, from.rows * from.width / to}};
         reach = Reach::ALL;
     }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         std::memcpy(call.operands[1], call.operands[0], call.rows * from.row_bytes());
     }
 
     void gradient(Backward& b) const override {
-        b.give(0, b.d().apply("reshape", {}, {int64_t(from.rows)}));
+        b.give(0, b.d().apply("reshape", {}, {{"rows", from.rows}}));
     }
 };
 
@@ -119,7 +117,7 @@ Values copy(const Request& request) {
 }
 
 Values reshape(const Request& request) {
-    return request.size(0) == request.type(0).rows ? request.inputs : copy(request);
+    return request.size("rows") == request.type(0).rows ? request.inputs : copy(request);
 }
 
 const Registration ALL[] = {{"repeat_rows", emit<RepeatRows>},

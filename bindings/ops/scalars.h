@@ -48,7 +48,7 @@ RLTOOLS_PY_EVERYWHERE auto sorting_key(T number) {
 // One choice of a draw, which is the last that has a share when some of the `rest` is left.
 template <class V>
 RLTOOLS_PY_EVERYWHERE void pass_share(V share, V choice, V& rest, V& chosen) {
-    chosen = (rest >= 0) & (share > 0) ? choice : chosen;
+    chosen = ((rest >= 0) & (share > 0)) ? choice : chosen;
     rest -= share > 0 ? share : V{};
 }
 

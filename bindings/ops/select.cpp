@@ -11,18 +11,18 @@ namespace {
 using namespace simd;
 
 // Adjoining columns of the selection, which come from adjoining columns or all from one.
-struct Run {
+struct ColumnRun {
     size_t source, selected, length;
     bool repeats;
 };
 
-std::vector<Run> runs_of(const Request& request, const Attributes& columns, size_t width) {
-    std::vector<Run> runs;
+std::vector<ColumnRun> runs_of(const Request& request, const Integers& columns, size_t width) {
+    std::vector<ColumnRun> runs;
     for (size_t j = 0; j < columns.size(); j++) {
         const size_t column = size_t(columns[j]);
         request.require(column < width, "columns that exist");
         if (!runs.empty()) {
-            Run& run = runs.back();
+            ColumnRun& run = runs.back();
             if (run.length == 1) run.repeats = column == run.source;
             if (column == run.source + (run.repeats ? 0 : run.length)) {
                 run.length++;
@@ -46,17 +46,16 @@ template <class T>
 class Select final : public Op {
 public:
     explicit Select(const Request& request)
-        : columns_(request.attributes),
+        : columns_(request.get<Integers>("columns")),
           from_(request.type(0).width),
           to_(columns_.size()),
           runs_(runs_of(request, columns_, from_)) {
         outputs = {request.type(0).with_width(to_)};
         rows = outputs[0].rows;
         work = MOVE * to_;
-        is_differentiable = true;
     }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         const size_t rows = call.rows, from = from_, to = to_;
         if (to == 1 && (from == 2 || from == 4)) {
             for (size_t row = 0; row < rows; row += LANES<T>) {
@@ -72,7 +71,7 @@ public:
             for (size_t row = 0; row < rows; row++) y[2 * row] = y[2 * row + 1] = x[row];
             return;
         }
-        for (const Run run : runs_) {
+        for (const ColumnRun run : runs_) {
             const T* x = call.at<T>(0) + run.source;
             T* y = call.at<T>(1) + run.selected;
             if (run.length < LANES<T>) {
@@ -93,15 +92,13 @@ public:
     }
 
     void gradient(Backward& b) const override {
-        Attributes attributes{int64_t(from_)};
-        attributes.insert(attributes.end(), columns_.begin(), columns_.end());
-        b.give(0, b.d().apply("scatter", {}, attributes));
+        b.give(0, b.d().apply("scatter", {}, {{"width", from_}, {"columns", columns_}}));
     }
 
 private:
-    Attributes columns_;
+    Integers columns_;
     size_t from_, to_;
-    std::vector<Run> runs_;
+    std::vector<ColumnRun> runs_;
 };
 
 template <class T>
@@ -109,18 +106,18 @@ class Scatter final : public Op {
 public:
     explicit Scatter(const Request& request)
         : from_(request.type(0).width),
-          to_(request.size(0)),
-          runs_(runs_of(request, {request.attributes.begin() + 1, request.attributes.end()}, to_)) {
-        request.require(request.attributes.size() == from_ + 1, "a column for each");
+          to_(request.size("width")),
+          runs_(runs_of(request, request.get<Integers>("columns"), to_)) {
+        request.require(request.get<Integers>("columns").size() == from_, "a column for each");
         outputs = {request.type(0).with_width(to_)};
         rows = outputs[0].rows;
         work = MOVE * (from_ + to_);
     }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         const size_t rows = call.rows, from = from_, to = to_;
         std::fill_n(call.at<T>(1), rows * to, T(0));
-        for (const Run run : runs_) {
+        for (const ColumnRun run : runs_) {
             const T* d = call.at<T>(0) + run.selected;
             T* y = call.at<T>(1) + run.source;
             if (run.length < LANES<T>) {
@@ -141,11 +138,11 @@ public:
 
 private:
     size_t from_, to_;
-    std::vector<Run> runs_;
+    std::vector<ColumnRun> runs_;
 };
 
 Values select(const Request& request) {
-    const Attributes& columns = request.attributes;
+    const Integers& columns = request.get<Integers>("columns");
     bool same = columns.size() == request.type(0).width;
     for (size_t j = 0; same && j < columns.size(); j++) same = size_t(columns[j]) == j;
     return same ? request.inputs : emit<Select>(request);
@@ -154,7 +151,7 @@ Values select(const Request& request) {
 // A difference's gradient is negated after it has been summed, when there is less of it.
 Values scatter(const Request& request) {
     const Node* producer = request.builder.producer(request.inputs.at(0));
-    if (!producer || producer->name != "negative" || request.size(0) >= request.type(0).width)
+    if (!producer || producer->name != "negative" || request.size("width") >= request.type(0).width)
         return emit<Scatter>(request);
     const Term negated{&request.builder, producer->inputs[0]};
     return {(-negated.apply("scatter", {}, request.attributes)).value};

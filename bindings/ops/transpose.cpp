@@ -12,15 +12,15 @@ struct Transpose final : Op {
     size_t columns, lines;
 
     explicit Transpose(const Request& request)
-        : columns(request.size(0)), lines(request.type(0).width / std::max<size_t>(columns, 1)) {
+        : columns(request.size("columns")),
+          lines(request.type(0).width / std::max<size_t>(columns, 1)) {
         outputs = {request.type(0).with_width(lines * columns)};
         request.expect(0, outputs[0]);
         rows = outputs[0].rows;
         work = MOVE * outputs[0].width;
-        is_differentiable = true;
     }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         constexpr size_t W = LANES<T>;
         const size_t size = lines * columns;
         for (size_t row = 0; row < call.rows; row++) {
@@ -51,7 +51,7 @@ struct Transpose final : Op {
     }
 
     void gradient(Backward& b) const override {
-        b.give(0, b.d().apply("transpose", {}, {int64_t(lines)}));
+        b.give(0, b.d().apply("transpose", {}, {{"columns", lines}}));
     }
 };
 

@@ -1,5 +1,5 @@
-// uniform(keys; first, width, dtype) draws evenly from [0, 1), with float32's resolution. A row's
-// numbers follow from its key and their places, which start at `first`.
+// uniform(keys; first, width, dtype) draws uniformly from [0, 1), with float32's resolution. A
+// row's numbers follow from its key and their positions, which start at `first`.
 #include "ops/op.h"
 #include "ops/scalars.h"
 
@@ -9,14 +9,14 @@ namespace {
 struct Uniform final : Op {
     size_t first;
 
-    explicit Uniform(const Request& request) : first(request.size(0)) {
+    explicit Uniform(const Request& request) : first(request.size("first")) {
         request.expect(0, {Dtype::INT64, rows = request.type(0).rows, 1});
-        outputs = {{Dtype(request.size(2)), rows, request.size(1)}};
+        outputs = {{request.get<Dtype>("dtype"), rows, request.size("width")}};
         request.require(is_float(outputs[0].dtype), "floats");
         work = 2 * MOVE * outputs[0].width;
     }
 
-    void run(const Call& call) const override {
+    void run(const KernelCall& call) const override {
         with_float(outputs[0].dtype, [&](auto zero) {
             using T = decltype(zero);
             const size_t width = outputs[0].width;

@@ -11,28 +11,26 @@ struct Window {
         size_t size, kernel, stride, padding;
 
         size_t padded() const { return size + 2 * padding; }
-        size_t places() const { return (padded() - kernel) / stride + 1; }
+        size_t positions() const { return (padded() - kernel) / stride + 1; }
     };
-    // The first attributes of its op: the channels, and then the two extents.
-    static constexpr size_t ATTRIBUTES = 9;
-
     size_t channels;
     Extent down, across;
-    Attributes attributes;  // all of its op's
 
+    // From the attribute `channels`, and the pairs `size`, `kernel`, `stride` and `padding`.
     explicit Window(const Request& request)
-        : channels(request.size(0)),
-          down(extent(request, 1)),
-          across(extent(request, 5)),
-          attributes(request.attributes) {}
+        : channels(request.size("channels")),
+          down(extent(request, 0)),
+          across(extent(request, 1)) {}
 
     size_t image_size() const { return channels * down.size * across.size; }
-    size_t places() const { return down.places() * across.places(); }
+    size_t positions() const { return down.positions() * across.positions(); }
 
 private:
-    static Extent extent(const Request& request, size_t first) {
-        const Extent made{request.size(first), request.size(first + 1), request.size(first + 2),
-                          request.size(first + 3)};
+    static Extent extent(const Request& request, size_t axis) {
+        const auto of = [&](const char* pair) {
+            return size_t(request.get<Integers>(pair).at(axis));
+        };
+        const Extent made{of("size"), of("kernel"), of("stride"), of("padding")};
         request.require(made.kernel && made.stride && made.kernel <= made.padded(),
                         "a window that fits");
         return made;

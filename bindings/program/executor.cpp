@@ -19,7 +19,7 @@ size_t rounded_to_16(size_t rows) {
 }  // namespace
 
 Executor::Executor(std::shared_ptr<const Plan> plan)
-    : plan_(std::move(plan)), cuts_(plan_->stages.size()), workers_(1) {
+    : plan_(std::move(plan)), tilings_(plan_->stages.size()), workers_(1) {
     workers_[0].addresses = plan_->addresses;
     lay_out(plan_->graph, plan_->shared, {}, shared_,
             [&](size_t index, char* address) { set(plan_->shared[index], address); });
@@ -37,30 +37,29 @@ void Executor::fit(const ops::Counts& counts) {
             [&](size_t index, char* address) { set(plan_->whole[index], address); });
     size_t shard_bytes = 0;
     tile_bytes_ = scratch_bytes_ = 0;
-    for (size_t index = 0; index < cuts_.size(); index++) {
+    for (size_t index = 0; index < tilings_.size(); index++) {
         const Stage& stage = plan_->stages[index];
-        Cut& cut = cuts_[index];
-        cut.rows = counts.of(stage.rows);
-        cut.tile_rows = std::clamp<size_t>(cut.rows, 1, stage.tile_rows);
-        cut.tiles = (cut.rows + cut.tile_rows - 1) / cut.tile_rows;
+        Tiling& tiling = tilings_[index];
+        tiling.rows = counts.of(stage.rows);
+        tiling.tile_rows = std::clamp<size_t>(tiling.rows, 1, stage.tile_rows);
+        tiling.tiles = (tiling.rows + tiling.tile_rows - 1) / tiling.tile_rows;
         const size_t most = stage.sums.empty()
                                 ? pool::MAX_THREADS
                                 : std::min(MOST_SHARDS, MOST_SHARD_BYTES / stage.sum_bytes);
-        cut.shards = std::max<size_t>(std::min(cut.tiles, most), 1);
-        shard_bytes = std::max(shard_bytes, (cut.shards - 1) * stage.sum_bytes);
-        tile_bytes_ = std::max(tile_bytes_, rounded_to_16(cut.tile_rows) * stage.local_bytes);
-        for (const Instruction& instruction : stage.instructions) {
-            const size_t rows =
-                stage.is_stretch() ? cut.tile_rows : counts.of(instruction.op->rows);
-            scratch_bytes_ = std::max(scratch_bytes_, instruction.op->scratch_bytes(rows, counts));
+        tiling.shards = std::max<size_t>(std::min(tiling.tiles, most), 1);
+        shard_bytes = std::max(shard_bytes, (tiling.shards - 1) * stage.sum_bytes);
+        tile_bytes_ = std::max(tile_bytes_, rounded_to_16(tiling.tile_rows) * stage.local_bytes);
+        for (const PlannedOp& planned : stage.ops) {
+            const size_t rows = stage.is_tiled() ? tiling.tile_rows : counts.of(planned.op->rows);
+            scratch_bytes_ = std::max(scratch_bytes_, planned.op->scratch_bytes(rows, counts));
         }
     }
     shards_.reserve(shard_bytes);
-    equip(1);
+    reserve_workers(1);
     fitted_ = true;
 }
 
-void Executor::equip(size_t worker_count) {
+void Executor::reserve_workers(size_t worker_count) {
     if (workers_.size() < worker_count) workers_.resize(worker_count);
     for (size_t index = 0; index < worker_count; index++) {
         Worker& worker = workers_[index];
@@ -77,9 +76,24 @@ void Executor::prepare(const ops::Counts& counts, Progress& progress) {
     run_stage(0, progress);
 }
 
-void Executor::run_prepared(const ops::Counts& counts, Progress& progress) {
+void Executor::bind(const Values& values, const Addresses& addresses) {
+    if (addresses.count < values.size()) throw std::logic_error("a program lacks an address");
+    for (size_t i = 0; i < values.size(); i++) set(values[i], addresses.items[i]);
+}
+
+void Executor::run(const Addresses& inputs, const Addresses& outputs, const ops::Counts& counts,
+                   Progress& progress) {
+    bind(plan_->outputs, outputs);  // one that depends on no input is written by the first stage
+    prepare(counts, progress);
+    run_prepared(inputs, outputs, counts, progress);
+}
+
+void Executor::run_prepared(const Addresses& inputs, const Addresses& outputs,
+                            const ops::Counts& counts, Progress& progress) {
     fit(counts);
-    for (size_t index = 1; index < cuts_.size(); index++) run_stage(index, progress);
+    bind(plan_->inputs, inputs);
+    bind(plan_->outputs, outputs);
+    for (size_t index = 1; index < tilings_.size(); index++) run_stage(index, progress);
 }
 
 void Executor::run_stage(size_t index, Progress& progress) {
@@ -87,23 +101,23 @@ void Executor::run_stage(size_t index, Progress& progress) {
     Worker& worker = workers_[0];
     for (Value sum : stage.zeroed)
         std::memset(worker.addresses[sum], 0, plan_->graph.type(sum).row_bytes());
-    if (stage.is_stretch()) return run_stretch(stage, cuts_[index], progress);
-    for (const Instruction& instruction : stage.instructions) {
+    if (stage.is_tiled()) return run_tiles(stage, tilings_[index], progress);
+    for (const PlannedOp& planned : stage.ops) {
         char** operand = worker.operands.data();
-        for (const Operand& each : instruction.operands) *operand++ = worker.addresses[each.value];
-        instruction.op->run({counts_.of(instruction.op->rows), worker.operands.data(),
-                             worker.scratch.data(), counts_, progress});
+        for (const Operand& each : planned.operands) *operand++ = worker.addresses[each.value];
+        planned.op->run({counts_.of(planned.op->rows), worker.operands.data(),
+                         worker.scratch.data(), counts_, progress});
     }
 }
 
-void Executor::run_tile(Worker& worker, const Stage& stage, const Cut& cut, size_t tile) {
+void Executor::run_tile(Worker& worker, const Stage& stage, const Tiling& tiling, size_t tile) {
     char** addresses = worker.addresses.data();
-    const size_t first = tile * cut.tile_rows, room = rounded_to_16(cut.tile_rows);
+    const size_t first = tile * tiling.tile_rows, room = rounded_to_16(tiling.tile_rows);
     for (const Placed& local : stage.locals)
         addresses[local.value] = worker.tile.data() + room * local.offset;
-    if (cut.shards > 1 && !stage.sums.empty()) {
+    if (tiling.shards > 1 && !stage.sums.empty()) {
         // The first shard is the sums themselves.
-        const size_t shard = tile % cut.shards;
+        const size_t shard = tile % tiling.shards;
         char* own = shard ? shards_.data() + (shard - 1) * stage.sum_bytes : nullptr;
         if (own && tile == shard) std::memset(own, 0, stage.sum_bytes);
         for (size_t i = 0; i < stage.sums.size(); i++) {
@@ -111,9 +125,9 @@ void Executor::run_tile(Worker& worker, const Stage& stage, const Cut& cut, size
         }
     }
     Unstoppable unstoppable;
-    ops::Call call{0, worker.operands.data(), worker.scratch.data(), counts_, unstoppable};
-    const size_t rows = std::min(cut.tile_rows, cut.rows - first);
-    const Instruction *run = stage.instructions.data(), *end = run + stage.instructions.size();
+    ops::KernelCall call{0, worker.operands.data(), worker.scratch.data(), counts_, unstoppable};
+    const size_t rows = std::min(tiling.tile_rows, tiling.rows - first);
+    const PlannedOp *run = stage.ops.data(), *end = run + stage.ops.size();
     for (; run != end; run += run->run_length) {
         if (run->run_length == 1 && run->pass_rows >= rows) {  // most ops, and on few rows it shows
             char** operand = worker.operands.data();
@@ -125,7 +139,7 @@ void Executor::run_tile(Worker& worker, const Stage& stage, const Cut& cut, size
         }
         for (size_t done = 0; done < rows; done += run->pass_rows) {
             call.rows = std::min(run->pass_rows, rows - done);
-            for (const Instruction* next = run; next != run + run->run_length; next++) {
+            for (const PlannedOp* next = run; next != run + run->run_length; next++) {
                 char** operand = worker.operands.data();
                 for (const Operand& each : next->operands)
                     *operand++ =
@@ -136,14 +150,14 @@ void Executor::run_tile(Worker& worker, const Stage& stage, const Cut& cut, size
     }
 }
 
-void Executor::run_stretch(const Stage& stage, const Cut& cut, Progress& progress) {
-    if (cut.tiles == 0) return;
-    if (cut.tiles == 1) return run_tile(workers_[0], stage, cut, 0);
+void Executor::run_tiles(const Stage& stage, const Tiling& tiling, Progress& progress) {
+    if (tiling.tiles == 0) return;
+    if (tiling.tiles == 1) return run_tile(workers_[0], stage, tiling, 0);
 
-    const double tile_work = stage.work * double(cut.tile_rows);
-    size_t parts = pool::parts_for(cut.shards, tile_work * double(cut.tiles));
+    const double tile_work = stage.work * double(tiling.tile_rows);
+    size_t parts = pool::parts_for(tiling.shards, tile_work * double(tiling.tiles));
     if (parts < pool::free_threads() && tile_work > HEAVY_TILE) parts = 1;
-    equip(parts);
+    reserve_workers(parts);
     for (size_t i = 0; i < stage.sums.size(); i++)
         totals_[i] = workers_[0].addresses[stage.sums[i].value];
     for (size_t part = 1; part < parts; part++) workers_[part].addresses = workers_[0].addresses;
@@ -151,22 +165,22 @@ void Executor::run_stretch(const Stage& stage, const Cut& cut, Progress& progres
     // The threads meet between rounds, so that the caller can stop them.
     const size_t each = size_t(Progress::CHECK_EVERY / (tile_work + 1)) + 1;
     const size_t round =
-        parts == 1 ? each : (each * parts * 16 + cut.shards - 1) / cut.shards * cut.shards;
-    for (size_t done = 0; done < cut.tiles; done += round) {
+        parts == 1 ? each : (each * parts * 16 + tiling.shards - 1) / tiling.shards * tiling.shards;
+    for (size_t done = 0; done < tiling.tiles; done += round) {
         if (done) progress.advance(tile_work * double(round));
-        const size_t end = std::min(done + round, cut.tiles);
+        const size_t end = std::min(done + round, tiling.tiles);
         const auto job = [&](size_t part, size_t first_shard, size_t end_shard) {
             try {
                 for (size_t tile = done; tile < end; tile++) {
-                    const size_t shard = tile % cut.shards;
+                    const size_t shard = tile % tiling.shards;
                     if (shard >= first_shard && shard < end_shard)
-                        run_tile(workers_[part], stage, cut, tile);
+                        run_tile(workers_[part], stage, tiling, tile);
                 }
             } catch (...) {
                 workers_[part].error = std::current_exception();
             }
         };
-        pool::spread(parts, cut.shards, job);
+        pool::spread(parts, tiling.shards, job);
         for (size_t i = 0; i < stage.sums.size(); i++) set(stage.sums[i].value, totals_[i]);
         std::exception_ptr error;
         for (size_t part = parts; part-- > 0;) {
@@ -174,19 +188,19 @@ void Executor::run_stretch(const Stage& stage, const Cut& cut, Progress& progres
         }
         if (error) std::rethrow_exception(error);
     }
-    if (!stage.sums.empty()) add_up_shards(stage, cut);
+    if (!stage.sums.empty()) add_up_shards(stage, tiling);
 }
 
-void Executor::add_up_shards(const Stage& stage, const Cut& cut) {
+void Executor::add_up_shards(const Stage& stage, const Tiling& tiling) {
     constexpr size_t SLICES = 64;  // of each sum, which is what threads share here
-    const double work = double(cut.shards - 1) * double(stage.sum_bytes);
+    const double work = double(tiling.shards - 1) * double(stage.sum_bytes);
     pool::spread(pool::parts_for(SLICES, work), SLICES, [&](size_t, size_t from, size_t to) {
         for (size_t i = 0; i < stage.sums.size(); i++) {
             const Type type = plan_->graph.type(stage.sums[i].value);
             const size_t first = type.width * from / SLICES,
                          count = type.width * to / SLICES - first;
             const size_t at = first * item_bytes(type.dtype);
-            for (size_t shard = 1; shard < cut.shards; shard++) {
+            for (size_t shard = 1; shard < tiling.shards; shard++) {
                 const char* part =
                     shards_.data() + (shard - 1) * stage.sum_bytes + stage.sums[i].offset;
                 add_to(type.dtype, totals_[i] + at, part + at, count);

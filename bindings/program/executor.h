@@ -8,6 +8,17 @@
 
 namespace rltools_py::program {
 
+// A list of addresses, as an argument. It does not own the list.
+struct Addresses {
+    Addresses(const void* const* items, size_t count) : items(items), count(count) {}
+    Addresses(const std::initializer_list<const void*>& list)
+        : Addresses(std::data(list), list.size()) {}
+    Addresses(const std::vector<void*>& list) : Addresses(list.data(), list.size()) {}
+
+    const void* const* items;
+    size_t count;
+};
+
 class Executor {
 public:
     explicit Executor(std::shared_ptr<const Plan> plan);
@@ -17,17 +28,15 @@ public:
 
     const Plan& plan() const { return *plan_; }
 
-    // No output may overlap an input.
-    void set_input(size_t index, const void* address) { set(plan_->inputs[index], address); }
-    void set_output(size_t index, void* address) { set(plan_->outputs[index], address); }
+    // `inputs` and `outputs` are in the plan's order, and may be longer than its lists. No output
+    // may overlap an input.
+    void run(const Addresses& inputs, const Addresses& outputs, const ops::Counts& counts,
+             Progress& progress);
 
-    void run(const ops::Counts& counts, Progress& progress) {
-        prepare(counts, progress);
-        run_prepared(counts, progress);
-    }
     // The two halves of `run`. While the weights stay, the first need not be repeated.
     void prepare(const ops::Counts& counts, Progress& progress);
-    void run_prepared(const ops::Counts& counts, Progress& progress);
+    void run_prepared(const Addresses& inputs, const Addresses& outputs, const ops::Counts& counts,
+                      Progress& progress);
 
 private:
     // What one thread works with.
@@ -36,28 +45,29 @@ private:
         Buffer<char> tile, scratch;
         std::exception_ptr error;
     };
-    // A stretch at the present sizes. Tile t adds to the sums of shard t % shards, and the shards
-    // are added up in order, so it does not matter which thread had which.
-    struct Cut {
+    // How a stage is cut into tiles at the present sizes. Tile t adds to the sums of shard t %
+    // shards, and the shards are added up in order, so it does not matter which thread had which.
+    struct Tiling {
         size_t rows, tile_rows, tiles, shards;
     };
 
     void set(Value value, const void* address) {
         workers_[0].addresses[value] = static_cast<char*>(const_cast<void*>(address));
     }
+    void bind(const Values& values, const Addresses& addresses);
     void fit(const ops::Counts& counts);
-    void equip(size_t worker_count);
+    void reserve_workers(size_t worker_count);
     void run_stage(size_t index, Progress& progress);
-    void run_stretch(const Stage& stage, const Cut& cut, Progress& progress);
-    void run_tile(Worker& worker, const Stage& stage, const Cut& cut, size_t tile);
-    void add_up_shards(const Stage& stage, const Cut& cut);
+    void run_tiles(const Stage& stage, const Tiling& tiling, Progress& progress);
+    void run_tile(Worker& worker, const Stage& stage, const Tiling& tiling, size_t tile);
+    void add_up_shards(const Stage& stage, const Tiling& tiling);
 
     std::shared_ptr<const Plan> plan_;
     ops::Counts counts_;
     bool fitted_ = false;
-    std::vector<Cut> cuts_;
+    std::vector<Tiling> tilings_;
     std::vector<Worker> workers_;
-    std::vector<char*> totals_;  // where the present stretch's sums belong
+    std::vector<char*> totals_;  // where the present tiled stage's sums belong
     Buffer<char> shared_, whole_, shards_;
     size_t tile_bytes_ = 0, scratch_bytes_ = 0;
 };

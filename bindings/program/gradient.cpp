@@ -8,14 +8,14 @@ namespace rltools_py::program {
 namespace {
 
 // A gradient is kept unbroadcast for as long as it can be: that of a mean is then one number.
-class Pass {
+class Backpropagation {
 public:
-    Pass(Graph& graph, const Values& targets)
+    Backpropagation(Graph& graph, const Values& targets)
         : graph_(graph), learns_(graph.value_count()), gradients_(graph.value_count(), NONE) {
         for (Value target : targets) learns_.at(target) = true;
         for (const Node& node : graph.nodes()) {
             const auto learns = [&](Value input) { return bool(learns_[input]); };
-            if (!node.op->is_differentiable ||
+            if (node.op->is_constant ||
                 std::none_of(node.inputs.begin(), node.inputs.end(), learns))
                 continue;
             for (Value output : node.outputs) learns_[output] = true;
@@ -35,7 +35,9 @@ public:
 
     bool reaches(const Node& node) const {
         const auto reached = [&](Value output) { return gradients_[output] != NONE; };
-        return node.op->is_differentiable &&
+        const auto learns = [&](Value input) { return bool(learns_[input]); };
+        return !node.op->is_constant &&
+               std::any_of(node.inputs.begin(), node.inputs.end(), learns) &&
                std::any_of(node.outputs.begin(), node.outputs.end(), reached);
     }
 
@@ -60,7 +62,8 @@ private:
     // For a scalar that went into every number of an output, or a row that went into every row.
     Value total(Value gradient, const Type& input, const Type& output) {
         Values all{graph_.broadcast(gradient, output)};
-        if (input.is_scalar()) all = graph_.apply("sum", all, {int64_t(output.width), 1});
+        if (input.is_scalar())
+            all = graph_.apply("sum", all, {{"length", output.width}, {"inner", 1}});
         return graph_.apply("sum_rows", all)[0];
     }
 
@@ -73,7 +76,7 @@ private:
 
 Values gradient(Graph& graph, const Values& results, const Values& seeds, const Values& targets,
                 const Values& outdated) {
-    Pass pass(graph, targets);
+    Backpropagation pass(graph, targets);
     const size_t count = graph.nodes().size();
     for (size_t i = 0; i < results.size(); i++) pass.add(results[i], seeds.at(i));
     for (size_t index = count; index-- > 0;) {
@@ -81,7 +84,9 @@ Values gradient(Graph& graph, const Values& results, const Values& seeds, const 
         if (!pass.reaches(node)) continue;
         if (std::find_first_of(node.inputs.begin(), node.inputs.end(), outdated.begin(),
                                outdated.end()) != node.inputs.end()) {
-            throw std::domain_error("the gradient goes through weights that have since changed");
+            throw std::invalid_argument(
+                "the gradient goes through weights that have since changed. Work out the loss "
+                "again after that step or copy");
         }
         pass.step(node);
     }

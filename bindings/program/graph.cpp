@@ -1,5 +1,7 @@
 #include "program/graph.h"
 
+#include <algorithm>
+
 #include "core/arrays.h"
 
 namespace rltools_py::program {
@@ -41,7 +43,7 @@ Values Graph::add(const std::string& name, std::shared_ptr<const ops::Op> op, co
         outputs.push_back(input(type));
         values_.back().node = ptrdiff_t(nodes_.size());
     }
-    nodes_.push_back({name, std::move(op), inputs, outputs, attributes});
+    nodes_.push_back({name, std::move(op), inputs, outputs, attributes, source_line});
     return outputs;
 }
 
@@ -49,7 +51,12 @@ Values Graph::apply(const std::string& name, const Values& inputs,
                     const ops::Attributes& attributes) {
     auto key = std::tuple(name, inputs, attributes);
     if (const auto found = emitted_.find(key); found != emitted_.end()) return found->second;
-    return emitted_[std::move(key)] = ops::find(name)({*this, name, inputs, attributes});
+    const size_t before = nodes_.size();
+    const Values outputs = ops::find(name)({*this, name, inputs, attributes});
+    const auto has_effect = [](const Node& node) { return node.op->effect != ops::Effect::NONE; };
+    if (std::none_of(nodes_.begin() + before, nodes_.end(), has_effect))
+        emitted_.emplace(std::move(key), outputs);
+    return outputs;
 }
 
 Values Graph::include(const Graph& other, const Values& inputs, const Values& given,
@@ -71,26 +78,27 @@ Values Graph::include(const Graph& other, const Values& inputs, const Values& gi
     return found(outputs);
 }
 
-void Graph::accumulate(Value value, void* address) {
-    add("accumulate", std::make_shared<Accumulate>(type(value), address), {value},
-        {reinterpret_cast<int64_t>(address)});
-}
-
 const Node* Graph::producer(Value value) const {
     const ptrdiff_t node = values_.at(value).node;
     return node < 0 ? nullptr : &nodes_[node];
 }
 
-Accumulate::Accumulate(const Type& type, void* address)
-    : type(type), address(static_cast<char*>(address)) {
-    if (!type.is_shared()) throw std::invalid_argument("Only a shared value can be accumulated.");
+Accumulate::Accumulate(const ops::Request& request) : type(request.type(0)) {
+    const auto into = request.target<ops::ArrayView>("into");
+    request.require(type.is_shared() && into.size() * into.item_bytes == type.row_bytes(),
+                    "a shared value, and an array of its size");
+    address = into.data;
     work = MOVE * type.width;
     effect = ops::Effect::ORDERED;
 }
 
-void Accumulate::run(const ops::Call& call) const {
+void Accumulate::run(const ops::KernelCall& call) const {
     add_to(type.dtype, address, call.operands[0], type.width);
 }
+
+static const ops::Registration ACCUMULATE{
+    "accumulate",
+    [](const ops::Request& request) { return request.add(std::make_shared<Accumulate>(request)); }};
 
 void add_to(Dtype dtype, char* target, const char* source, size_t count) {
     with_float(dtype, [&](auto zero) {

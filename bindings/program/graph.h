@@ -32,8 +32,6 @@ public:
     // Returns what its `outputs` have become. The caller keeps it alive.
     Values include(const Graph& other, const Values& inputs, const Values& given,
                    const Values& outputs);
-    // The effect of adding a shared value to the numbers at this address.
-    void accumulate(Value value, void* address);
 
     // The effects so far have taken place, so plans that are made from here on leave them out.
     void settle_effects() { settled_ = nodes_.size(); }
@@ -63,10 +61,10 @@ private:
     std::map<std::tuple<std::string, Values, ops::Attributes>, Values> emitted_;
 };
 
-// The op behind Graph::accumulate.
+// accumulate(x; into) adds a shared value to a contiguous array outside the program.
 struct Accumulate final : ops::Op {
-    Accumulate(const Type& type, void* address);
-    void run(const ops::Call& call) const override;
+    explicit Accumulate(const ops::Request& request);
+    void run(const ops::KernelCall& call) const override;
 
     Type type;
     char* address;

@@ -17,43 +17,37 @@ Executor compiled(const Graph& graph, const Values& inputs, const Values& output
 
 }  // namespace
 
-Model::Model(Graph graph, const Ends& ends, std::vector<Parameter> parameters)
-    : graph_(std::move(graph)),
-      ends_(ends),
+Model::Model(std::shared_ptr<const Plan> inference, Value floats, std::vector<Parameter> parameters)
+    : graph_(inference->graph),
+      inputs_(inference->inputs),
+      floats_(floats),
+      output_(inference->outputs.at(0)),
       parameters_(std::move(parameters)),
-      inference_(compiled(
-          graph_, inputs(),
-          ends.state == NONE ? Values{ends.output} : Values{ends.output, ends.next_state})),
-      row_work_(inference_.plan().work({2}) - inference_.plan().work({1})),
+      inference_(inference),
+      row_work_(inference->work({2}) - inference->work({1})),
       has_effects_(std::any_of(graph_.nodes().begin(), graph_.nodes().end(),
                                [&](const Node& node) { return graph_.must_run(node); })) {}
 
-Values Model::inputs() const {
-    return ends_.state == NONE ? Values{ends_.input}
-                               : Values{ends_.input, ends_.state, ends_.reset};
+const void* Model::resets(const Rows& rows) {
+    if (rows.reset || !state_width()) return rows.reset;
+    no_resets_.reserve(rows.counts.rows);
+    return no_resets_.data();
 }
 
-void Model::set_ends(Executor& executor, const Rows& rows) {
-    executor.set_input(0, rows.inputs);
-    executor.set_output(0, rows.outputs);
-    if (ends_.state == NONE) return;
-    if (!rows.reset) no_resets_.reserve(rows.counts.rows);
-    executor.set_input(1, rows.state);
-    executor.set_input(2, rows.reset ? static_cast<const void*>(rows.reset) : no_resets_.data());
+void Model::lay_out_tape(void* first, const ops::Counts& counts, Buffer<char>& memory) {
+    tape_addresses_.assign(1 + kept_.size(), first);
+    lay_out(graph_, kept_, counts, memory,
+            [&](size_t index, char* address) { tape_addresses_[1 + index] = address; });
 }
 
 void Model::evaluate(const Rows& rows, Progress& progress) {
     if (!rows.counts.rows) return;
-    if (ends_.state == NONE) {
-        set_ends(inference_, rows);
-        return inference_.run(rows.counts, progress);
-    }
+    if (!state_width()) return inference_.run({rows.inputs}, {rows.outputs}, rows.counts, progress);
     const size_t batch = rows.counts.sequences;
-    const size_t state_bytes = batch * graph_.type(ends_.state).row_bytes();
+    const size_t state_bytes = batch * graph_.type(inputs_[1]).row_bytes();
     const size_t piece =
         has_effects_ ? rows.counts.rows : std::max<size_t>(SEQUENCE_PIECE / batch, 1) * batch;
     next_state_.reserve(state_bytes);
-    inference_.set_output(1, next_state_.data());
     for (size_t first = 0; first < rows.counts.rows; first += piece) {
         if (first) progress.advance(work(piece));
         const Rows part{
@@ -62,9 +56,9 @@ void Model::evaluate(const Rows& rows, Progress& progress) {
             rows.outputs + first * output().row_bytes(),
             rows.state,
             rows.reset ? rows.reset + first : nullptr};
-        set_ends(inference_, part);
         if (!first) inference_.prepare(part.counts, progress);
-        inference_.run_prepared(part.counts, progress);
+        inference_.run_prepared({part.inputs, part.state, resets(part)},
+                                {part.outputs, next_state_.data()}, part.counts, progress);
         std::memcpy(rows.state, next_state_.data(), state_bytes);
     }
 }
@@ -76,8 +70,8 @@ void Model::differentiate() {
     const Value d_output = graph.input(output());
     Values targets;
     for (const Parameter& parameter : parameters_) targets.push_back(parameter.value);
-    targets.push_back(ends_.floats);
-    const Values d_values = gradient(graph, {ends_.output}, {d_output}, targets);
+    targets.push_back(floats_);
+    const Values d_values = gradient(graph, {output_}, {d_output}, targets);
 
     std::set<Value> kept;
     for (size_t index = forward_nodes; index < graph.nodes().size(); index++) {
@@ -85,12 +79,12 @@ void Model::differentiate() {
             if (size_t(value) < forward_values && !graph.address(value)) kept.insert(value);
         }
     }
-    Values outputs{ends_.output};
+    Values outputs{output_};
     outputs.insert(outputs.end(), kept.begin(), kept.end());
     kept_.assign(kept.begin(), kept.end());
     d_values_ = d_values;
     d_output_ = d_output;
-    forward_ = compiled(graph, inputs(), outputs);
+    forward_ = compiled(graph, inputs_, outputs);
     graph.settle_effects();
     graph_ = std::move(graph);
 }
@@ -104,12 +98,12 @@ void Model::forward(const Rows& rows, Progress& progress) {
     if (!forward_) differentiate();
     const bool stoppable = can_be_stopped(rows.counts.rows);
     Buffer<char> fresh;
-    lay_out(graph_, kept_, rows.counts, stoppable ? fresh : tape_,
-            [&](size_t index, char* address) { forward_->set_output(1 + index, address); });
+    lay_out_tape(rows.outputs, rows.counts, stoppable ? fresh : tape_);
     if (!stoppable) taped_.rows = 0;  // until it is whole, in case memory runs out
-    set_ends(*forward_, rows);
     Unstoppable unstoppable;
-    if (rows.counts.rows) forward_->run(rows.counts, stoppable ? progress : unstoppable);
+    if (rows.counts.rows)
+        forward_->run({rows.inputs, rows.state, resets(rows)}, tape_addresses_, rows.counts,
+                      stoppable ? progress : unstoppable);
     if (stoppable) tape_ = std::move(fresh);
     taped_ = rows.counts;
 }
@@ -121,7 +115,9 @@ Executor& Model::backward_for(std::string_view skipped, bool input_gradient) {
     Graph graph = graph_;
     for (size_t i = 0; i < parameters_.size(); i++) {
         if (!skipped.empty() && skipped[parameters_[i].layer]) continue;
-        graph.accumulate(d_values_[i], parameters_[i].gradient);
+        const Type type = graph.type(d_values_[i]);
+        const ops::ArrayView into{parameters_[i].gradient, type.row_bytes(), {}, {}};
+        graph.apply("accumulate", {d_values_[i]}, {{"into", ops::Reference{nullptr, into}}});
     }
     Values inputs{d_output_};
     inputs.insert(inputs.end(), kept_.begin(), kept_.end());
@@ -133,19 +129,16 @@ void Model::backward(const char* d_outputs, std::string_view skipped, char* d_in
                      Progress& progress) {
     if (!taped_.rows) return;
     Executor& executor = backward_for(skipped, d_inputs);
-    executor.set_input(0, d_outputs);
-    lay_out(graph_, kept_, taped_, tape_,
-            [&](size_t index, char* address) { executor.set_input(1 + index, address); });
-    if (d_inputs) executor.set_output(0, d_inputs);
+    lay_out_tape(const_cast<char*>(d_outputs), taped_, tape_);
     if (!can_be_stopped(taped_.rows)) {
         Unstoppable unstoppable;
-        return executor.run(taped_, unstoppable);
+        return executor.run(tape_addresses_, {d_inputs}, taped_, unstoppable);
     }
     std::vector<std::string> before;
     for (const Parameter& each : parameters_)
         before.emplace_back(each.gradient, graph_.type(each.value).row_bytes());
     try {
-        executor.run(taped_, progress);
+        executor.run(tape_addresses_, {d_inputs}, taped_, progress);
     } catch (...) {
         for (size_t i = 0; i < before.size(); i++)
             before[i].copy(parameters_[i].gradient, before[i].size());

@@ -10,11 +10,6 @@ namespace rltools_py::program {
 
 class Model {
 public:
-    // The last three are NONE unless it is recurrent.
-    struct Ends {
-        Value input, floats;  // the second is the first, or its cast if that is UINT8
-        Value output, state, reset, next_state;
-    };
     struct Parameter {
         Value value;
         size_t layer;  // among those with parameters
@@ -29,11 +24,13 @@ public:
         const uint8_t* reset = nullptr;  // null for none
     };
 
-    Model(Graph graph, const Ends& ends, std::vector<Parameter> parameters);
+    // `inference` goes from (x) to (y), or for a recurrent model from (x, state, reset) to (y, next
+    // state). `floats` is x, or its cast if x is UINT8.
+    Model(std::shared_ptr<const Plan> inference, Value floats, std::vector<Parameter> parameters);
 
-    Type input() const { return graph_.type(ends_.input); }
-    Type output() const { return graph_.type(ends_.output); }
-    size_t state_width() const { return ends_.state == NONE ? 0 : graph_.type(ends_.state).width; }
+    Type input() const { return graph_.type(inputs_[0]); }
+    Type output() const { return graph_.type(output_); }
+    size_t state_width() const { return inputs_.size() > 1 ? graph_.type(inputs_[1]).width : 0; }
     size_t layer_count() const { return parameters_.empty() ? 0 : parameters_.back().layer + 1; }
     double work(size_t rows) const { return row_work_ * double(rows); }
 
@@ -46,13 +43,14 @@ public:
 
 private:
     void differentiate();
-    Values inputs() const;
-    void set_ends(Executor& executor, const Rows& rows);
+    const void* resets(const Rows& rows);
+    void lay_out_tape(void* first, const ops::Counts& counts, Buffer<char>& memory);
     Executor& backward_for(std::string_view skipped, bool input_gradient);
     bool can_be_stopped(size_t rows) const;
 
     Graph graph_;
-    Ends ends_;
+    Values inputs_;
+    Value floats_, output_;
     std::vector<Parameter> parameters_;
     Executor inference_;
     double row_work_;
@@ -68,6 +66,7 @@ private:
         backward_[2];  // without, and with, the input's gradient
 
     Buffer<char> tape_;
+    std::vector<void*> tape_addresses_;  // of one more operand, and then of the kept values
     ops::Counts taped_;
 };
 

@@ -19,20 +19,20 @@ void give_outputs_their_own_values(Graph& graph, const Values& inputs, Values& o
     }
 }
 
-size_t widest_row(const Graph& graph, const Instruction& instruction) {
+size_t widest_row(const Graph& graph, const PlannedOp& planned) {
     size_t widest = 0;
-    for (const Operand& operand : instruction.operands) {
+    for (const Operand& operand : planned.operands) {
         const Type type = graph.type(operand.value);
         if (!type.is_shared()) widest = std::max(widest, type.row_bytes());
     }
     return widest;
 }
 
-// Marks a stretch's runs on wide rows. Returns the values that live within one pass.
+// Marks a tiled stage's runs on wide rows. Returns the values that live within one pass.
 std::set<Value> find_passes(const Graph& graph, const std::vector<bool>& is_local, Stage& stage) {
     constexpr size_t NARROW_ROW = 1 << 10,
                      PASS_BYTES = 5 << 10;  // of a value; a few fit the L1 cache
-    std::vector<Instruction>& ops = stage.instructions;
+    std::vector<PlannedOp>& ops = stage.ops;
     size_t narrow = NARROW_ROW;
     std::map<Value, size_t> last_use;
     for (size_t i = 0; i < ops.size(); i++) {
@@ -65,9 +65,9 @@ std::set<Value> find_passes(const Graph& graph, const std::vector<bool>& is_loca
 
 // A tile's values take over the memory of those that are done with, which is still in the cache.
 void place_locals(const Graph& graph, const std::vector<bool>& is_local, Stage& stage) {
-    std::map<Value, const Instruction*> last_use;
-    for (const Instruction& instruction : stage.instructions) {
-        for (const Operand& operand : instruction.operands) last_use[operand.value] = &instruction;
+    std::map<Value, const PlannedOp*> last_use;
+    for (const PlannedOp& planned : stage.ops) {
+        for (const Operand& operand : planned.operands) last_use[operand.value] = &planned;
     }
     std::map<Value, size_t> offsets;
     const std::set<Value> within_a_pass = find_passes(graph, is_local, stage);
@@ -75,8 +75,8 @@ void place_locals(const Graph& graph, const std::vector<bool>& is_local, Stage& 
     const auto free_for = [&](Value value) -> std::vector<size_t>& {
         return free_lists[{graph.type(value).row_bytes(), within_a_pass.count(value)}];
     };
-    for (const Instruction& instruction : stage.instructions) {
-        for (Value output : instruction.node->outputs) {
+    for (const PlannedOp& planned : stage.ops) {
+        for (Value output : planned.node->outputs) {
             if (!is_local[output]) continue;
             const size_t bytes = graph.type(output).row_bytes();
             std::vector<size_t>& free = free_for(output);
@@ -87,15 +87,15 @@ void place_locals(const Graph& graph, const std::vector<bool>& is_local, Stage& 
             stage.locals.push_back({output, offsets[output] = free.back()});
             free.pop_back();
         }
-        for (const Operand& operand : instruction.operands) {
-            if (!is_local[operand.value] || last_use[operand.value] != &instruction) continue;
+        for (const Operand& operand : planned.operands) {
+            if (!is_local[operand.value] || last_use[operand.value] != &planned) continue;
             free_for(operand.value).push_back(offsets[operand.value]);
             last_use[operand.value] = nullptr;
         }
     }
 }
 
-// The values that are made and read within one stretch.
+// The values that are made and read within one tiled stage.
 std::vector<bool> find_locals(const Graph& graph, const Schedule& order, const Values& outputs) {
     std::vector<bool> is_local(graph.value_count());
     std::vector<const Schedule::Group*> made_in(graph.value_count());
@@ -130,16 +130,16 @@ Plan::Plan(Graph given, Values given_inputs, Values given_outputs)
         Stage& stage = stages.emplace_back();
         stage.rows = group.rows;
         for (const Node* node : group.nodes) {
-            Instruction instruction{node, node->op.get(), {}};
+            PlannedOp planned{node, node->op.get(), {}};
             for (const Values* values : {&node->inputs, &node->outputs}) {
                 for (Value value : *values) {
                     const Type type = graph.type(value);
                     const bool moves = !type.is_shared() && !is_local[value];
-                    instruction.operands.push_back({value, moves ? type.row_bytes() : 0});
+                    planned.operands.push_back({value, moves ? type.row_bytes() : 0});
                 }
             }
-            most_operands = std::max(most_operands, instruction.operands.size());
-            stage.instructions.push_back(std::move(instruction));
+            most_operands = std::max(most_operands, planned.operands.size());
+            stage.ops.push_back(std::move(planned));
             stage.work += node->op->work;
 
             for (Value output : node->outputs) {
@@ -155,7 +155,7 @@ Plan::Plan(Graph given, Values given_inputs, Values given_outputs)
                 (type.is_shared() ? shared : whole).push_back(output);
             }
         }
-        if (stage.is_stretch()) place_locals(graph, is_local, stage);
+        if (stage.is_tiled()) place_locals(graph, is_local, stage);
         // Images would take too much memory. Under LEAST_TILE_ROWS, products wait for the weights.
         constexpr size_t MOST_TILE_BYTES = 32 << 20, LEAST_TILE_ROWS = 32;
         while (stage.tile_rows > LEAST_TILE_ROWS &&
@@ -167,12 +167,12 @@ Plan::Plan(Graph given, Values given_inputs, Values given_outputs)
 double Plan::work(const ops::Counts& counts) const {
     double total = 0;
     for (const Stage& stage : stages) {
-        if (stage.is_stretch()) {
+        if (stage.is_tiled()) {
             total += stage.work * double(counts.of(stage.rows));
             continue;
         }
-        for (const Instruction& instruction : stage.instructions) {
-            total += instruction.op->work * double(counts.of(instruction.op->rows));
+        for (const PlannedOp& planned : stage.ops) {
+            total += planned.op->work * double(counts.of(planned.op->rows));
         }
     }
     return total;

@@ -13,7 +13,7 @@ struct Operand {
     size_t pass_stride = 0;  // the same from one pass over a tile to the next
 };
 
-struct Instruction {
+struct PlannedOp {
     const Node* node;
     const ops::Op* op;
     std::vector<Operand> operands;
@@ -28,12 +28,12 @@ struct Placed {
     size_t offset;  // in bytes
 };
 
-// Either ops that each run once, or a stretch: ops through which the rows go tile by tile.
+// Either ops that each run once, or a tiled stage: ops through which the rows go tile by tile.
 struct Stage {
-    size_t rows = 1;  // of a stretch; 1 for the other kind
-    std::vector<Instruction> instructions;
+    size_t rows = 1;  // of a tiled stage; 1 for the other kind
+    std::vector<PlannedOp> ops;
     size_t tile_rows = TILE_ROWS;
-    double work = 0;  // a stretch's, for a row
+    double work = 0;  // a tiled stage's, for a row
 
     // Values that live within one tile. The offsets and the size are for one row of it.
     std::vector<Placed> locals;
@@ -43,7 +43,7 @@ struct Stage {
     size_t sum_bytes = 0;
     Values zeroed;
 
-    bool is_stretch() const { return rows != 1; }
+    bool is_tiled() const { return rows != 1; }
 };
 
 class Plan {

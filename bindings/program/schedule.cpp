@@ -86,8 +86,8 @@ Nodes take_preparation(const Graph& graph, Nodes& nodes) {
     return preparation;
 }
 
-// How many stages before the end each node runs. Stretches have the odd depths. Every op runs as
-// late as it can, which puts a network's forward pass in one stretch with its backward pass.
+// How many stages before the end each node runs. Tiled stages have the odd depths. Every op runs as
+// late as it can, which puts a network's forward pass in one tiled stage with its backward pass.
 std::vector<size_t> depths_of(const Graph& graph, const Nodes& nodes,
                               const std::map<Value, char*>& direct_sums) {
     std::vector<size_t> depths(nodes.size()), deepest_reader(graph.value_count());
@@ -100,7 +100,7 @@ std::vector<size_t> depths_of(const Graph& graph, const Nodes& nodes,
         const bool is_direct = op.reach == Reach::SUM && direct_sums.count(node.outputs[0]);
         size_t depth = next_write;
         for (Value output : node.outputs) {
-            // A sum is complete only after its stretch.
+            // A sum is complete only after its tiled stage.
             const bool waits = tiled && op.reach == Reach::SUM && is_read[output];
             depth = std::max(depth, deepest_reader[output] + (waits ? 1 : 0));
         }
@@ -132,7 +132,7 @@ Schedule schedule(const Graph& graph, const Values& inputs, const Values& output
     result.groups.push_back({1, take_preparation(graph, nodes)});
     const std::vector<size_t> depths = depths_of(graph, nodes, result.direct_sums);
 
-    // Stretches of one depth differ in their rows, and so do not read each other's values.
+    // Tiled stages of one depth differ in their rows, and so do not read each other's values.
     std::map<std::pair<size_t, size_t>, Nodes, std::greater<>> by_depth_and_rows;
     for (size_t i = 0; i < nodes.size(); i++) {
         by_depth_and_rows[{depths[i], is_tiled(*nodes[i]) ? nodes[i]->op->rows : 1}].push_back(

@@ -11,20 +11,20 @@ class ProgramActor final : public rl::Actor {
 public:
     ProgramActor(const char* call, Program& program, const nb::list& given)
         : program_(program), arguments_(program.read(call, given)), claimed_(call, program.claims) {
-        program.set_inputs(arguments_);
+        for (Program::Operand& operand : arguments_.operands) inputs_.push_back(operand.data());
     }
 
-    double work(size_t) const override { return program_.work; }
+    double work(size_t) const override { return program_.work(1); }
 
     void act(const rl::Acting& acting, Progress& progress) override {
-        program_.executor.set_input(0, acting.observations);
-        program_.executor.set_output(0, acting.actions);
-        program_.run_once(progress);
+        inputs_[0] = const_cast<char*>(acting.observations);
+        program_.run_once(inputs_, {acting.actions}, 1, progress);
     }
 
 private:
     Program& program_;
-    std::vector<Program::Argument> arguments_;
+    Program::Arguments arguments_;
+    std::vector<void*> inputs_;
     Claimed claimed_;
 };
 

@@ -11,7 +11,7 @@ namespace {
 
 using rl::Layout;
 
-struct Arguments {
+struct GaeArguments {
     const char* call;
     Layout layout;
     nb::handle rewards, values, first, second, final_values, mask, out;
@@ -27,7 +27,7 @@ struct Problem {
     std::vector<int64_t> offsets;
     size_t rows = 0, steps = 0;
 
-    explicit Problem(const Arguments& given)
+    explicit Problem(const GaeArguments& given)
         : call(given.call),
           rewards({call, "rewards"}, given.rewards),
           values({call, "values"}, given.values) {
@@ -57,7 +57,7 @@ struct Problem {
         return read;
     }
 
-    void read_time_first(const Arguments& given) {
+    void read_time_first(const GaeArguments& given) {
         const Shape& shape = rewards.shape;
         require_axes(shape.ndim() == 1 || shape.ndim() == 2, "(T,) or (T, N)");
         steps = shape[0], rows = shape.ndim() == 2 ? shape[1] : 1;
@@ -78,7 +78,7 @@ struct Problem {
         more_flags = {};
     }
 
-    void read_packed(const Arguments& given) {
+    void read_packed(const GaeArguments& given) {
         require_axes(rewards.shape.ndim() == 1, "one axis");
         const Name name{call, "cu_seqlens"};
         const Input<int64_t> bounds(name, call_check("indices", name, given.first));
@@ -105,7 +105,7 @@ struct Problem {
 };
 
 template <class T>
-nb::object solve(const Arguments& given) {
+nb::object solve(const GaeArguments& given) {
     Problem<T> p(given);
     nb::object out[2] = {nb::none(), nb::none()};
     if (!given.out.is_none()) {
@@ -158,17 +158,17 @@ Any gae(const char* call, Layout layout, nb::handle rewards_value, nb::handle va
         nb::handle out, nb::handle gamma, nb::handle lam) {
     const nb::object rewards = to_ndarray({call, "rewards"}, rewards_value);
     const nb::object values = to_ndarray({call, "values"}, values_value);
-    const Arguments given{call,
-                          layout,
-                          rewards,
-                          values,
-                          first,
-                          second,
-                          final_values,
-                          mask,
-                          out,
-                          to_real({call, "gamma"}, gamma, 0, 1),
-                          to_real({call, "lam"}, lam, 0, 1)};
+    const GaeArguments given{call,
+                             layout,
+                             rewards,
+                             values,
+                             first,
+                             second,
+                             final_values,
+                             mask,
+                             out,
+                             to_real({call, "gamma"}, gamma, 0, 1),
+                             to_real({call, "lam"}, lam, 0, 1)};
     return is_double(rewards) || is_double(values) ? solve<double>(given) : solve<float>(given);
 }
 

@@ -5,7 +5,6 @@
 #include "python/actors.h"
 #include "python/arrays.h"
 #include "python/environment.h"
-#include "python/graph.h"
 #include "python/normalizer.h"
 #include "python/random.h"
 #include "python/table.h"
@@ -85,12 +84,10 @@ private:
 };
 
 struct BoundActor final : rl::PolicyActor {
-    nb::object graph;
+    nb::object program;
 
-    BoundActor(nb::pointer_and_handle<BoundGraph> source, const program::Values& inputs,
-               const program::Values& outputs)
-        : PolicyActor(std::make_shared<program::Plan>(source.p->graph, inputs, outputs)),
-          graph(nb::borrow(source.h)) {}
+    explicit BoundActor(nb::pointer_and_handle<Program> source)
+        : PolicyActor(source.p->plan), program(nb::borrow(source.h)) {}
 };
 
 // See Halves in _runners/hybrid.py.
@@ -135,7 +132,7 @@ public:
     // With native environments, one that has halves is a Remote. With a number of `episodes` it
     // evaluates, and else it fills one rollout. Returns the episodes' returns and lengths.
     Any collect(const char* call, bool resume, nb::handle source, BoundActor& actor,
-                nb::handle model, BoundNormalizer* normalizer, Generator* generator,
+                nb::handle model, BoundNormalizer* normalizer, BoundGenerator* generator,
                 std::optional<size_t> episodes) {
         const Sizes& sizes = collector_.sizes;
         std::optional<rl::ColumnMap> map;  // a copy, which no callback can change
@@ -162,11 +159,11 @@ public:
     // a Program, with `more` its inputs; or a function. `bounds` is the actions' lowest and
     // highest.
     Any fill(const char* call, bool resume, nb::handle source, nb::handle act, nb::handle more,
-             Generator& generator, BoundTable& buffer, size_t steps, nb::handle bounds) {
+             BoundGenerator& generator, BoundTable& buffer, size_t steps, nb::handle bounds) {
         const Sizes& sizes = collector_.sizes;
         const double* low = memory_of<double>(bounds, 2 * sizes.action);
         LockingSink sink(buffer.table, steps, low, low + sizes.action);
-        const auto run_with = [&](rl::Actor& actor, Generator* noise, bool is_native) {
+        const auto run_with = [&](rl::Actor& actor, BoundGenerator* noise, bool is_native) {
             if (!is_native || !nb::isinstance<BoundEnvironments>(source)) {
                 sink.call = call;
                 sink.lock = &buffer;
@@ -197,7 +194,7 @@ private:
     }
 
     void run(const char* call, bool resume, nb::handle source, rl::Actor& actor, rl::Sink& sink,
-             const rl::ColumnMap* map, Generator* generator, bool acts_natively, double steps,
+             const rl::ColumnMap* map, BoundGenerator* generator, bool acts_natively, double steps,
              rl::Remote* remote = nullptr) {
         PythonEnvironments python(call, source, collector_.sizes);
         const bool is_native = nb::isinstance<BoundEnvironments>(source);
@@ -277,9 +274,7 @@ void init_collector(nb::module_ module) {
              arg("dtype"), arg("observation_dtype"), arg("steps"), arg("environments"),
              arg("agents"), arg("observation"), arg("privileged"), arg("output"), arg("action"),
              arg("state"));
-    nb::class_<BoundActor>(module, "Actor")
-        .def(nb::init<nb::pointer_and_handle<BoundGraph>, const program::Values&,
-                      const program::Values&>());
+    nb::class_<BoundActor>(module, "Actor").def(nb::init<nb::pointer_and_handle<Program>>());
     nb::class_<BoundCollector, Lock>(module, "Collector")
         .def(nb::init<const Sizes&, const nb::dict&>())
         .def("collect", &BoundCollector::collect, arg("call"), arg("resume"), arg("environments"),

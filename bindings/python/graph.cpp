@@ -4,9 +4,9 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "core/activation.h"
 #include "program/gradient.h"
-#include "python/arrays.h"
+#include "python/attributes.h"
+#include "python/program.h"
 
 namespace rltools_py::python {
 namespace {
@@ -24,21 +24,24 @@ Type type_of(nb::handle array, size_t rows) {
     name.fail("is strided, or has a dtype or a size that does not fit.");
 }
 
-// An op that only a GPU runs. Its attribute tells _cuda/graph.py which.
-struct Foreign final : ops::Op {
-    void run(const ops::Call&) const override { throw std::logic_error("an op is for a GPU"); }
+// An op that the CPU has no kernel for. It can be planned, and another device then runs the plan.
+struct DeviceOp final : ops::Op {
+    void run(const ops::KernelCall&) const override {
+        throw std::logic_error("an op is for another device");
+    }
 };
 
 // With `rows`, it works row by row, on any tile.
-Values foreign(BoundGraph& self, const std::string& name, int64_t number, const Values& inputs,
-               const std::vector<std::tuple<Dtype, size_t, size_t>>& outputs, ops::Effect effect,
-               size_t rows) {
-    const auto op = std::make_shared<Foreign>();
+Values add_device_op(BoundGraph& self, const std::string& name, const Values& inputs,
+                     const nb::dict& attributes,
+                     const std::vector<std::tuple<Dtype, size_t, size_t>>& outputs,
+                     ops::Effect effect, size_t rows) {
+    const auto op = std::make_shared<DeviceOp>();
     for (const auto& [dtype, count, width] : outputs) op->outputs.push_back({dtype, count, width});
     op->effect = effect;
     op->reach = rows ? ops::Reach::ROW : ops::Reach::ALL;
     op->rows = std::max<size_t>(rows, 1);
-    return self.graph.add(name, op, inputs, {number});
+    return self.graph.add(name, op, inputs, to_attributes(self, attributes));
 }
 
 }  // namespace
@@ -65,10 +68,11 @@ void init_graph(nb::module_ module) {
         .value("WRITES", ops::Effect::WRITES);
 
     using Self = BoundGraph;
-    nb::class_<Self> graph(module, "Graph");
-    init_effects(graph);
-    graph.def(nb::init<>())
-        .def_rw("place", &Self::place)
+    nb::class_<Self>(module, "Graph")
+        .def(nb::init<>())
+        .def_prop_rw(
+            "source_line", [](const Self& self) { return self.graph.source_line; },
+            [](Self& self, std::string line) { self.graph.source_line = std::move(line); })
         .def("use", &Self::use)
         .def_prop_ro(
             "components",
@@ -83,19 +87,12 @@ void init_graph(nb::module_ module) {
                  const Type type = self.graph.type(value);
                  return std::tuple(type.dtype, type.rows, type.width);
              })
-        .def_prop_ro("node_count", [](const Self& self) { return self.graph.nodes().size(); })
-        .def("foreign", foreign)
+        .def("add_device_op", add_device_op)
         .def("include",
-             [](Self& self, nb::pointer_and_handle<Self> other, const Values& inputs,
-                const Values& given, const Values& outputs) {
+             [](Self& self, nb::pointer_and_handle<Program> other, const Values& inputs) {
                  self.owners.push_back(nb::borrow(other.h));
-                 return self.graph.include(other.p->graph, inputs, given, outputs);
-             })
-        .def("accumulate",
-             [](Self& self, Value value, nb::object array) {
-                 type_of(array, 1);
-                 self.owners.push_back(array);
-                 self.graph.accumulate(value, PyArray_DATA(numpy(array)));
+                 const Plan& plan = *other.p->plan;
+                 return self.graph.include(plan.graph, plan.inputs, inputs, plan.outputs);
              })
         .def("input", [](Self& self, Dtype dtype, size_t rows,
                          size_t width) { return self.graph.input({dtype, rows, width}); })
@@ -114,8 +111,8 @@ void init_graph(nb::module_ module) {
                           double number) { return self.graph.constant(dtype, number); })
         .def("apply",
              [](Self& self, const std::string& name, const Values& inputs,
-                const ops::Attributes& attributes) {
-                 return self.graph.apply(name, inputs, attributes);
+                const nb::dict& attributes) {
+                 return self.graph.apply(name, inputs, to_attributes(self, attributes));
              })
         .def("gradient", [](Self& self, const Values& results, const Values& seeds,
                             const Values& targets, const Values& outdated) {

@@ -10,7 +10,6 @@ struct BoundGraph {
     program::Graph graph;
     std::vector<nb::object> owners;  // of the memory that its ops use
     std::vector<Claim> claims;       // the components that a run must hold
-    std::string place;               // the user's line, for the errors of the next effects
 
     void use(Lock& component) {
         for (const Claim& claim : claims) {
@@ -20,7 +19,5 @@ struct BoundGraph {
         owners.push_back(nb::find(&component));
     }
 };
-
-void init_effects(nb::class_<BoundGraph> graph);
 
 }  // namespace rltools_py::python

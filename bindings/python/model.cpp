@@ -5,7 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "python/arrays.h"
-#include "python/graph.h"
+#include "python/program.h"
 #include "python/scalars.h"
 #include "python/store.h"
 
@@ -15,7 +15,7 @@ namespace {
 using program::Model;
 
 // The arguments of a pass.
-struct Arguments {
+struct ModelArguments {
     Converted x;
     Flags reset;
     Shape leading;
@@ -23,8 +23,8 @@ struct Arguments {
     Model::Rows rows;
 
     // A recurrent model takes [steps, batch, width], or one `step` of it.
-    Arguments(const char* call, const Model& model, bool step, nb::handle given, nb::handle start,
-              nb::handle resets)
+    ModelArguments(const char* call, const Model& model, bool step, nb::handle given,
+                   nb::handle start, nb::handle resets)
         : x({call, "x"}, given, numpy_type(model.input().dtype)),
           leading(x.leading(model.input().width)) {
         rows.counts.rows = leading.size();
@@ -68,11 +68,11 @@ struct Arguments {
 
 class BoundModel {
 public:
-    BoundModel(nb::pointer_and_handle<BoundGraph> graph, const Model::Ends& ends,
+    BoundModel(nb::pointer_and_handle<Program> inference, program::Value floats,
                std::vector<Model::Parameter> parameters)
-        : graph_(nb::borrow(graph.h)),
-          claims_(graph.p->claims),
-          model_(graph.p->graph, ends, std::move(parameters)),
+        : inference_(nb::borrow(inference.h)),
+          claims_(inference.p->graph().claims),
+          model_(inference.p->plan, floats, std::move(parameters)),
           type_(numpy_type(model_.output().dtype)) {
         for (const Claim& claim : claims_) {
             if (const auto* store = dynamic_cast<const Store*>(claim.lock))
@@ -82,7 +82,7 @@ public:
 
     Any evaluate(const char* call, nb::handle x, nb::handle out, nb::handle state,
                  nb::handle reset) {
-        Arguments given(call, model_, false, x, state, reset);
+        ModelArguments given(call, model_, false, x, state, reset);
         const AnyOutput output({call, "out"}, out, type_,
                                given.leading.with(model_.output().width));
         if (!out.is_none()) output.keep_off(given.x, given.reset);
@@ -91,14 +91,14 @@ public:
     }
 
     Any step(const char* call, nb::handle x, nb::handle state, nb::handle reset) {
-        Arguments given(call, model_, true, x, state, reset);
+        ModelArguments given(call, model_, true, x, state, reset);
         const AnyOutput output(type_, given.leading.with(model_.output().width));
         infer(call, given.with(output));
         return nb::make_tuple(output.object(), given.state);
     }
 
     Any forward(const char* call, nb::handle x, nb::handle state, nb::handle reset) {
-        Arguments given(call, model_, false, x, state, reset);
+        ModelArguments given(call, model_, false, x, state, reset);
         const AnyOutput output(type_, given.leading.with(model_.output().width));
         const Claimed claimed(call, claims_);
         try {
@@ -159,7 +159,7 @@ private:
         return sum;
     }
 
-    nb::object graph_;
+    nb::object inference_;
     const std::vector<Claim> claims_;
     std::vector<const Store*> stores_;
     Model model_;
@@ -173,10 +173,10 @@ private:
 // Each is a target and its offset, a source and its offset, and a size.
 using Moves = std::vector<std::tuple<Store*, size_t, Store*, size_t, size_t>>;
 
-void make_following(Following* self, const Moves& moves) {
-    Following made;
+void make_copy(BoundParameterCopy* self, const Moves& moves) {
+    BoundParameterCopy made;
     for (const auto& [target, own, source, others, size] : moves) {
-        if (!target->can_follow(*source, {own, others, size})) throw std::out_of_range("a run");
+        if (!target->can_blend(*source, {own, others, size})) throw std::out_of_range("a range");
         made.moves.push_back({target, source, {own, others, size}});
         made.work += MOVE * double(size);
         for (Lock* lock : {target, source}) {
@@ -185,14 +185,14 @@ void make_following(Following* self, const Moves& moves) {
                 made.claims.push_back({lock});
         }
     }
-    new (self) Following(std::move(made));
+    new (self) BoundParameterCopy(std::move(made));
 }
 
-void follow(const Following& self, const char* call, nb::handle tau) {
+void blend(const BoundParameterCopy& self, const char* call, nb::handle tau) {
     const double share = to_real({call, "tau"}, tau, 0, 1);
     const Claimed claimed(call, self.claims);
     const LongCall long_call(self.work);
-    self.follow(share);
+    self.blend(share);
 }
 
 }  // namespace
@@ -218,41 +218,36 @@ void init_model(nb::module_ module) {
             self.zero_grad();
         });
 
-    nb::class_<Following>(module, "Following")
-        .def("__init__", make_following)
+    nb::class_<BoundParameterCopy>(module, "ParameterCopy")
+        .def("__init__", make_copy)
         .def_prop_ro(
             "moves",
-            [](const Following& self) {
+            [](const BoundParameterCopy& self) {
                 Moves listed;
-                for (const auto& [target, source, run] : self.moves)
-                    listed.emplace_back(target, run.own, source, run.others, run.size);
+                for (const auto& [target, source, range] : self.moves)
+                    listed.emplace_back(static_cast<Store*>(target), range.own,
+                                        static_cast<Store*>(source), range.others, range.size);
                 return listed;
             },
             nb::rv_policy::reference)
-        .def("follow", follow, nb::arg("call"), any("tau"));
+        .def("blend", blend, nb::arg("call"), any("tau"));
 
     using program::Value;
     using Self = BoundModel;
     nb::class_<Self>(module, "Model")
         .def(
             "__init__",
-            [](Self* self, nb::pointer_and_handle<BoundGraph> graph, Value input, Value floats,
-               Value output, const std::optional<std::tuple<Value, Value, Value>>& recurrence,
+            [](Self* self, nb::pointer_and_handle<Program> inference, Value floats,
                const std::vector<std::tuple<Value, size_t, nb::handle>>& listed) {
-                constexpr Value NONE = program::NONE;
-                const auto [state, reset, next_state] =
-                    recurrence.value_or(std::tuple(NONE, NONE, NONE));
                 std::vector<Model::Parameter> parameters;
                 for (const auto& [value, layer, gradient] : listed) {
-                    const program::Type type = graph.p->graph.type(value);
+                    const program::Type type = inference.p->plan->graph.type(value);
                     parameters.push_back(
                         {value, layer, memory_of(gradient, numpy_type(type.dtype), type.width)});
                 }
-                new (self)
-                    Self(graph, {input, floats, output, state, reset, next_state}, parameters);
+                new (self) Self(inference, floats, parameters);
             },
-            nb::arg("graph"), nb::arg("input"), nb::arg("floats"), nb::arg("output"),
-            any("recurrence"), nb::arg("parameters"))
+            nb::arg("inference"), nb::arg("floats"), nb::arg("parameters"))
         .def_ro("forwards", &Self::forwards)
         .def_ro("backwards", &Self::backwards)
         .def("evaluate", &Self::evaluate, nb::arg("call"), any("x"), any("out"), any("state"),

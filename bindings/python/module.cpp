@@ -7,7 +7,7 @@ namespace rltools_py::python {
 void init_advantages(nb::module_);
 void init_arrays(nb::module_);
 void init_collector(nb::module_);
-void init_devices(nb::module_);
+void init_cuda(nb::module_);
 void init_dlpack(nb::module_);
 void init_environment(nb::module_);
 void init_export(nb::module_);
@@ -20,7 +20,6 @@ void init_optimizer(nb::module_);
 void init_program(nb::module_);
 void init_random(nb::module_);
 void init_replay(nb::module_);
-void init_routine(nb::module_);
 void init_signature(nb::module_);
 void init_table(nb::module_);
 void init_threads(nb::module_);
@@ -35,13 +34,16 @@ NB_MODULE(RLTOOLS_PY_MODULE, module) {
     module.attr("FLAGS") = RLTOOLS_PY_FLAGS;
     module.attr("HEADER_DIGEST") = RLTOOLS_PY_HEADER_DIGEST;
     // A base class comes before those that derive from it.
-    for (const auto init : {init_threads,    init_instantiations, init_arrays,
-                            init_random,     init_graph,          init_model,
-                            init_routine,    init_program,        init_signature,
-                            init_export,     init_dlpack,         init_optimizer,
-                            init_normalizer, init_environment,    init_traced_environments,
-                            init_advantages, init_table,          init_replay,
-                            init_fields,     init_collector,      init_devices}) {
+    for (const auto init : {init_threads,     init_instantiations,
+                            init_arrays,      init_random,
+                            init_graph,       init_program,
+                            init_model,       init_signature,
+                            init_export,      init_dlpack,
+                            init_optimizer,   init_normalizer,
+                            init_environment, init_traced_environments,
+                            init_advantages,  init_table,
+                            init_replay,      init_fields,
+                            init_collector,   init_cuda}) {
         init(module);
     }
 }

@@ -95,6 +95,7 @@ void init_normalizer(nb::module_ module) {
         .def("normalize", transform<false>, any("x"), any("out"))
         .def("denormalize", transform<true>, any("x"), any("out"))
         .def("merge", merge)
+        .def("forget_map", &Self::forget_map)
         .def_ro("batch_size", &Self::batch_size)
         .def_rw("count", &Self::count)
         .def_rw("batches", &Self::batches)

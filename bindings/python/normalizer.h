@@ -7,8 +7,6 @@ namespace rltools_py::python {
 
 struct BoundNormalizer : Lock, rl::Normalizer {
     using rl::Normalizer::Normalizer;
-
-    void arrived() override { forget_map(); }
 };
 
 }  // namespace rltools_py::python

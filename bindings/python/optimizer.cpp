@@ -9,7 +9,7 @@ BoundOptimizer::BoundOptimizer(const std::string& name, const Instantiation& rul
                                const Slots& listed, double lr, double beta1, double beta2,
                                double epsilon)
     : name_(name), clip_call_(name + ".clip_grad_norm") {
-    std::vector<rl::Optimizer::Slot> slots;
+    std::vector<rl::Optimizer::Target> slots;
     for (const auto& [label, store, offset, size, decay, factor] : listed) {
         slots.push_back({label, store, offset, size, decay, factor});
         if (claims.back().lock == store) continue;

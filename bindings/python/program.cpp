@@ -4,92 +4,167 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "python/attributes.h"
+#include "python/scalars.h"
+
 namespace rltools_py::python {
 
 using program::Type;
 using program::Values;
 
-Program::Program(nb::pointer_and_handle<BoundGraph> graph, const Values& inputs,
-                 const Values& outputs, const std::vector<std::vector<size_t>>& shapes)
-    : executor(std::make_shared<program::Plan>(graph.p->graph, inputs, outputs)),
+namespace {
+
+Values values_of(const std::vector<Port>& ports) {
+    Values values;
+    for (const Port& port : ports) values.push_back(port.value);
+    return values;
+}
+
+}  // namespace
+
+Program::Program(nb::pointer_and_handle<BoundGraph> graph, std::vector<Port> given_inputs,
+                 std::vector<Port> given_outputs, bool needs_rows)
+    : inputs(std::move(given_inputs)),
+      outputs(std::move(given_outputs)),
+      plan(std::make_shared<program::Plan>(graph.p->graph, values_of(inputs), values_of(outputs))),
       claims(graph.p->claims),
-      work(executor.plan().work({}) + 1000),  // even an empty program takes a moment
-      graph_(nb::borrow(graph.h)) {
+      graph_(nb::borrow(graph.h)),
+      addresses_(inputs.size() + outputs.size()),
+      fixed_work_(plan->work({0}) + 1000),  // even an empty program takes a moment
+      row_work_(plan->work({1}) - plan->work({0})),
+      needs_rows_(needs_rows) {
     claims.push_back({this});
-    for (const std::vector<size_t>& sizes : shapes) {
-        if (sizes.size() > Shape::MOST) Name{"jit", "a result"}.fail("has too many axes.");
-        Shape& shape = shapes_.emplace_back();
-        for (size_t size : sizes) shape.append(size);
+    for (const Port& output : outputs) {
+        if (output.shape.size() > Shape::MOST) Name{"jit", "a result"}.fail("has too many axes.");
     }
 }
 
-std::vector<Program::Argument> Program::read(const char* call, const nb::list& given) const {
-    const program::Plan& plan = executor.plan();
-    const Name name{call, "an argument"};
-    if (given.size() != plan.inputs.size()) name.fail("is missing.");
-    std::vector<Argument> arguments(given.size());
-    for (size_t i = 0; i < arguments.size(); i++) {
-        const Type type = plan.graph.type(plan.inputs[i]);
-        const nb::handle value = PyList_GET_ITEM(given.ptr(), i);
-        if (PyFloat_Check(value.ptr()) && type.dtype == Dtype::FLOAT64 && type.is_scalar()) {
-            arguments[i].number = PyFloat_AS_DOUBLE(value.ptr());
-            continue;
+void Program::read_input(const char* call, size_t index, nb::handle value,
+                         Arguments& arguments) const {
+    const Port& port = inputs[index];
+    const Name name{call, port.name.c_str()};
+    const Type type = plan->graph.type(port.value);
+    Operand& operand = arguments.operands[index];
+    Shape& leading = arguments.leading;
+    const auto take_number = [&](double number) {
+        with_float(type.dtype, [&](auto zero) {
+            const auto rounded = decltype(zero)(number);
+            std::memcpy(operand.number, &rounded, sizeof(rounded));
+        });
+    };
+    const auto take_rows = [&](const AnyArray& array) {
+        if (index == 0) {
+            leading = port.form == Form::VECTORS ? array.leading(type.width) : array.shape;
+            if (needs_rows_ && !array.size())
+                name.fail("has shape " + array.shape.text() + ", expected at least one row.");
+        } else if (port.form == Form::SHARED) {
+            array.expect({type.width});
+        } else if (port.form == Form::VECTORS) {
+            array.expect_rows(leading.with(type.width));
+        } else if (port.form == Form::SCALARS || array.shape != leading.with(1)) {
+            array.expect_rows(leading);
         }
-        const Converted array(name, value, numpy_type(type.dtype));
-        if (array.size() != type.rows * type.width) name.fail("has changed its size.");
-        arguments[i].array = array.object();
+        operand.array = array.object();
+    };
+
+    if (port.form == Form::NUMBER) return take_number(to_real(name, value, port.low, port.high));
+    if (port.form != Form::FIXED) {
+        if (type.dtype == Dtype::BOOL) return take_rows(Flags(name, value));
+        return take_rows(Converted(name, value, numpy_type(type.dtype)));
     }
+    if (PyFloat_Check(value.ptr()) && type.dtype == Dtype::FLOAT64 && type.is_scalar())
+        return take_number(PyFloat_AS_DOUBLE(value.ptr()));
+    const Converted array(name, value, numpy_type(type.dtype));
+    if (array.size() != type.size()) name.fail("has changed its size.");
+    operand.array = array.object();
+}
+
+Program::Arguments Program::read(const char* call, nb::handle given) const {
+    const nb::object items = checked(PySequence_Fast(given.ptr(), "expected a list"));
+    if (size_t(PySequence_Fast_GET_SIZE(items.ptr())) != inputs.size())
+        Name{call, "its arguments"}.fail("are too many or too few.");
+    Arguments arguments{std::vector<Operand>(inputs.size() + outputs.size()), {}};
+    for (size_t i = 0; i < inputs.size(); i++)
+        read_input(call, i, PySequence_Fast_GET_ITEM(items.ptr(), i), arguments);
     return arguments;
 }
 
-void Program::set_inputs(const std::vector<Argument>& arguments) {
-    for (size_t i = 0; i < arguments.size(); i++) {
-        const Argument& each = arguments[i];
-        executor.set_input(i, each.array ? PyArray_DATA(numpy(each.array)) : &each.number);
-    }
+void Program::allocate_output(size_t index, Arguments& arguments) const {
+    const Port& port = outputs[index];
+    if (port.form == Form::NUMBER) return;
+    const Type type = plan->graph.type(port.value);
+    const bool has_rows = port.form == Form::SCALARS || port.form == Form::VECTORS;
+    Shape shape = has_rows ? arguments.leading : Shape{};
+    if (port.form == Form::VECTORS || port.form == Form::SHARED) shape.append(type.width);
+    for (size_t size : port.shape) shape.append(size);
+    arguments.operands[inputs.size() + index].array = new_array(numpy_type(type.dtype), shape);
 }
 
-void Program::run_once(Progress& progress) {
-    // Ctrl-C waits for the end of a call that takes under a second or so, which keeps it whole.
+nb::object Program::result(size_t index, Operand& operand) const {
+    const Port& port = outputs[index];
+    if (port.form == Form::FIXED && port.shape.empty()) return operand.array[nb::tuple()];
+    if (port.form != Form::NUMBER) return std::move(operand.array);
+    return with_float(plan->graph.type(port.value).dtype, [&](auto number) {
+        std::memcpy(&number, operand.number, sizeof(number));
+        return nb::object(nb::float_(double(number)));
+    });
+}
+
+void Program::run_once(const program::Addresses& input_addresses,
+                       const program::Addresses& output_addresses, size_t rows,
+                       Progress& progress) {
+    // Ctrl-C waits for the end of a call with effects that takes under a second or so, which keeps
+    // the call whole.
     constexpr double SHORT_CALL = 2e10;
+    const bool stays_whole = claims.size() > 1 && work(rows) < SHORT_CALL;
     Unstoppable unstoppable;
-    executor.run({}, work < SHORT_CALL ? unstoppable : progress);
+    if (!executor_) executor_.emplace(plan);
+    executor_->run(input_addresses, output_addresses, {rows}, stays_whole ? unstoppable : progress);
 }
 
-Any Program::run(const char* call, size_t count, const nb::list& given) {
-    const program::Plan& plan = executor.plan();
-    const std::vector<Argument> arguments = read(call, given);
-    nb::list results;
-    for (size_t i = 0; i < shapes_.size(); i++)
-        results.append(new_array(numpy_type(plan.graph.type(plan.outputs[i]).dtype), shapes_[i]));
+Any Program::run(const char* call, nb::handle given, size_t count) {
+    Arguments arguments = read(call, given);
+    for (size_t i = 0; i < outputs.size(); i++) allocate_output(i, arguments);
     {
         const Claimed claimed(call, claims);
-        set_inputs(arguments);
-        for (size_t i = 0; i < shapes_.size(); i++)
-            executor.set_output(i, PyArray_DATA(numpy(PyList_GET_ITEM(results.ptr(), i))));
-        LongCall long_call(work * double(count));
+        for (size_t i = 0; i < addresses_.size(); i++) addresses_[i] = arguments.operands[i].data();
+        const size_t rows = arguments.leading.size();
+        LongCall long_call(work(rows) * double(count));
         for (size_t done = 0; done < count; done++) {
-            if (done) long_call.advance(work);
-            run_once(long_call);
+            if (done) long_call.advance(work(rows));
+            run_once({addresses_.data(), inputs.size()},
+                     {addresses_.data() + inputs.size(), outputs.size()}, rows, long_call);
         }
     }
-    for (size_t i = 0; i < shapes_.size(); i++) {
-        if (!shapes_[i].ndim()) results[i] = nb::object(nb::object(results[i])[nb::tuple()]);
+    nb::object results = checked(PyTuple_New(outputs.size()));
+    for (size_t i = 0; i < outputs.size(); i++) {
+        nb::object item = result(i, arguments.operands[inputs.size() + i]);
+        PyTuple_SET_ITEM(results.ptr(), i, item.release().ptr());
     }
     return results;
 }
 
 namespace {
 
-// Each stage's rows, the rows of its tiles, and its ops' names, inputs, outputs and attributes.
+// For a function with no dtype of its own: runs `doubles` if the first argument is float64.
+Any run_or_doubles(Program& singles, Program& doubles, const char* call, const nb::tuple& given) {
+    const Name name{call, singles.inputs.at(0).name.c_str()};
+    const bool wants_doubles = is_double(to_ndarray(name, nb::object(given[0])));
+    return (wants_doubles ? doubles : singles).run(call, given, 1);
+}
+
+// Each stage's rows, the rows of its tiles, and its ops: their names, inputs, outputs, attributes
+// and source lines.
 auto stages(const Program& self) {
-    using Listed = std::vector<std::tuple<std::string, Values, Values, ops::Attributes>>;
+    using Listed = std::vector<std::tuple<std::string, Values, Values, nb::dict, std::string>>;
     std::vector<std::tuple<size_t, size_t, Listed>> listed;
-    for (const program::Stage& stage : self.executor.plan().stages) {
+    for (const program::Stage& stage : self.plan->stages) {
         Listed ops;
-        for (const program::Instruction& each : stage.instructions)
-            ops.emplace_back(each.node->name, each.node->inputs, each.node->outputs,
-                             each.node->attributes);
+        for (const program::PlannedOp& each : stage.ops) {
+            const program::Node& node = *each.node;
+            ops.emplace_back(node.name, node.inputs, node.outputs, to_dict(node.attributes),
+                             node.source_line);
+        }
         if (!ops.empty()) listed.emplace_back(stage.rows, stage.tile_rows, ops);
     }
     return listed;
@@ -98,18 +173,30 @@ auto stages(const Program& self) {
 }  // namespace
 
 void init_program(nb::module_ module) {
+    using nb::arg;
+    nb::enum_<Form>(module, "Form")
+        .value("FIXED", Form::FIXED)
+        .value("SCALARS", Form::SCALARS)
+        .value("VECTORS", Form::VECTORS)
+        .value("COLUMN", Form::COLUMN)
+        .value("SHARED", Form::SHARED)
+        .value("NUMBER", Form::NUMBER);
+    nb::class_<Port>(module, "Port")
+        .def(nb::init<program::Value, Form, std::string, std::vector<size_t>, double, double>());
     nb::class_<Program, Lock>(module, "Program")
-        .def(nb::init<nb::pointer_and_handle<BoundGraph>, const Values&, const Values&,
-                      const std::vector<std::vector<size_t>>&>())
-        .def("run", &Program::run)
+        .def(nb::init<nb::pointer_and_handle<BoundGraph>, std::vector<Port>, std::vector<Port>,
+                      bool>(),
+             arg("graph"), arg("inputs"), arg("outputs"), arg("needs_rows"))
+        .def("run", &Program::run, arg("call"), arg("arguments"), arg("count") = 1)
+        .def("run_or_doubles", run_or_doubles)
         .def("stages", stages)
-        .def("outputs", [](const Program& self) { return self.executor.plan().outputs; })
+        .def_prop_ro("inputs", [](const Program& self) { return self.plan->inputs; })
+        .def_prop_ro("outputs", [](const Program& self) { return self.plan->outputs; })
         // A value's dtype, rows and width, and its address if that is fixed, or else 0.
         .def("describe", [](const Program& self, program::Value value) {
-            const program::Plan& plan = self.executor.plan();
-            const Type type = plan.graph.type(value);
+            const Type type = self.plan->graph.type(value);
             return std::tuple(type.dtype, type.rows, type.width,
-                              reinterpret_cast<uintptr_t>(plan.addresses.at(value)));
+                              reinterpret_cast<uintptr_t>(self.plan->addresses.at(value)));
         });
 }
 

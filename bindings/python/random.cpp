@@ -10,31 +10,31 @@ namespace rltools_py::python {
 namespace {
 
 // Fisher and Yates's shuffle, on a copy.
-Any shuffled(Generator& generator, nb::handle values) {
+Any shuffled(BoundGenerator& generator, nb::handle values) {
     const Input<int64_t> input({"shuffled", "values"}, values);
     const Output<int64_t> output({input.size()});
-    // On a GPU, a runner's generator has only its noise there.
-    const std::vector<Claim> claims{{&generator, false, true}};
-    const Claimed claimed("Rollout.minibatches", claims);
+    // A runner's generator may refuse calls because of its noise, which this does not draw from.
+    const std::vector<Claim> claims{{&generator}};
+    const Claimed claimed("Rollout.minibatches", claims, Refusals::IGNORED);
     {
         LongCall call(input.size() * 8 * MOVE);
         Random random = generator.random;
         int64_t* out = output.data();
         const int64_t* in = input.data();
         call.in_runs(input.size(), 8 * MOVE, [&](size_t first, size_t count) {
-            // The places are drawn some way ahead, so that their memory is on its way.
+            // The positions are drawn some way ahead, so that their memory is on its way.
             constexpr size_t AHEAD = 64;
             Random own = random;
-            size_t places[AHEAD];
+            size_t positions[AHEAD];
             for (size_t start = first, end = first + count; start < end; start += AHEAD) {
                 const size_t taken = std::min(AHEAD, end - start);
                 for (size_t k = 0; k < taken; k++) {
-                    places[k] = own.below(start + k + 1);
-                    __builtin_prefetch(out + places[k], 1);
+                    positions[k] = own.below(start + k + 1);
+                    __builtin_prefetch(out + positions[k], 1);
                 }
                 for (size_t k = 0; k < taken; k++) {
-                    out[start + k] = out[places[k]];
-                    out[places[k]] = in[start + k];
+                    out[start + k] = out[positions[k]];
+                    out[positions[k]] = in[start + k];
                 }
             }
             random = own;
@@ -74,17 +74,19 @@ Any take_rows(const std::vector<nb::object>& sources, nb::handle order) {
     return targets;
 }
 
-Any draw(Generator& generator, bool normal, size_t count) {
-    const Output<double> output({count});
+Any draw(BoundGenerator& generator, bool normal, Dtype dtype, size_t count) {
+    const AnyOutput output(numpy_type(dtype), {count});
     const Guard guard("Random", generator);
     {
         LongCall call(4 * MOVE * double(count));
-        generator.draw(normal, output.data(), count, call);
+        with_float(dtype, [&](auto zero) {
+            generator.draw(normal, reinterpret_cast<decltype(zero)*>(output.bytes()), count, call);
+        });
     }
     return output.object();
 }
 
-Any draw_below(Generator& generator, nb::handle given) {
+Any draw_below(BoundGenerator& generator, nb::handle given) {
     const Input<double> bounds({"Random.integers", "high - low"}, given);
     const Output<double> output(bounds.shape);
     const Guard guard("Random.integers", generator);
@@ -96,12 +98,12 @@ Any draw_below(Generator& generator, nb::handle given) {
 
 void init_random(nb::module_ module) {
     module.def("take_rows", take_rows);
-    nb::class_<Generator, Lock>(module, "Generator")
+    nb::class_<BoundGenerator, Lock>(module, "Generator")
         .def(nb::init<uint64_t>())
         .def("shuffled", shuffled)
         .def("draw", draw)
         .def("draw_below", draw_below)
-        .def_prop_ro("state", [](nb::pointer_and_handle<Generator> self) -> Any {
+        .def_prop_ro("state", [](nb::pointer_and_handle<BoundGenerator> self) -> Any {
             nb::dict state;
             state["random"] = view(self.h, self.p->random.state, {4});
             state["noise"] = view(self.h, NPY_UINT32, self.p->noise.state, {4, Noise::STREAMS});

@@ -8,7 +8,7 @@ namespace {
 
 using namespace rl;
 
-struct Arguments {
+struct StepArguments {
     nb::handle observation, action, reward, next_observation, terminated, truncated;
     nb::handle privileged, next_privileged, state, next_state, mask;
 };
@@ -33,12 +33,12 @@ public:
         for (int i = 0; i < REPLAY_COLUMNS; i++) widths_[i] = arrays.at(i).row.size();
     }
 
-    void add(const Arguments& given) {
+    void add(const StepArguments& given) {
         with_float(dtype_,
                    [&](auto zero) { write<decltype(zero)>(add_.c_str(), given, step_axes_, 1); });
     }
 
-    void extend(Arguments given) {
+    void extend(StepArguments given) {
         const char* call = extend_.c_str();
         const Name name{call, "observation"};
         const nb::object observations = to_ndarray(name, given.observation);
@@ -77,7 +77,7 @@ private:
     }
 
     template <class T>
-    void write(const char* call, const Arguments& given, const Shape& leading, size_t count) {
+    void write(const char* call, const StepArguments& given, const Shape& leading, size_t count) {
         ReplayReader<T> reader(call, leading, storage_, storage_bytes_);
         const auto bytes = [](const T* numbers) { return reinterpret_cast<const char*>(numbers); };
         const auto observed = [&](const char* argument, nb::handle value) {
@@ -143,8 +143,8 @@ void bind_writer(nb::class_<Replay, BoundTable>& type, const char* name, const c
         name,
         [name](Replay& self, H observation, H action, H reward, H next_observation, H terminated,
                H truncated, H privileged, H next_privileged, H state, H next_state, H mask) {
-            if (self.home && !self.visits) {
-                call(nb::find(&self).attr("_write_on_device"), name, mask, observation, action,
+            if (!self.refusal.empty()) {
+                call(nb::find(&self).attr("_write_in_python"), name, mask, observation, action,
                      reward, next_observation, terminated, truncated, privileged, next_privileged,
                      state, next_state);
                 return;

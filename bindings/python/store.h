@@ -9,19 +9,9 @@ struct Store : Lock, rl::Parameters {
     using rl::Parameters::Parameters;
 };
 
-// What a `copy_from` moves. Its maker keeps the stores alive.
-struct Following {
-    struct Move {
-        Store *target, *source;
-        Store::Run run;
-    };
-    std::vector<Move> moves;
+// Its maker keeps the stores alive.
+struct BoundParameterCopy : rl::ParameterCopy {
     std::vector<Claim> claims;
-    double work = 0;
-
-    void follow(double tau) const {
-        for (const Move& move : moves) move.target->follow(*move.source, move.run, tau);
-    }
 };
 
 }  // namespace rltools_py::python

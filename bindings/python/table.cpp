@@ -138,21 +138,10 @@ BoundTable::BoundTable(nb::handle index, double alpha, const Columns& columns,
     }
 }
 
-void BoundTable::refuse(const char* call, size_t length) const {
-    const std::string start = std::string(call) + ": the buffer",
-                      rows = std::to_string(table.rings.size());
-    if (!table.rings.size()) throw std::invalid_argument(start + " is empty.");
-    const std::string known = table.options.horizon ? " whose horizon is complete" : "";
-    const std::string wanted =
-        length > 1 ? "whole window of length " + std::to_string(length) + " within one episode"
-                   : "row";
-    throw std::invalid_argument(start + "'s " + rows + " rows hold no " + wanted + known + ".");
-}
-
-void BoundTable::check(const char* call, const rl::Table::Request& request) const {
+void BoundTable::check(const char* call, const rl::Table::SampleRequest& request) const {
     if (request.n_step > 1 && !rewards_)
         Name{call, "n_step"}.fail("is above 1, which needs a real field named 'rewards'.");
-    if (request.length > table.rings.length) refuse(call, request.length);
+    if (request.length > table.rings.length) table.refuse_sample(call, request.length);
     if (const double bytes =
             double(request.count) * double(request.length) * double(table.row_bytes + 48);
         bytes > 1e9) {
@@ -166,13 +155,13 @@ Any BoundTable::sample(const char* call, nb::handle batch_size, nb::handle lengt
                        nb::handle out, nb::handle rows, bool time_first,
                        std::optional<double> hindsight) {
     const bool windows = !length.is(nb::ellipsis());
-    rl::Table::Request request{to_size({call, "batch_size"}, batch_size),
-                               windows ? to_size({call, "length"}, length) : 1,
-                               to_size({call, "n_step"}, n_step),
-                               to_real({call, "gamma"}, gamma, 0, 1),
-                               beta,
-                               time_first,
-                               hindsight};
+    rl::Table::SampleRequest request{to_size({call, "batch_size"}, batch_size),
+                                     windows ? to_size({call, "length"}, length) : 1,
+                                     to_size({call, "n_step"}, n_step),
+                                     to_real({call, "gamma"}, gamma, 0, 1),
+                                     beta,
+                                     time_first,
+                                     hindsight};
     if (!rows.is_none()) request.given = memory_of<int64_t>(rows, request.count);
     check(call, request);
 
@@ -223,7 +212,7 @@ Any BoundTable::sample(const char* call, nb::handle batch_size, nb::handle lengt
         LongCall long_call(table.work(request));
         found = table.sample(request, batch, long_call);
     }
-    if (!found) refuse(call, request.length);
+    if (!found) table.refuse_sample(call, request.length);
     return results;
 }
 
@@ -254,10 +243,14 @@ void init_table(nb::module_ module) {
     nb::class_<Self, Lock>(module, "Table")
         .def("__len__",
              [](Self& self) {
-                 if (self.home && !self.visits)
-                     return nb::cast<size_t>(call(nb::find(&self).attr("_len_on_device")));
+                 if (!self.refusal.empty())
+                     return nb::cast<size_t>(call(nb::find(&self).attr("_len_in_python")));
                  const Guard guard("len", self);
                  return self.table.rings.size();
+             })
+        .def("_check_sample",
+             [](const Self& self, const char* call, size_t count, size_t length, size_t n_step) {
+                 self.check(call, {count, length, n_step, 1, {}});
              })
         .def("_sample", &Self::sample, nb::arg("call"), any("batch_size"), any("length"),
              any("n_step"), any("gamma"), any("beta"), any("out"), any("rows"),

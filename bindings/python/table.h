@@ -36,8 +36,7 @@ public:
                            nb::handle serials);
 
     // Throws for sizes that no draw could serve.
-    void check(const char* call, const rl::Table::Request& request) const;
-    [[noreturn]] void refuse(const char* call, size_t length) const;
+    void check(const char* call, const rl::Table::SampleRequest& request) const;
 
     struct Array {
         nb::object array;

@@ -1,5 +1,6 @@
 #include "python/threads.h"
 
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 #include <pthread.h>
 
@@ -29,7 +30,8 @@ void forget_dead_threads(Lock& lock) {
     lock.forks = forks;
 }
 
-bool try_acquire(const char* call, const Claim* claims, size_t count, bool waited_long) {
+bool try_acquire(const char* call, const Claim* claims, size_t count, Refusals refusals,
+                 bool waited_long) {
     const unsigned long thread = PyThread_get_thread_ident();
     for (size_t i = 0; i < count; i++) {
         Lock& lock = *claims[i].lock;
@@ -40,8 +42,8 @@ bool try_acquire(const char* call, const Claim* claims, size_t count, bool waite
                                         ": called from inside another call on the same component, "
                                         "by a callback or a signal handler.");
         }
-        if (lock.home && !lock.visits && !claims[i].anywhere)
-            python::call(lock.home.attr("refuse"), call);
+        if (!lock.refusal.empty() && refusals == Refusals::RAISED)
+            throw std::invalid_argument(std::string(call) + " " + lock.refusal);
         // A thread that holds a lock never gives way: the long waiter may be waiting for it.
         if (lock.long_waiters && !waited_long && !locks_held) return false;
     }
@@ -114,76 +116,67 @@ void set_tracing(bool now) {
     is_tracing = now;
 }
 
-// The same locking, as a context manager, for calls that Python composes. Components on a GPU visit
-// the host meanwhile, unless the call is `on_device`.
+// The same locking, as a context manager, for calls that Python composes. It is native so that
+// Ctrl-C cannot come between taking the locks and the block that releases them.
 class Locks {
 public:
+    // If some components refuse native calls, `lift` is called with all, once the locks are held.
+    // It returns a function that undoes what it did, which is called before they are released.
     Locks(const char* name, const std::vector<Lock*>& owned, const std::vector<Lock*>& borrowed,
-          bool on_device)
-        : call_(name), on_device_(on_device) {
-        for (Lock* lock : owned) claims_.push_back({lock, false, true});
-        for (Lock* lock : borrowed) claims_.push_back({lock, true, true});
+          nb::object lift)
+        : call_(name), lift_(std::move(lift)) {
+        for (Lock* lock : owned) claims_.push_back({lock, false});
+        for (Lock* lock : borrowed) claims_.push_back({lock, true});
         for (const Claim& claim : claims_) components_.push_back(nb::find(claim.lock));
     }
 
     void enter() {
-        acquire(call_.c_str(), claims_.data(), claims_.size());
-        const auto is_visited = [](const Claim& claim) { return claim.lock->visits > 0; };
-        size_t visited = 0;
+        acquire(call_.c_str(), claims_.data(), claims_.size(), Refusals::IGNORED);
+        const auto refuses = [](const Claim& claim) { return !claim.lock->refusal.empty(); };
         try {
-            if (on_device_ && std::any_of(claims_.begin(), claims_.end(), is_visited))
-                throw std::invalid_argument(
-                    call_ + ": called from inside a call that has the component on the host.");
-            for (; !on_device_ && visited < claims_.size(); visited++) {
-                Lock& lock = *claims_[visited].lock;
-                if (!lock.home) continue;
-                if (!lock.visits) call(lock.home.attr("start_visit")), lock.arrived();
-                lock.visits++;
-            }
+            const bool lifts =
+                !lift_.is_none() && std::any_of(claims_.begin(), claims_.end(), refuses);
+            undo_.push_back(lifts ? call(lift_, components_) : nb::object());
         } catch (...) {
-            leave(visited);
+            release(claims_.data(), claims_.size());
             throw;
         }
     }
 
-    void exit() { leave(on_device_ ? 0 : claims_.size()); }
-
-private:
-    // Ends the visits of the first so many claims, and releases all.
-    void leave(size_t visited) {
-        std::exception_ptr error;
-        for (size_t i = 0; i < visited; i++) {
-            Lock& lock = *claims_[i].lock;
-            try {
-                if (lock.visits && !--lock.visits) call(lock.home.attr("end_visit"));
-            } catch (...) {
-                error = std::current_exception();
-            }
+    void exit() {
+        const nb::object undo = std::move(undo_.at(undo_.size() - 1));
+        undo_.pop_back();
+        try {
+            if (undo) call(undo);
+        } catch (...) {
+            release(claims_.data(), claims_.size());
+            throw;
         }
         release(claims_.data(), claims_.size());
-        if (error) std::rethrow_exception(error);
     }
 
+private:
     std::string call_;
-    bool on_device_;
+    nb::object lift_;
     std::vector<nb::object> components_;
     std::vector<Claim> claims_;
+    std::vector<nb::object> undo_;  // one for each block that is open
 };
 
 }  // namespace
 
-void acquire(const char* call, const Claim* claims, size_t count) {
+void acquire(const char* call, const Claim* claims, size_t count, Refusals refusals) {
     if (tracing_threads && is_tracing) {
         throw nb::type_error((std::string(call) + " cannot be traced: it would run once, and not "
                                                   "at each call. Call it outside the jit function.")
                                  .c_str());
     }
     for (int attempt = 0; attempt < 8; attempt++) {
-        if (try_acquire(call, claims, count, false)) return;
+        if (try_acquire(call, claims, count, refusals, false)) return;
         pause();
     }
     const LongWait wait(claims, count);
-    while (!try_acquire(call, claims, count, true)) {
+    while (!try_acquire(call, claims, count, refusals, true)) {
         if (locks_held && wait.is_deadlocked()) {
             throw std::invalid_argument(
                 std::string(call) +
@@ -228,16 +221,13 @@ void init_threads(nb::module_ module) {
     module.def("set_threads", [](size_t count) { pool::set_threads(count); });
     module.def("threads", [] { return pool::threads(); });
 
-    nb::class_<Lock>(module, "Lock")
+    nb::class_<Lock>(module, "Lock", nb::dynamic_attr(), nb::is_weak_referenceable())
         .def(nb::init<>())
-        .def("_arrived", &Lock::arrived)
-        .def_prop_rw(
-            "_home", [](const Lock& self) -> Any { return self.home ? self.home : nb::none(); },
-            [](Lock& self, nb::object home) { self.home = home.is_none() ? nb::object() : home; },
-            nb::for_setter(any("home")));
+        .def_rw("_refusal", &Lock::refusal);
     nb::class_<Locks>(module, "Locks")
-        .def(nb::init<const char*, const std::vector<Lock*>&, const std::vector<Lock*>&, bool>(),
-             nb::arg("call"), nb::arg("owned"), nb::arg("borrowed"), nb::arg("on_device") = false)
+        .def(nb::init<const char*, const std::vector<Lock*>&, const std::vector<Lock*>&,
+                      nb::object>(),
+             nb::arg("call"), nb::arg("owned"), nb::arg("borrowed"), any("lift") = nb::none())
         .def("__enter__", &Locks::enter)
         .def(
             "__exit__", [](Locks& self, nb::handle, nb::handle, nb::handle) { self.exit(); },

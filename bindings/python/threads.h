@@ -16,12 +16,9 @@ struct Lock {
     unsigned long_waiters = 0;  // threads that go first
     unsigned forks = 0;
 
-    // Null, or the Home of _cuda/homes.py that has the component's numbers on a GPU. Native calls
-    // refuse it, except during a visit: while Python's `Locks` has brought them to the host.
-    nb::object home;
-    unsigned visits = 0;
-    // Called as a visit starts.
-    virtual void arrived() {}
+    // If this is not empty, native calls on the component raise it as their error. Python sets it
+    // while the component's memory is out of date.
+    std::string refusal;
 
     // nanobind takes a base to lie at the start of its object. A first base without a virtual
     // function would be put behind a later one that has some.
@@ -32,11 +29,13 @@ struct Claim {
     Lock* lock;
     // A borrowed component is kept from other threads, but this thread's callbacks may use it.
     bool borrowed = false;
-    bool anywhere = false;  // it may be on a GPU
 };
 
+enum class Refusals { RAISED, IGNORED };
+
 // Takes all the locks or none, so that their order cannot deadlock. Waiting answers Ctrl-C.
-void acquire(const char* call, const Claim* claims, size_t count);
+void acquire(const char* call, const Claim* claims, size_t count,
+             Refusals refusals = Refusals::RAISED);
 void release(const Claim* claims, size_t count);
 
 // Holds one or two components for a scope.
@@ -57,8 +56,10 @@ private:
 // The same for any number.
 class Claimed {
 public:
-    Claimed(const char* call, const std::vector<Claim>& claims) : claims_(claims) {
-        acquire(call, claims_.data(), claims_.size());
+    Claimed(const char* call, const std::vector<Claim>& claims,
+            Refusals refusals = Refusals::RAISED)
+        : claims_(claims) {
+        acquire(call, claims_.data(), claims_.size(), refusals);
     }
     Claimed(const Claimed&) = delete;
     ~Claimed() { release(claims_.data(), claims_.size()); }

@@ -9,8 +9,8 @@
 #include <numeric>
 
 #include "python/arrays.h"
-#include "python/graph.h"
 #include "python/instantiations.h"
+#include "python/program.h"
 
 namespace rltools_py::python {
 namespace {
@@ -18,14 +18,12 @@ namespace {
 using rl::Mujoco;
 using rl::TracedType;
 
-// A graph, with its inputs and its outputs.
-using Ends = std::tuple<BoundGraph*, program::Values, program::Values>;
 // The address of an mjData, and views of its controls and of each field.
-using Slot = std::tuple<uintptr_t, nb::handle, std::vector<nb::handle>>;
+using GivenWorkspace = std::tuple<uintptr_t, nb::handle, std::vector<nb::handle>>;
 
 void make_mujoco(Mujoco* self, const nb::bytes& library, uintptr_t model,
-                 const std::vector<Slot>& given, const Mujoco::Settings& settings) {
-    std::vector<Mujoco::Slot> slots;
+                 const std::vector<GivenWorkspace>& given, const Mujoco::Settings& settings) {
+    std::vector<Mujoco::Workspace> slots;
     for (const auto& [data, controls, fields] : given) {
         slots.push_back(
             {reinterpret_cast<void*>(data), memory_of<double>(controls, settings.controls), {}});
@@ -35,16 +33,11 @@ void make_mujoco(Mujoco* self, const nb::bytes& library, uintptr_t model,
     new (self) Mujoco(library.c_str(), reinterpret_cast<void*>(model), settings, std::move(slots));
 }
 
-TracedType::Program planned(const Ends& ends) {
-    const auto& [source, inputs, outputs] = ends;
-    return std::make_shared<program::Plan>(source->graph, inputs, outputs);
-}
-
-void make_type(TracedType* self, const Ends& reset, const Ends& observe, const Ends& step,
+void make_type(TracedType* self, const Program& reset, const Program& observe, const Program& step,
                bool step_draws, const std::vector<double>& low, const std::vector<double>& high,
                const std::array<std::string, 4>& names, std::shared_ptr<const Mujoco> physics) {
     TracedType made;
-    made.reset = planned(reset), made.observe = planned(observe), made.step = planned(step);
+    made.reset = reset.plan, made.observe = observe.plan, made.step = step.plan;
     made.step_draws = step_draws, made.low = low, made.high = high;
     made.reset_name = names[0], made.step_name = names[1];
     made.reward_name = names[2], made.observe_name = names[3];
@@ -54,7 +47,7 @@ void make_type(TracedType* self, const Ends& reset, const Ends& observe, const E
 
 }  // namespace
 
-// Python keeps alive the graphs, the model and the data that these are made from.
+// Python keeps alive the programs, the model and the data that these are made from.
 void init_traced_environments(nb::module_ module) {
     using nb::arg;
     nb::class_<Mujoco::Settings>(module, "MujocoSettings")

@@ -50,20 +50,14 @@ public:
         auto& [executor, next_state] = lanes_[acting.lane];
         if (outside_model) outside_model(acting);
         const bool has_model = plan->outputs.size() > 1;
-        executor.set_input(0, has_model ? acting.observations : acting.outputs);
-        executor.set_input(1, acting.noise);
-        executor.set_output(0, acting.actions);
-        if (has_model) executor.set_output(1, acting.outputs);
-        const size_t state_bytes = plan->inputs.size() > 2
-                                       ? acting.rows * plan->graph.type(plan->inputs[2]).row_bytes()
-                                       : 0;
-        if (state_bytes) {
-            next_state.reserve(state_bytes);
-            executor.set_input(2, acting.state);
-            executor.set_input(3, acting.reset);
-            executor.set_output(2, next_state.data());
-        }
-        executor.run_prepared({acting.rows, 1, packs_}, progress);
+        const bool is_recurrent = plan->inputs.size() > 2;
+        const size_t state_bytes =
+            is_recurrent ? acting.rows * plan->graph.type(plan->inputs[2]).row_bytes() : 0;
+        if (is_recurrent) next_state.reserve(state_bytes);
+        executor.run_prepared({has_model ? acting.observations : acting.outputs, acting.noise,
+                               acting.state, acting.reset},
+                              {acting.actions, acting.outputs, next_state.data()},
+                              {acting.rows, 1, packs_}, progress);
         if (state_bytes) std::memcpy(acting.state, next_state.data(), state_bytes);
     }
 
@@ -73,11 +67,11 @@ public:
     std::function<void(const Acting&)> outside_model;
 
 private:
-    struct alignas(64) Own {
+    struct alignas(64) LaneExecutor {
         program::Executor executor;
         Buffer<char> next_state;
     };
-    std::vector<Own> lanes_;
+    std::vector<LaneExecutor> lanes_;
     bool packs_ = true;
 };
 

@@ -45,18 +45,20 @@ private:
         return array + row * s_.observation_bytes();
     }
 
-    void check_observations(const Run& run, const char* what, const void* rows) const {
+    void check_observations(const LaneProgress& run, const char* what, const void* rows) const {
         if (is_float(s_.observation_dtype)) require_finite(run, what, rows, s_.observation);
     }
 
-    void require_finite(const Run& run, const char* what, const void* rows, size_t width) const {
+    void require_finite(const LaneProgress& run, const char* what, const void* rows,
+                        size_t width) const {
         const T* own = static_cast<const T*>(rows) + run.first * width;
         const size_t count = run.count * width,
                      bad = count ? Arrays<T>::find_beyond(own, count) : 0;
         if (bad != count) refuse(run, what, own[bad], run.first + bad / width);
     }
 
-    [[noreturn]] void refuse(const Run& run, const char* what, T number, size_t environment) const {
+    [[noreturn]] void refuse(const LaneProgress& run, const char* what, T number,
+                             size_t environment) const {
         throw StepError(std::string(task_.call) + ": the " + what + " of environment " +
                         std::to_string(environment) + " at step " +
                         std::to_string(earlier_steps_ + run.step) + " holds " +
@@ -64,7 +66,7 @@ private:
     }
 
     void start_episodes() {
-        const Run all{{0, 0, s_.environments}};
+        const LaneProgress all{{0, 0, s_.environments}};
         task_.environments.reset({m_.next_observations, m_.next_privileged});
         check_observations(all, "first observation", m_.next_observations);
         require_finite(all, "first privileged observation", m_.next_privileged, s_.privileged);
@@ -127,15 +129,15 @@ private:
 
     // On that many `tiles` of the environments, from the one at `start`.
     void run_lanes(size_t first_step, size_t end, size_t start, size_t tiles) {
-        std::vector<Run>& runs = self_.runs_;
+        std::vector<LaneProgress>& runs = self_.runs_;
         runs.resize(std::min(lanes_, tiles));
-        for (Run& run : runs) {  // as a lane that gets no share is left
+        for (LaneProgress& run : runs) {  // as a lane that gets no share is left
             run.step = end;
             run.ended.clear();
             run.error = nullptr;
         }
         pool::spread(runs.size(), tiles, [&](size_t index, size_t first_tile, size_t end_tile) {
-            Run& run = runs[index];
+            LaneProgress& run = runs[index];
             static_cast<Lane&>(run) =
                 Lane::of(s_.environments, index, start + first_tile, start + end_tile);
             Unstoppable unstoppable;
@@ -147,15 +149,16 @@ private:
                 run.error = std::current_exception();
             }
         });
-        Run& slowest = *std::min_element(
-            runs.begin(), runs.end(), [](const Run& a, const Run& b) { return a.step < b.step; });
+        LaneProgress& slowest = *std::min_element(
+            runs.begin(), runs.end(),
+            [](const LaneProgress& a, const LaneProgress& b) { return a.step < b.step; });
         self_.steps_taken = earlier_steps_ + slowest.step;
         if (slowest.error) std::rethrow_exception(std::exchange(slowest.error, nullptr));
-        for (const Run& run : runs)
+        for (const LaneProgress& run : runs)
             self_.ended_.insert(self_.ended_.end(), run.ended.begin(), run.ended.end());
     }
 
-    void take_step(Run& run, Progress& progress) {
+    void take_step(LaneProgress& run, Progress& progress) {
         const size_t row = run.step * s_.environments, next = row + s_.environments,
                      own = row + run.first;
         const auto bytes = [](char* array, size_t at_row, size_t width) {
@@ -199,7 +202,7 @@ private:
     }
 
     // Adds the step to the running episodes, and closes those that it ended.
-    void count_step(Run& run, const Step& step) const {
+    void count_step(LaneProgress& run, const Step& step) const {
         const size_t row = run.step * s_.environments, ended_before = run.ended.size();
         const uint8_t* valid = m_.valid + row;
         const T *rewards = at(m_.rewards, row), *terminated = at(m_.terminated, row),

@@ -90,7 +90,7 @@ public:
 
 private:
     // How far a lane has come.
-    struct alignas(64) Run : Lane {
+    struct alignas(64) LaneProgress : Lane {
         size_t step = 0;
         std::vector<Episode> ended = {};
         std::exception_ptr error = nullptr;
@@ -100,7 +100,7 @@ private:
 
     Buffer<char> noise_;
     std::vector<uint8_t> starting_;
-    std::vector<Run> runs_;
+    std::vector<LaneProgress> runs_;
     std::vector<Episode> ended_;
 };
 

@@ -41,7 +41,7 @@ double clock_unless_ours() {
 }  // namespace
 
 Mujoco::Mujoco(const std::string& library, const void* model, Settings given,
-               std::vector<Slot> slots)
+               std::vector<Workspace> slots)
     : settings(std::move(given)), model_(model), slots_(std::move(slots)) {
     void* handle = dlopen(library.c_str(), RTLD_NOW | RTLD_NOLOAD);
     const auto find = [&](auto& target, const std::string& name) {
@@ -75,7 +75,7 @@ size_t Mujoco::usable_slots() const {
 
 // The work may be left by a jump, so it must own nothing.
 template <class Work>
-std::string Mujoco::guarded(const Slot& slot, Work work) const {
+std::string Mujoco::guarded(const Workspace& slot, Work work) const {
     thread_local Attempt own;
     own.problem[0] = 0;
     attempt = &own;
@@ -88,7 +88,7 @@ std::string Mujoco::guarded(const Slot& slot, Work work) const {
     return own.problem;
 }
 
-void Mujoco::read(const Slot& slot, double* row) const {
+void Mujoco::read(const Workspace& slot, double* row) const {
     if (settings.needs_momenta) momenta_(model_, slot.data);
     get_state_(model_, slot.data, row, settings.integration_signature);
     row += settings.integration_size;
@@ -97,7 +97,7 @@ void Mujoco::read(const Slot& slot, double* row) const {
 }
 
 std::string Mujoco::start(size_t index, double* row) const {
-    const Slot& slot = slots_[index];
+    const Workspace& slot = slots_[index];
     return guarded(slot, [&] {
         reset_(model_, slot.data);
         set_state_(model_, slot.data, row + 1, settings.position_and_velocity_signature);
@@ -108,7 +108,7 @@ std::string Mujoco::start(size_t index, double* row) const {
 
 std::string Mujoco::step(size_t index, const double* before, const double* controls,
                          double* after) const {
-    const Slot& slot = slots_[index];
+    const Workspace& slot = slots_[index];
     return guarded(slot, [&] {
         set_state_(model_, slot.data, before, settings.integration_signature);
         std::copy_n(controls, settings.controls, slot.controls);

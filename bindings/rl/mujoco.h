@@ -12,7 +12,7 @@ namespace rltools_py::rl {
 class Mujoco {
 public:
     // One thread's mjData.
-    struct Slot {
+    struct Workspace {
         void* data;
         double* controls;
         std::vector<const double*> fields;
@@ -27,7 +27,7 @@ public:
 
     // `library` is the path of the one that is loaded.
     Mujoco(const std::string& library, const void* model, Settings settings,
-           std::vector<Slot> slots);
+           std::vector<Workspace> slots);
 
     // These return what went wrong, or nothing.
     // Completes a row of which only the positions and velocities, after the time, are set.
@@ -42,8 +42,8 @@ public:
 
 private:
     template <class Work>
-    std::string guarded(const Slot& slot, Work work) const;
-    void read(const Slot& slot, double* row) const;
+    std::string guarded(const Workspace& slot, Work work) const;
+    void read(const Workspace& slot, double* row) const;
 
     using Stage = void (*)(const void* model, void* data);
     Stage step_, forward_, reset_, forces_, momenta_;
@@ -53,7 +53,7 @@ private:
     std::vector<void* const*> callbacks_;
 
     const void* model_;
-    std::vector<Slot> slots_;
+    std::vector<Workspace> slots_;
 };
 
 }  // namespace rltools_py::rl

@@ -5,29 +5,12 @@
 #include <sstream>
 #include <stdexcept>
 
-#if defined(__SSE__)
-#include <xmmintrin.h>
-#endif
-
+#include "core/platform.h"
 #include "core/pool.h"
 #include "core/progress.h"
 
 namespace rltools_py::rl {
 namespace {
-
-// A dead unit's moments decay into denormal numbers and stay there, and x86 is slow on those.
-class FlushDenormals {
-#if defined(__SSE__)
-    const unsigned mode_ = _mm_getcsr();
-
-public:
-    FlushDenormals() { _mm_setcsr(mode_ | _MM_FLUSH_ZERO_ON); }
-    ~FlushDenormals() { _mm_setcsr(mode_); }
-#else
-public:
-    FlushDenormals() {}
-#endif
-};
 
 template <class T>
 class TypedOptimizer final : public Optimizer {
@@ -35,18 +18,18 @@ class TypedOptimizer final : public Optimizer {
 
 public:
     TypedOptimizer(const std::string& name, const UpdateRule<T>& rule,
-                   const std::vector<Slot>& given)
+                   const std::vector<Target>& given)
         : name_(name), rule_(rule) {
         slots = given;
-        const auto padded = [](const Slot& slot) {
+        const auto padded = [](const Target& slot) {
             return aligned(slot.size * sizeof(T)) / sizeof(T);
         };
         size_t total = 0;
-        for (const Slot& slot : slots) total += padded(slot);
+        for (const Target& slot : slots) total += padded(slot);
         moments_ = Buffer<T>(2 * total);
         work = MOVE * double(moments_.size());
         T* moment = moments_.data();
-        for (const Slot& slot : slots) {
+        for (const Target& slot : slots) {
             const Parameters& store = *slot.store;
             if (item_bytes(store.dtype) != sizeof(T) || slot.offset + slot.size > store.count) {
                 throw std::out_of_range(slot.label);
@@ -65,7 +48,7 @@ public:
         age++;
         for (size_t i = 0; i < slots.size(); i++) slots[i].store->version += selection.has(i);
         spread(updates, [&](const Update* pieces, size_t count) {
-            const FlushDenormals flush;
+            const FlushDenormals flush;  // a dead unit's moments decay into those, and stay there
             rule_.step(settings, age, pieces, count);
         });
     }
@@ -166,7 +149,7 @@ private:
 }  // namespace
 
 std::unique_ptr<Optimizer> Optimizer::make(const std::string& name, const void* rule,
-                                           const std::vector<Slot>& slots,
+                                           const std::vector<Target>& slots,
                                            const Hyperparameters& settings) {
     auto made = with_float(slots.at(0).store->dtype, [&](auto zero) -> std::unique_ptr<Optimizer> {
         using T = decltype(zero);

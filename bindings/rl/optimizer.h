@@ -20,7 +20,7 @@ struct Selection {
 
 class Optimizer {
 public:
-    struct Slot {
+    struct Target {
         std::string label;
         Parameters* store;
         size_t offset, size;  // in numbers
@@ -29,7 +29,7 @@ public:
 
     // `rule` is an UpdateRule for the stores' one dtype.
     static std::unique_ptr<Optimizer> make(const std::string& name, const void* rule,
-                                           const std::vector<Slot>& slots,
+                                           const std::vector<Target>& slots,
                                            const Hyperparameters& settings);
     virtual ~Optimizer() = default;
 
@@ -41,7 +41,7 @@ public:
     virtual void reset() = 0;
     virtual std::pair<void*, void*> moments(size_t slot) const = 0;
 
-    std::vector<Slot> slots;
+    std::vector<Target> slots;
     Hyperparameters settings;
     uint64_t age = 0;
     double work = 0;

@@ -177,7 +177,7 @@ size_t Table::steps_from(size_t row, size_t limit) const {
 }
 
 template <class T>
-void Table::sum_rewards(const Request& request, const Batch& batch, Progress& progress) {
+void Table::sum_rewards(const SampleRequest& request, const Batch& batch, Progress& progress) {
     T* discounts = reinterpret_cast<T*>(batch.discounts);
     if (request.n_step == 1 && discounts) std::fill_n(discounts, request.rows(), T(request.gamma));
     if (request.n_step == 1 && !batch.horizon_returns) return;
@@ -220,13 +220,24 @@ void Table::sum_rewards(const Request& request, const Batch& batch, Progress& pr
     }
 }
 
-double Table::work(const Request& request) const {
+void Table::refuse_sample(const char* call, size_t length) const {
+    const std::string start = std::string(call) + ": the buffer",
+                      rows = std::to_string(rings.size());
+    if (!rings.size()) throw std::invalid_argument(start + " is empty.");
+    const std::string known = options.horizon ? " whose horizon is complete" : "";
+    const std::string wanted =
+        length > 1 ? "whole window of length " + std::to_string(length) + " within one episode"
+                   : "row";
+    throw std::invalid_argument(start + "'s " + rows + " rows hold no " + wanted + known + ".");
+}
+
+double Table::work(const SampleRequest& request) const {
     const double followed = double(request.n_step - 1 + options.horizon);
     return double(request.rows()) * (4.0 * double(row_bytes + 48) + 16 * MOVE * followed);
 }
 
 // From the windows' first rows to all of them, in place.
-void Table::unroll_windows(const Request& request) {
+void Table::unroll_windows(const SampleRequest& request) {
     const size_t window_stride = request.time_first ? 1 : request.length;
     const size_t step_stride = request.time_first ? request.count : 1;
     for (size_t window = request.count; window-- > 0;) {
@@ -236,7 +247,7 @@ void Table::unroll_windows(const Request& request) {
     }
 }
 
-void Table::draw_futures(const Request& request, const Batch& batch, Random& random) {
+void Table::draw_futures(const SampleRequest& request, const Batch& batch, Random& random) {
     future_rows_.reserve(request.rows());
     for (size_t i = 0; i < request.rows(); i++) {
         batch.chosen[i] = random.uniform() < *request.hindsight;
@@ -246,7 +257,7 @@ void Table::draw_futures(const Request& request, const Batch& batch, Random& ran
     gatherings_.push_back({columns[NEXT_OBSERVATIONS].field, future_rows_.data(), batch.futures});
 }
 
-bool Table::sample(const Request& request, const Batch& batch, Progress& progress) {
+bool Table::sample(const SampleRequest& request, const Batch& batch, Progress& progress) {
     const size_t size = request.rows();
     Random random = random_;
     rows_.reserve(size);

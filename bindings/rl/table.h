@@ -62,7 +62,7 @@ public:
                            const double* priorities, size_t count);
 
     // `count` windows of `length` rows, each with the `n_step` steps from it.
-    struct Request {
+    struct SampleRequest {
         size_t count, length = 1, n_step = 1;
         double gamma = 1;
         std::optional<double> beta;  // if by priority
@@ -86,8 +86,10 @@ public:
         uint8_t* chosen;
     };
     // Returns false if there is no window. The generator advances only if it completes.
-    bool sample(const Request& request, const Batch& batch, Progress& progress);
-    double work(const Request& request) const;
+    bool sample(const SampleRequest& request, const Batch& batch, Progress& progress);
+    double work(const SampleRequest& request) const;
+    // Throws the error for a sample that found no window of that length.
+    [[noreturn]] void refuse_sample(const char* call, size_t length) const;
     // How many steps, at most `limit`, there are from this row to its episode's end or the newest
     // row.
     size_t steps_from(size_t row, size_t limit) const;
@@ -109,8 +111,8 @@ private:
         return reinterpret_cast<Frames::Id*>(columns[column].field.row(row));
     }
     void write_stacked(const Steps& steps, size_t from, size_t ring);
-    void unroll_windows(const Request& request);
-    void draw_futures(const Request& request, const Batch& batch, Random& random);
+    void unroll_windows(const SampleRequest& request);
+    void draw_futures(const SampleRequest& request, const Batch& batch, Random& random);
     void copy_row(const Steps& steps, size_t from, size_t row);
     bool ends_at(const Steps& steps, size_t from) const;
 
@@ -118,7 +120,7 @@ private:
         return rings.after(row, steps * std::max<size_t>(options.interleaved, 1));
     }
     template <class T>
-    void sum_rewards(const Request& request, const Batch& batch, Progress& progress);
+    void sum_rewards(const SampleRequest& request, const Batch& batch, Progress& progress);
 
     Random& random_;
     std::vector<size_t> end_columns_;

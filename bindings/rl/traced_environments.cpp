@@ -20,7 +20,7 @@ ops::Type output_type(const program::Plan& plan, size_t index) {
 template <class T>
 class TracedInstances final : public Instances {
     // What one lane works with.
-    struct alignas(64) Own {
+    struct alignas(64) LaneMemory {
         Executor reset, observe, step;
         Unstoppable unstoppable;
         Buffer<char> states, simulated;
@@ -30,7 +30,7 @@ class TracedInstances final : public Instances {
         std::vector<size_t> starting;
         std::string error;
 
-        explicit Own(const TracedType& type)
+        explicit LaneMemory(const TracedType& type)
             : reset(type.reset), observe(type.observe), step(type.step) {
             for (Executor* each : {&reset, &observe, &step}) each->prepare({1}, unstoppable);
         }
@@ -59,7 +59,7 @@ public:
     }
 
     const char* reset(const Observed& observed) noexcept override {
-        return attempt(*lanes_[0], [&](Own& own) {
+        return attempt(*lanes_[0], [&](LaneMemory& own) {
             fit(own, count_);
             own.starting.resize(count_);
             for (size_t i = 0; i < count_; i++) own.starting[i] = i;
@@ -76,7 +76,7 @@ public:
     }
 
     const char* step(const Lane& lane, const void* actions, const Step& step) noexcept override {
-        return attempt(*lanes_[lane.index], [&](Own& own) {
+        return attempt(*lanes_[lane.index], [&](LaneMemory& own) {
             fit(own, lane.count);
             advance(own, lane, static_cast<const T*>(actions), step);
             end_episodes(own, lane, step);
@@ -93,9 +93,9 @@ public:
     void destroy() noexcept override { delete this; }
 
 private:
-    void add_lane() { lanes_.push_back(std::make_unique<Own>(type_)); }
+    void add_lane() { lanes_.push_back(std::make_unique<LaneMemory>(type_)); }
 
-    void fit(Own& own, size_t rows) const {
+    void fit(LaneMemory& own, size_t rows) const {
         own.states.reserve(rows * state_.row_bytes());
         own.actions.reserve(rows * info_.action_dim);
         own.observations.reserve(rows * info_.observation_dim);
@@ -103,7 +103,7 @@ private:
     }
 
     template <class Work>
-    static const char* attempt(Own& own, Work work) noexcept {
+    static const char* attempt(LaneMemory& own, Work work) noexcept {
         try {
             work(own);
             return nullptr;
@@ -151,7 +151,7 @@ private:
         }
     }
 
-    void advance(Own& own, const Lane& lane, const T* given, const Step& step) {
+    void advance(LaneMemory& own, const Lane& lane, const T* given, const Step& step) {
         const size_t first = lane.first, rows = lane.count, width = info_.action_dim;
         const auto environment = [&](size_t row) { return first + row; };
         const T *from = given + first * width, *low = low_.data(), *high = high_.data();
@@ -171,18 +171,13 @@ private:
                     reinterpret_cast<double*>(own.simulated.data()) + row * state_.width);
             };
             spread_physics(rows, simulate, environment);
-            own.step.set_input(3, own.simulated.data());
         }
         T* rewards = static_cast<T*>(step.rewards) + first;
         T* observations = static_cast<T*>(step.next.observations) + first * info_.observation_dim;
-        own.step.set_input(0, state(first));
-        own.step.set_input(1, own.actions.data());
-        own.step.set_input(2, own.keys.data());
-        own.step.set_output(0, own.states.data());
-        own.step.set_output(1, rewards);
-        own.step.set_output(2, static_cast<T*>(step.terminated) + first);
-        own.step.set_output(3, observations);
-        own.step.run_prepared({rows}, own.unstoppable);
+        own.step.run_prepared(
+            {state(first), own.actions.data(), own.keys.data(), own.simulated.data()},
+            {own.states.data(), rewards, static_cast<T*>(step.terminated) + first, observations},
+            {rows}, own.unstoppable);
         const program::Plan& plan = *type_.step;
         require_finite(type_.step_name, "state", state_, own.states.data(), rows, environment);
         require_finite(type_.reward_name, "reward", output_type(plan, 1), rewards, rows,
@@ -192,7 +187,7 @@ private:
         std::memcpy(state(first), own.states.data(), rows * state_.row_bytes());
     }
 
-    void end_episodes(Own& own, const Lane& lane, const Step& step) {
+    void end_episodes(LaneMemory& own, const Lane& lane, const Step& step) {
         const size_t width = info_.observation_dim;
         const uint64_t limit = step_limit_ ? step_limit_ : UINT64_MAX;
         const T* terminated = static_cast<T*>(step.terminated);
@@ -216,13 +211,11 @@ private:
     }
 
     // Of those in `starting`, side by side. `observations` are those of all.
-    void start_episodes(Own& own, T* observations) {
+    void start_episodes(LaneMemory& own, T* observations) {
         const size_t rows = own.starting.size(), width = info_.observation_dim;
         const auto environment = [&](size_t row) { return own.starting[row]; };
         for (size_t i = 0; i < rows; i++) own.keys[i] = generators_[own.starting[i]].next();
-        own.reset.set_input(0, own.keys.data());
-        own.reset.set_output(0, own.states.data());
-        own.reset.run_prepared({rows}, own.unstoppable);
+        own.reset.run_prepared({own.keys.data()}, {own.states.data()}, {rows}, own.unstoppable);
         require_finite(type_.reset_name, "state", state_, own.states.data(), rows, environment);
         if (type_.physics) {
             double* states = reinterpret_cast<double*>(own.states.data());
@@ -231,9 +224,8 @@ private:
             };
             spread_physics(rows, simulate, environment);
         }
-        own.observe.set_input(0, own.states.data());
-        own.observe.set_output(0, own.observations.data());
-        own.observe.run_prepared({rows}, own.unstoppable);
+        own.observe.run_prepared({own.states.data()}, {own.observations.data()}, {rows},
+                                 own.unstoppable);
         require_finite(type_.observe_name, "observation", output_type(*type_.observe, 0),
                        own.observations.data(), rows, environment);
         for (size_t i = 0; i < rows; i++) {
@@ -252,7 +244,7 @@ private:
     Buffer<char> states_;
     std::vector<uint64_t> episode_steps_;
     std::vector<Random> generators_;
-    std::vector<std::unique_ptr<Own>> lanes_;
+    std::vector<std::unique_ptr<LaneMemory>> lanes_;
 };
 
 }  // namespace

@@ -11,13 +11,13 @@ namespace rltools_py::rl {
 
 // Every value has a row for each environment, and a key is 64 bits from that one's own stream.
 struct TracedType final : EnvironmentType {
-    using Program = std::shared_ptr<const program::Plan>;
+    using SharedPlan = std::shared_ptr<const program::Plan>;
 
-    Program reset;    // (keys) to states
-    Program observe;  // (states) to observations
+    SharedPlan reset;    // (keys) to states
+    SharedPlan observe;  // (states) to observations
     // (states, actions, keys) to (next states, rewards, terminated, observations). With `physics`,
     // what that made of the states is a fourth input.
-    Program step;
+    SharedPlan step;
     bool step_draws;
     std::vector<double> low, high;  // of the actions
     // Of the functions that give the first states, the next ones, the rewards and the observations.

@@ -4,7 +4,7 @@ import sys
 
 from rltools_py import envs, nn, optim
 from rltools_py._advantages import gae, gae_non_overlapped, gae_overlapped, gae_packed
-from rltools_py._cuda.array import DeviceArray
+from rltools_py._devices.array import DeviceArray
 from rltools_py._errors import CheckpointError, CompileError, DeviceError
 from rltools_py._losses import MSELoss, PPOLoss, SACActorLoss, mse_loss, ppo_loss, sac_actor_loss, sac_target
 from rltools_py._normalizer import RunningNormalizer

@@ -7,9 +7,8 @@ import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from rltools_py import _compile, _native
+from rltools_py import _compile, _devices, _native
 from rltools_py._compile import cache, table, toolchain
-from rltools_py._cuda import driver
 from rltools_py._errors import CompileError, DeviceError
 
 
@@ -30,7 +29,7 @@ def _info(_: argparse.Namespace) -> None:
         "instruction set": f"{_native.INSTRUCTION_SET} ({_native.core.FLAGS})",
         "compiler": _or_why_not(lambda: shlex.join(toolchain.compiler())),
         "CUDA compiler": _or_why_not(toolchain.find_nvcc),
-        "CUDA GPU": _or_why_not(lambda: f"compute capability {driver.architecture('info', 0) / 10}"),
+        "CUDA GPU": _or_why_not(lambda: _devices.ACCELERATORS["cuda"].describe("info", 0)),
         "cache": f"{cache.configured_folder()} ({len(libraries)} libraries, {size:.1f} MB)",
     }
     for name, text in lines.items():

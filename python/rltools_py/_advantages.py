@@ -6,17 +6,16 @@ are float64 if `rewards` or `values` is, and else float32. Arrays on a GPU give 
 
 from typing import Any
 
+from rltools_py import _devices
 from rltools_py._checks import Array, ArrayLike
-from rltools_py._cuda import advantages as on_cuda
-from rltools_py._cuda.array import is_on_a_card
 from rltools_py._native import core
 
 TIME_FIRST, PACKED = core.Layout.TIME_FIRST, core.Layout.PACKED
 OVERLAPPED, NON_OVERLAPPED = core.Layout.OVERLAPPED, core.Layout.NON_OVERLAPPED
 
 
-def _solver(rewards: ArrayLike) -> Any:
-    return on_cuda.gae if is_on_a_card(rewards) else core.gae
+def _solve(call: str, layout: core.Layout, rewards: ArrayLike, *others: Any) -> tuple[Array, Array]:
+    return _devices.device_of(call, rewards).gae(call, layout, rewards, *others)
 
 
 def gae(
@@ -41,8 +40,7 @@ def gae(
     with both set, terminated wins. A step whose `mask` is false is skipped as if it were absent, and both
     its outputs are 0.
     """
-    solve = _solver(rewards)
-    return solve("gae", TIME_FIRST, rewards, values, terminated, truncated, final_values, mask, out, gamma, lam)
+    return _solve("gae", TIME_FIRST, rewards, values, terminated, truncated, final_values, mask, out, gamma, lam)
 
 
 def gae_packed(
@@ -59,7 +57,7 @@ def gae_packed(
     Sequence b has the rewards `cu_seqlens[b]:cu_seqlens[b + 1]`, perhaps none, and one more value than rewards.
     Its last value counts only if `bootstrap[b]`. `cu_seqlens` runs from 0 to `len(rewards)` and never falls.
     """
-    return _solver(rewards)("gae_packed", PACKED, rewards, values, cu_seqlens, bootstrap, None, None, None, gamma, lam)
+    return _solve("gae_packed", PACKED, rewards, values, cu_seqlens, bootstrap, None, None, None, gamma, lam)
 
 
 def gae_overlapped(
@@ -76,9 +74,7 @@ def gae_overlapped(
     `done[b, t + 1]` says that step t ended its episode, and it bootstraps from 0. If `truncated[b, t + 1]` too,
     its next value is unknown and its advantage is 0.
     """
-    return _solver(rewards)(
-        "gae_overlapped", OVERLAPPED, rewards, values, done, truncated, None, None, None, gamma, lam
-    )
+    return _solve("gae_overlapped", OVERLAPPED, rewards, values, done, truncated, None, None, None, gamma, lam)
 
 
 def gae_non_overlapped(
@@ -95,7 +91,6 @@ def gae_non_overlapped(
     `on_reset[b, t + 1]` says that column t is one, and its advantage is 0. The step before it bootstraps from
     `values[b, t]` if `truncated[b, t]`, and else from 0.
     """
-    solve = _solver(rewards)
-    return solve(
+    return _solve(
         "gae_non_overlapped", NON_OVERLAPPED, rewards, values, on_reset, truncated, None, None, None, gamma, lam
     )

@@ -6,8 +6,8 @@ from typing import Any
 from rltools_py import _checks
 from rltools_py._native import core
 from rltools_py._saving.component import Component, Peek, Pieces, saveable
-from rltools_py._trace.stand_in import Shape, StandIn, leading_axes
-from rltools_py._trace.trace import active
+from rltools_py._trace.trace import Trace, active
+from rltools_py._trace.tracer import Shape, Tracer, leading_axes
 
 
 @saveable
@@ -16,16 +16,15 @@ class Generator(Component):
         self._native = core.Generator(seed)
 
     def _draw(self, shape: Shape, normal: bool = True) -> Any:
-        """Standard normal numbers, or even ones in [0, 1): float64, or in a trace a stand-in."""
+        """Standard normal numbers, or uniform ones in [0, 1): float64, or in a trace a tracer."""
         _checks.fits_in_memory("Random", 8 * math.prod(shape))
-        trace = active.trace
-        if trace is None:
-            return self._native.draw(normal, math.prod(shape)).reshape(shape)[()]
-        made = StandIn(trace, -1, shape, leading_axes(shape))
-        sizes = made.rows, made.width
-        (made.value,) = trace.effect(
-            "draw", [], 1, lambda graph, _: graph.draw(self._native, normal, trace.native(None), *sizes)
-        )
+        if active.trace:
+            return self._emit_draw(active.trace, shape, normal)
+        return self._native.draw(normal, core.Dtype.FLOAT64, math.prod(shape)).reshape(shape)[()]
+
+    def _emit_draw(self, trace: Trace, shape: Shape, normal: bool) -> Tracer:
+        made, op = Tracer(trace, -1, shape, leading_axes(shape)), "draw_normal" if normal else "draw_uniform"
+        (made.value,) = trace.effect(op, [], 1, generator=self._native, dtype=None, rows=made.rows, width=made.width)
         return made
 
     def _settings(self) -> dict[str, Any]:

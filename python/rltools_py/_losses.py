@@ -13,8 +13,8 @@ from rltools_py._native import core
 from rltools_py._trace.functions import gradients
 from rltools_py._trace.reductions import count
 from rltools_py._trace.routines import Signature
-from rltools_py._trace.stand_in import StandIn, constant
 from rltools_py._trace.trace import BOOL
+from rltools_py._trace.tracer import Tracer, constant
 
 
 class PPOLoss(NamedTuple):
@@ -42,29 +42,29 @@ class SACActorLoss(NamedTuple):
     d_log_probs: Array
 
 
-def _routine(write: Callable[..., list[StandIn]]) -> Callable[..., Callable[[str, tuple[Any, ...]], Any]]:
+def _routine(write: Callable[..., list[Tracer]]) -> Callable[..., Callable[[str, tuple[Any, ...]], Any]]:
     """Makes `write(signature, *options)` into `routine(*options)(call, arguments)`.
 
     That is in float64 if the first argument is, and else in float32.
     """
 
-    def made(dtype: str, options: tuple[Any, ...]) -> core.Routine:
-        takes = Signature(np.dtype(dtype))
-        return takes.returning(*write(takes, *options), needs_rows=True)
+    def made(dtype: str, options: tuple[Any, ...]) -> core.Program:
+        takes = Signature(np.dtype(dtype), needs_rows=True)
+        return takes.returning(*write(takes, *options))
 
     return functools.cache(
         lambda *options: functools.partial(made("float32", options).run_or_doubles, made("float64", options))
     )
 
 
-def _gradients(loss: StandIn, *targets: StandIn) -> list[StandIn]:
+def _gradients(loss: Tracer, *targets: Tracer) -> list[Tracer]:
     return gradients([loss], [constant(loss.trace, 1.0)], targets)
 
 
 class _Rows:
     """The rows that count: all, or those that the argument `mask` marks. The others may hold anything."""
 
-    def __init__(self, takes: Signature, has_mask: bool, like: StandIn) -> None:
+    def __init__(self, takes: Signature, has_mask: bool, like: Tracer) -> None:
         self._mask = takes.scalars("mask", BOOL) if has_mask else None
         self.count = count(like, (0,)) if self._mask is None else self._mask.sum()
 
@@ -81,7 +81,7 @@ class _Rows:
 
 
 @_routine
-def _ppo(takes: Signature, normalize: bool, has_entropies: bool, has_mask: bool) -> list[StandIn]:
+def _ppo(takes: Signature, normalize: bool, has_entropies: bool, has_mask: bool) -> list[Tracer]:
     log_probs, old_log_probs, advantages = map(takes.scalars, ("log_probs", "old_log_probs", "advantages"))
     clip, rows = takes.number("clip", 0, math.inf), _Rows(takes, has_mask, log_probs)
     advantages = rows.only(advantages)
@@ -101,7 +101,7 @@ def _ppo(takes: Signature, normalize: bool, has_entropies: bool, has_mask: bool)
 
 
 @_routine
-def _mse(takes: Signature, has_mask: bool) -> list[StandIn]:
+def _mse(takes: Signature, has_mask: bool) -> list[Tracer]:
     predictions, targets, weight = takes.scalars("predictions"), takes.scalars("targets"), takes.number("weight")
     rows = _Rows(takes, has_mask, predictions)
     loss = weight * rows.mean(np.square(rows.only(predictions - targets)))
@@ -116,7 +116,7 @@ def _lowest(values: list[Any]) -> Any:
 
 
 @_routine
-def _sac_target(takes: Signature, critics: int) -> list[StandIn]:
+def _sac_target(takes: Signature, critics: int) -> list[Tracer]:
     rewards, terminated, discounts = (
         takes.scalars("rewards"),
         takes.scalars("terminated", BOOL),
@@ -128,7 +128,7 @@ def _sac_target(takes: Signature, critics: int) -> list[StandIn]:
 
 
 @_routine
-def _sac_actor(takes: Signature, critics: int) -> list[StandIn]:
+def _sac_actor(takes: Signature, critics: int) -> list[Tracer]:
     log_probs, values = takes.scalars("log_probs"), [takes.column("values") for _ in range(critics)]
     loss = (takes.number("temperature", 0) * log_probs - _lowest(values)).mean()
     return [loss, *_gradients(loss, log_probs, *values)]

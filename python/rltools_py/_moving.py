@@ -2,10 +2,13 @@
 
 from typing import Any, TypeVar
 
-from rltools_py._cuda import homes
-from rltools_py._cuda.card import Card, card_for, name_of
+from rltools_py import _devices
+from rltools_py._devices import residency
+from rltools_py._devices.cpu import CPU
+from rltools_py._devices.interface import Accelerator, Device
 from rltools_py._saving.component import Component
 from rltools_py._trace.trace import refuse_in_a_trace
+from rltools_py._types import DeviceLike
 
 Self = TypeVar("Self", bound="Movable")
 
@@ -13,39 +16,35 @@ Self = TypeVar("Self", bound="Movable")
 class Movable(Component):
     """Has `to` and `device`."""
 
-    def _spans(self) -> homes.Spans:
+    def _host_arrays(self) -> residency.HostArrays:
         """What moves: the memory of each native component that it has."""
-        return homes.spans_of(self._state_locks())
+        return residency.host_arrays(self._state_locks())
 
-    def _why_not_on_a_gpu(self) -> str | None:
-        """What in it cannot run there."""
-        return None
+    def _features(self) -> dict[str, str]:
+        """What in it not every device supports: each feature's name, and the words for it in an error."""
+        return {}
 
-    def _require_fit_for_a_gpu(self, call: str) -> None:
-        if what := self._why_not_on_a_gpu():
-            raise ValueError(f"{call}: {what} cannot run on a GPU.")
-
-    def _moved(self) -> None:
-        """Called after `to`."""
+    def _require_support(self, call: str, kind: type[Accelerator]) -> None:
+        for feature, words in self._features().items():
+            if not kind.supports(feature):
+                raise ValueError(f"{call}: {words} cannot run on a GPU.")
 
     @property
-    def _card(self) -> Card | None:
-        return (
-            homes.common_card(f"{type(self).__name__}.device", {"it": self._state_locks()})
-            if homes.history.moves
-            else None
-        )
+    def _device(self) -> Device[Any]:
+        if not residency.moves.count:
+            return CPU
+        return residency.common_device(f"{type(self).__name__}.device", {"it": self._state_locks()})
 
-    def _refuse_a_gpu(self, call: str) -> None:
-        if self._card:
+    def _require_the_cpu(self, call: str) -> None:
+        if self._device is not CPU:
             raise ValueError(f"{call} cannot run on {self.device}. Write the step in rlt.jit, or move it to the cpu.")
 
     @property
     def device(self) -> str:
         """Where its numbers are: "cpu", or a GPU such as "cuda:0"."""
-        return name_of(self._card)
+        return self._device.name
 
-    def to(self: Self, device: Any) -> Self:
+    def to(self: Self, device: DeviceLike) -> Self:
         """Move it to "cpu", "cuda" or "cuda:1", in place, and return it. Its optimizers go with it.
 
         Views from before stay safe, but no longer follow it. If the GPU has no room, that is a `MemoryError`, and
@@ -53,14 +52,14 @@ class Movable(Component):
         """
         call = f"{type(self).__name__}.to"
         refuse_in_a_trace(call)
-        if str(device) != "cpu":
-            self._require_fit_for_a_gpu(call)
-        card = card_for(call, device)
-        if card or homes.history.moves:
-            homes.move(call, self._spans(), card)
-            self._moved()
+        name, index = _devices.parse(call, device)
+        if kind := _devices.ACCELERATORS.get(name):
+            self._require_support(call, kind)
+            residency.move(call, self._host_arrays(), kind.open(call, index or 0))
+        elif residency.moves.count:
+            residency.move(call, self._host_arrays(), CPU)
         return self
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        twin = Component.__deepcopy__(self, memo)
-        return twin.to(self.device) if self._card else twin
+        clone = Component.__deepcopy__(self, memo)
+        return clone.to(self.device) if self._device is not CPU else clone

@@ -9,17 +9,17 @@ import numpy as np
 from rltools_py import _checks, _compile
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._compile import templates
-from rltools_py._cuda.array import operand
-from rltools_py._cuda.homes import is_away
+from rltools_py._devices.residency import host_locks
 from rltools_py._moving import Movable
 from rltools_py._native import core, native_dtype
 from rltools_py._saving.component import Peek, Pieces, Shapes, require_shapes, saveable
 from rltools_py._signals import uninterrupted
-from rltools_py._trace.broadcasting import elementwise
-from rltools_py._trace.jit import eagerly
+from rltools_py._trace.broadcasting import in_float64
+from rltools_py._trace.dispatch import traced_as
 from rltools_py._trace.products import as_rows
-from rltools_py._trace.stand_in import StandIn, as_traced, constant
-from rltools_py._trace.trace import FLOAT64, Trace, active, refuse_in_a_trace
+from rltools_py._trace.trace import FLOAT64, Trace, refuse_in_a_trace
+from rltools_py._trace.tracer import Tracer, as_traced, constant
+from rltools_py._types import DTypeLike
 
 
 @saveable
@@ -39,7 +39,7 @@ class RunningNormalizer(Movable):
         clip: float | None = None,
         rule: str = "exact",
         batch_size: int | None = None,
-        dtype: Any = "float32",
+        dtype: DTypeLike = "float32",
     ) -> None:
         call = "RunningNormalizer"
         self._dim = _checks.width(call, "dim", dim)
@@ -56,7 +56,7 @@ class RunningNormalizer(Movable):
         theirs = _compile.find(templates.normalizer(self._dim)) if self._batch_size else None
         sizes = self._dim, self._epsilon, self._clip, self._batch_size
         self._native = core.Normalizer(native_dtype(self._dtype), *sizes, theirs)
-        self._locked = core.Locks(call, [], [self._native])
+        self._locked = host_locks(call, [], [self._native])
 
     @property
     def dim(self) -> int:
@@ -85,20 +85,7 @@ class RunningNormalizer(Movable):
         """A view of the deviation, `[dim]`. It can be written, as `mean` can."""
         return as_traced(self._native.shown[1])
 
-    def update(self, x: ArrayLike) -> None:
-        """Take in `[dim]` or `[..., dim]`. NaN or infinity is an error, and nothing changes."""
-        trace = active.trace
-        call = "RunningNormalizer.update"
-        if trace is None and is_away(self._native):
-            return eagerly(RunningNormalizer.update, self, operand(call, "x", x))
-        if trace is None:
-            return self._native.update(x, False)
-        rows = self._traced_rows(trace, call, x)
-        if self._batch_size not in (0, rows.rows):
-            raise ValueError(f"{call}: x has {rows.rows} rows, expected batch_size, {self._batch_size}.")
-        trace.effect("update", [rows.value], 0, lambda graph, x: graph.update_normalizer(x[0], self._native))
-
-    def _traced_rows(self, trace: Trace, call: str, x: Any) -> StandIn:
+    def _traced_rows(self, trace: Trace, call: str, x: ArrayLike) -> Tracer:
         trace.use(self._native, self._dtype)
         rows = constant(trace, x)
         rows = rows if rows.ndim else rows[None]
@@ -106,42 +93,47 @@ class RunningNormalizer(Movable):
             raise ValueError(f"{call}: x has shape {rows.shape}, expected (..., {self._dim}).")
         return as_rows(rows)
 
-    def _traced_map(self, trace: Trace, call: str, x: Any, inverse: bool) -> Any:
-        """In float64, as outside a trace, and with a gradient for `x`."""
-        rows = self._traced_rows(trace, call, x)
-        (both,) = trace.effect("statistics", [], 1, lambda graph, _: graph.statistics(self._native))
-
-        def exact(name: str, *operands: StandIn) -> StandIn:
-            return elementwise(name, operands, "f", FLOAT64)
-
-        def number(value: float) -> StandIn:
-            return StandIn(trace, trace.constant(np.array(value), FLOAT64, 1), (), (), "f", FLOAT64)
-
+    def _traced_mean_and_scale(self, trace: Trace) -> tuple[Tracer, Tracer]:
+        """In float64, as outside a trace."""
+        (both,) = trace.effect("statistics", [], 1, normalizer=self._native)
         mean, std = (
-            StandIn(trace, trace.emit("select", [both], columns)[0], (self._dim,), (), "f", FLOAT64)
+            Tracer(trace, trace.emit("select", [both], columns=columns)[0], (self._dim,), (), "f", FLOAT64)
             for columns in np.arange(2 * self._dim).reshape(2, -1).tolist()
         )
-        scale = exact("sqrt", exact("add", exact("square", std), number(self._epsilon)))
-        scale = exact("where", scale, scale, number(1.0))  # with no epsilon, a constant column is only shifted
-        if inverse:
-            return exact("add", exact("multiply", rows, scale), mean).workable()
-        scores = exact("divide", exact("subtract", rows, mean), scale).workable()
+        scale = in_float64("sqrt", in_float64("add", in_float64("square", std), self._epsilon))
+        return mean, in_float64("where", scale, scale, 1.0)  # with no epsilon, a constant column is only shifted
+
+    def _emit_update(self, trace: Trace, x: ArrayLike) -> None:
+        call = "RunningNormalizer.update"
+        rows = self._traced_rows(trace, call, x)
+        if self._batch_size not in (0, rows.rows):
+            raise ValueError(f"{call}: x has {rows.rows} rows, expected batch_size, {self._batch_size}.")
+        trace.effect("update_normalizer", [rows.value], normalizer=self._native)
+
+    def _emit_normalize(self, trace: Trace, x: ArrayLike) -> Tracer:
+        rows = self._traced_rows(trace, "RunningNormalizer.normalize", x)
+        mean, scale = self._traced_mean_and_scale(trace)
+        scores = in_float64("divide", in_float64("subtract", rows, mean), scale).promoted()
         return scores if self._clip == math.inf else scores.clip(-self._clip, self._clip)
 
+    def _emit_denormalize(self, trace: Trace, x: ArrayLike) -> Tracer:
+        rows = self._traced_rows(trace, "RunningNormalizer.denormalize", x)
+        mean, scale = self._traced_mean_and_scale(trace)
+        return in_float64("add", in_float64("multiply", rows, scale), mean).promoted()
+
+    @traced_as(_emit_update, array="x")
+    def update(self, x: ArrayLike) -> None:
+        """Take in `[dim]` or `[..., dim]`. NaN or infinity is an error, and nothing changes."""
+        self._native.update(x, False)
+
+    @traced_as(_emit_normalize, array="x")
     def normalize(self, x: ArrayLike, out: Array | None = None) -> Array:
         """`(x - mean) / sqrt(std**2 + epsilon)`, clipped to `[-clip, clip]`. `out` may be `x`."""
-        if active.trace and out is None:
-            return self._traced_map(active.trace, "RunningNormalizer.normalize", x, inverse=False)
-        if self._native._home and out is None:
-            return eagerly(RunningNormalizer.normalize, self, operand("RunningNormalizer.normalize", "x", x))
         return self._native.normalize(x, out)
 
+    @traced_as(_emit_denormalize, array="x")
     def denormalize(self, x: ArrayLike) -> Array:
         """`x * sqrt(std**2 + epsilon) + mean`."""
-        if active.trace:
-            return self._traced_map(active.trace, "RunningNormalizer.denormalize", x, inverse=True)
-        if self._native._home:
-            return eagerly(RunningNormalizer.denormalize, self, operand("RunningNormalizer.denormalize", "x", x))
         return self._native.denormalize(x, None)
 
     def merge(self, other: "RunningNormalizer") -> None:

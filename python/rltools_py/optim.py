@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 
 from rltools_py import _checks, _compile
-from rltools_py._checks import Array
+from rltools_py._checks import Array, ArrayLike
 from rltools_py._compile import templates
-from rltools_py._cuda import homes
-from rltools_py._cuda.card import name_of
+from rltools_py._devices import residency
+from rltools_py._devices.residency import host_locks
 from rltools_py._native import core
 from rltools_py._saving.component import Component, Peek, Pieces, saveable
-from rltools_py._trace.functions import setting
-from rltools_py._trace.jit import eagerly
-from rltools_py._trace.stand_in import StandIn, as_traced
+from rltools_py._trace.dispatch import traced_as
+from rltools_py._trace.functions import float64_value, setting
 from rltools_py._trace.trace import FLOAT64, Trace, active, refuse_in_a_trace
+from rltools_py._trace.tracer import Tracer, as_traced
 from rltools_py.nn._gradients import add_gradients, checked_loss
 from rltools_py.nn._parameters import Parameter, Trainable, distinct
 from rltools_py.nn._policy import Policy
-from rltools_py.nn._selectors import ROLES, Masks, Selection
+from rltools_py.nn._selectors import ROLES, Selection, SelectionFlags
 
 __all__ = ["SGD", "Adam", "Lamb", "Optimizer"]
 
@@ -101,19 +101,19 @@ class Optimizer(Component):
         _checks.fits_in_memory(call, 4 * dtype.itemsize * sum(p._size for p in parameters.values()))
         rule = _compile.load(templates.update_rule(dtype.name, call))
         self._native = core.Optimizer(call, rule, slots, lr, self._betas[0], self._betas[1], self._eps)
-        self._masks, self._step_call = Masks(parameters), f"{call}.step"
-        self._leader = slots[0][1]
-        homes.followers.add(self)
-        if card := homes.card_of(self._leader):
-            homes.move(call, self._spans(), card)
+        self._masks, self._step_call = SelectionFlags(parameters), f"{call}.step"
+        self._first_store = slots[0][1]
+        residency.optimizers.add(self)
+        if residency.buffers_of(self._first_store):
+            residency.move(call, self._host_arrays(), residency.device_of(self._first_store))
 
-    def _spans(self) -> homes.Spans:
-        return homes.spans_of([self._native])
+    def _host_arrays(self) -> residency.HostArrays:
+        return residency.host_arrays([self._native])
 
     @property
     def device(self) -> str:
         """That of its models, with which it moves."""
-        return name_of(homes.card_of(self._native))
+        return residency.device_of(self._native).name
 
     @property
     def lr(self) -> float:
@@ -123,8 +123,8 @@ class Optimizer(Component):
     @lr.setter
     def lr(self, lr: float) -> None:
         rate = _checks.real(self._rule, "lr", lr, 0)
-        if homes.is_away(self._native) and not active.trace:
-            homes.on_device(self._native.lr_view)[...] = self._native.lr_view[...] = rate
+        if residency.is_out_of_date(self._native) and not active.trace:
+            residency.device_view(self._native.lr_view)[...] = self._native.lr_view[...] = rate
         else:
             self._native.lr = rate
 
@@ -132,7 +132,11 @@ class Optimizer(Component):
     def age(self) -> int:
         """The number of steps since the start or the last `reset`, whatever they froze."""
         refuse_in_a_trace(f"{self._rule}.age")
-        return int(homes.on_device(self._native.age_view)) if homes.is_away(self._native) else self._native.age
+        return (
+            int(residency.device_view(self._native.age_view))
+            if residency.is_out_of_date(self._native)
+            else self._native.age
+        )
 
     def step(self, *, freeze: Selection | None = None, update: Selection | None = None) -> None:
         """Update the values. `freeze` leaves what it selects wholly alone; `update=s` is `freeze=~s`.
@@ -140,18 +144,9 @@ class Optimizer(Component):
         The gradients stay. If a selected one is not finite, that is an error and nothing changes. The age
         advances at every step, so the first steps after a long freeze can be several times `lr`.
         """
-        flags, wanted = self._picks(self._step_call, freeze, update)
-        if active.trace:
-            return self._emit_step(active.trace, self._selected(flags, wanted))
-        if self._native._home:
-            return eagerly(Optimizer._step_selected, self, self._selected(flags, wanted))
-        self._native.step(flags, wanted)
+        self._step(*self._selection(self._step_call, freeze, update))
 
-    def _step_selected(self, selected: bytes) -> None:
-        assert active.trace
-        self._emit_step(active.trace, selected)
-
-    def _picks(self, call: str, freeze: Selection | None, update: Selection | None) -> tuple[bytes | None, bool]:
+    def _selection(self, call: str, freeze: Selection | None, update: Selection | None) -> tuple[bytes | None, bool]:
         """A flag for each parameter, and which of its two values selects."""
         if update is None:
             return None if freeze is None else self._masks.flags(call, "freeze", freeze), False
@@ -159,68 +154,76 @@ class Optimizer(Component):
             raise ValueError(f"{call}: both freeze and update were given, expected one of them.")
         return self._masks.flags(call, "update", update), True
 
-    def _selected(self, flags: bytes | None, wanted: bool) -> bytes:
-        return bytes([True] * len(self._parameters) if flags is None else [bool(flag) == wanted for flag in flags])
+    def _selected(self, flags: bytes | None, wanted: bool) -> list[bool]:
+        return [True] * len(self._parameters) if flags is None else [bool(flag) == wanted for flag in flags]
 
-    def _emit_step(self, trace: Trace, selected: bytes) -> None:
-        trace.effect("step", [], 0, lambda graph, _: graph.step(self._native, selected))
+    def _effect(
+        self, trace: Trace, name: str, inputs: Sequence[int] = (), outputs: int = 0, **attributes: Any
+    ) -> range:
+        for parameter in self._parameters.values():
+            trace.use(parameter._store)
+        return trace.effect(name, inputs, outputs, optimizer=self._native, **attributes)
+
+    def _emit_step(self, trace: Trace, flags: bytes | None, wanted: bool) -> None:
+        selected = self._selected(flags, wanted)
+        self._effect(trace, "step", selected=None if all(selected) else selected)
         for parameter in itertools.compress(self._parameters.values(), selected):
             trace.overwrite(parameter._view(parameter._store.values))
 
-    def _emit_clip(self, trace: Trace, limit: int, selected: bytes | None) -> Any:
-        (norm,) = trace.effect("clip", [limit], 1, lambda graph, x: graph.clip_grad_norm(x[0], self._native, selected))
-        return StandIn(trace, norm, (), (), "f", FLOAT64)
+    def _emit_clip(self, trace: Trace, limit: Any, flags: bytes | None, wanted: bool = True) -> Any:
+        selected = self._selected(flags, wanted)
+        inputs = [float64_value(trace, limit)]
+        (norm,) = self._effect(trace, "clip_grad_norm", inputs, 1, selected=None if all(selected) else selected)
+        return Tracer(trace, norm, (), (), "f", FLOAT64)
+
+    def _emit_zero_grad(self, trace: Trace) -> None:
+        self._effect(trace, "zero_grad")
+
+    @traced_as(_emit_step)
+    def _step(self, flags: bytes | None, wanted: bool) -> None:
+        self._native.step(flags, wanted)
+
+    @traced_as(_emit_clip)
+    def _clip(self, limit: Any, flags: bytes | None) -> float:
+        return self._native.clip_grad_norm(limit, flags)
 
     def minimize(
         self,
-        loss: Any,
+        loss: ArrayLike,
         *,
         max_grad_norm: float | None = None,
         freeze: Selection | None = None,
         update: Selection | None = None,
-    ) -> Any:
+    ) -> Array:
         """Inside `jit`: set the gradients to those of a scalar, clip them and step. Returns their norm before the clip.
 
         No other parameter's gradient is worked out, and a frozen one's is 0.
         """
         call = f"{self._rule}.minimize"
-        traced, selected = checked_loss(call, loss), self._selected(*self._picks(call, freeze, update))
-        trace = traced.trace
-        limit = setting(trace, call, "max_grad_norm", math.inf if max_grad_norm is None else max_grad_norm, 0, math.inf)
+        traced, selection = checked_loss(call, loss), self._selection(call, freeze, update)
+        limit = setting(call, "max_grad_norm", math.inf if max_grad_norm is None else max_grad_norm, 0, math.inf)
+        trace, trained = traced.trace, itertools.compress(self._parameters.values(), self._selected(*selection))
         self.zero_grad()
-        add_gradients(call, trace, traced, itertools.compress(self._parameters.values(), selected))
-        norm = self._emit_clip(trace, limit, selected)
-        self._emit_step(trace, selected)
+        add_gradients(call, trace, traced, trained)
+        norm = self._emit_clip(trace, limit, *selection)
+        self._emit_step(trace, *selection)
         return norm
 
+    @traced_as(_emit_zero_grad)
     def zero_grad(self) -> None:
         """Set its models' gradients to 0."""
-        if active.trace:
-            active.trace.effect("zero_grad", [], 0, lambda graph, _: graph.zero_grad(self._native))
-        elif self._native._home:
-            eagerly(Optimizer.zero_grad, self)
-        else:
-            self._native.zero_grad()
+        self._native.zero_grad()
 
     def reset(self) -> None:
         """Forget the moments and the age."""
-        with core.Locks(self._rule, [], [self._native, *(slot[1] for slot in self._native.slots)]):
+        with host_locks(self._rule, [], [self._native, *(slot[1] for slot in self._native.slots)]):
             self._native.reset()
 
     def clip_grad_norm(self, max_norm: float, select: Selection | None = None) -> float:
         """Scale the selected gradients, or all, by `min(1, max_norm / (norm + 1e-6))`; returns that joint `norm`."""
-        flags = None if select is None else self._masks.flags(f"{self._rule}.clip_grad_norm", "select", select)
-        if active.trace:
-            return self._clip_selected(max_norm, flags)
-        if self._native._home:
-            limit = _checks.real(f"{self._rule}.clip_grad_norm", "max_norm", max_norm, 0, math.inf)
-            return eagerly(Optimizer._clip_selected, self, limit, flags)
-        return self._native.clip_grad_norm(max_norm, flags)
-
-    def _clip_selected(self, max_norm: Any, flags: bytes | None) -> Any:
-        assert active.trace
-        limit = setting(active.trace, f"{self._rule}.clip_grad_norm", "max_norm", max_norm, 0, math.inf)
-        return self._emit_clip(active.trace, limit, flags)
+        call = f"{self._rule}.clip_grad_norm"
+        flags = None if select is None else self._masks.flags(call, "select", select)
+        return self._clip(setting(call, "max_norm", max_norm, 0, math.inf), flags)
 
     def moments(self) -> dict[str, tuple[Array, ...]]:
         """Views of each parameter's first and second moment; for SGD, of its velocity alone.

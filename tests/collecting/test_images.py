@@ -4,10 +4,10 @@ import functools
 import gymnasium
 import numpy as np
 import pytest
-import torch
 
 import rltools_py as rlt
 from helpers import close, normalizer_for, same
+from optional import torch
 from rltools_py import envs, nn
 
 SHAPE = (2, 5, 6)

@@ -5,13 +5,13 @@ import pickle
 from pathlib import Path
 
 import gymnasium
-import mujoco
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
 import rltools_py as rlt
 from helpers import close, python, same
+from optional import mujoco
 from rltools_py import envs, nn
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*WARN")

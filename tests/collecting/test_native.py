@@ -143,8 +143,12 @@ def test_a_custom_one_with_choices_a_library_and_threads(file, tmp_path):
     folder = tmp_path / "a, b"
     folder.mkdir()
     (folder / "push.cpp").write_text("double push(int choice) { return choice * choice; }")
-    subprocess.run(["c++", "-fPIC", "-c", "push.cpp"], cwd=folder, check=True)
-    linking = ["ar", "rc", file] if file.endswith(".a") else ["c++", "-shared", f"-Wl,-soname,{file}", "-o", file]
+    subprocess.run([*toolchain.compiler(), "-fPIC", "-c", "push.cpp"], cwd=folder, check=True)
+    linking = (
+        ["ar", "rc", file]
+        if file.endswith(".a")
+        else [*toolchain.compiler(), "-shared", f"-Wl,-soname,{file}", "-o", file]
+    )
     subprocess.run([*linking, "push.o"], cwd=folder, check=True)
     action = "rl_tools::get(action, 0, 0)"
     header = EXAMPLE.read_text().replace(f"{action} / parameters.mass", f"T(push(int({action})))")

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rltools_py as rlt
 from helpers import as_lists, close, mlp, same
+from optional import torch
 from reference import advantages, networks, pendulum
 from reference import normalizer as normalizing
 from rltools_py import envs, nn

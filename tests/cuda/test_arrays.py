@@ -4,13 +4,14 @@ import gc
 
 import numpy as np
 import pytest
-import torch
 
 import emulating
 import layouts
 import rltools_py as rlt
 from helpers import close, on_gpu, same
-from rltools_py._cuda import array as device_array
+from optional import torch
+from rltools_py._devices import array as device_array
+from rltools_py._devices.cuda import gpu
 
 EPISODES = [(45, True), (1, False), (700, False), (600, True), (800, True), (7, True)]
 needs_torch_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch has no GPU")
@@ -69,7 +70,10 @@ def test_bfloat16_is_read_as_float32():
 
 def test_memory_is_shared_and_outlives_its_first_owner():
     x = on_gpu(np.arange(4.0))
-    seen, copied = device_array.imported("", "", Foreign(x)), device_array._Borrowed(x._card, x.__dlpack__(copy=True))
+    seen, copied = (
+        device_array.imported("", "", Foreign(x), x._device),
+        gpu._Borrowed(x._device, x.__dlpack__(copy=True)),
+    )
     assert seen._address == x._address != copied.native.layout()[0]
     del x
     gc.collect()
@@ -92,13 +96,13 @@ def test_the_standards_arguments():
 def test_a_consumers_stream_waits_for_ours(emulator, removed):
     """What a kernel on that stream sees of a result that is still queued."""
     x, stream = rlt.jit(lambda x: x + 1)(on_gpu(np.arange(4.0))), emulating.new_stream()
-    card = x._card
-    seen, target = device_array.pinned(card, (4,), np.float64)
+    device = x._device
+    seen, target = device_array.pinned(device, (4,), np.float64)
     emulator.skips_waits = removed
     x.__dlpack__(stream=stream)
     emulator.skips_waits = False
-    card.native.run(device_array.conversion(x, target), stream)
-    card.native.wait(card.native.mark(stream, 0))
+    device.native.run(gpu.conversion(x, target), stream)
+    device.native.wait(device.native.mark(stream, 0))
     assert (seen.tolist() == [1, 2, 3, 4]) != removed
 
 

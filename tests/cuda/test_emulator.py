@@ -9,16 +9,17 @@ import pytest
 import rltools_py as rlt
 from helpers import close, mlp, on_gpu, python
 from rltools_py import envs, nn
-from rltools_py._cuda import launches
+from rltools_py._devices.cuda import launches
 
 PRELUDE = f"""
 import sys
 sys.path.insert(0, {str(Path(__file__).parents[1])!r})
 import numpy as np, emulating
-from rltools_py._cuda import array, card
+from rltools_py._devices import array
+from rltools_py._devices.cuda.device import Cuda
 from rltools_py._native import core
 emulating.install()
-x = array.uploaded(card.open_card("", 0), np.zeros(4))
+x = array.uploaded(Cuda.open("", 0), np.zeros(4))
 """
 
 

@@ -5,10 +5,10 @@ import copy
 import gymnasium
 import numpy as np
 import pytest
-import torch
 
 import rltools_py as rlt
 from helpers import close, mlp, normalizer_for, same
+from optional import torch
 from rltools_py import envs, nn
 
 needs_torch_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch has no GPU")

@@ -4,12 +4,12 @@ import csv
 import dataclasses
 
 import gymnasium
-import h5py
 import numpy as np
 import pytest
 
 import rltools_py as rlt
 from helpers import close, gymnasium_score, same, values
+from optional import h5py
 from rltools_py.examples import dqn, iql, ppo, ppo_recurrent, sac, td3, tqc
 
 OFF_POLICY = {"total_steps": 420, "warmup_steps": 380, "batch_size": 8, "capacity": 500}

@@ -4,12 +4,12 @@ import gymnasium
 import numpy as np
 import pytest
 import stable_baselines3 as sb3
-import torch
 from gymnasium import spaces
 from stable_baselines3.common import buffers
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
+from optional import torch
 from rltools_py.integrations.sb3 import ReplayBuffer
 
 BOX, IMAGE = spaces.Box(-9, 9, (3,)), spaces.Box(0, 255, (3, 4, 4), np.uint8)

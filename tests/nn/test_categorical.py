@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-import torch
 
 from helpers import TorchTwin, close, gradients, same
+from optional import torch
 from rltools_py import nn
 
 

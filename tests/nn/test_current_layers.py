@@ -5,11 +5,11 @@ import statistics
 
 import numpy as np
 import pytest
-import torch
 
 import rltools_py as rlt
 from architectures import ACTIVATIONS, PAIRS, inputs_for, model_of, running_statistics, twin_of
 from helpers import close, gradients, same, values
+from optional import torch
 from reference import networks
 from rltools_py import nn, optim
 

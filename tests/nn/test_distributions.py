@@ -4,13 +4,14 @@ import copy
 
 import numpy as np
 import pytest
-import torch
-from torch import distributions
 
 import rltools_py as rlt
 from differentiating import check
 from helpers import close, mlp, same
+from optional import torch
 from rltools_py import nn
+
+distributions = torch.distributions
 
 A, B, C, D = np.random.default_rng(0).normal(size=(4, 2, 7, 5))
 CHOICES = np.arange(14).reshape(2, 7) % 2

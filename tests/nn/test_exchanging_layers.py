@@ -1,15 +1,14 @@
 import subprocess
 
 import numpy as np
-import onnx
-import onnxruntime
 import pytest
-import torch
-from torch import nn as tn
 
 from architectures import PAIRS, inputs_for, model_of
 from helpers import close, mixed, normalizer_for, same
+from optional import onnx, onnxruntime, torch
 from rltools_py import CheckpointError, nn
+
+tn = torch.nn
 
 MAIN = """
 #include <rl_tools/operations/cpu.h>
@@ -44,7 +43,7 @@ def run_onnx(path, **inputs):
 def run_cpp(folder, build_cpp, x, more=""):
     (folder / "main.cpp").write_text(MAIN % more)
     text = " ".join(map(str, x.ravel()))
-    done = subprocess.run([build_cpp(folder / "main.cpp")], input=text, capture_output=True, text=True, check=True)
+    done = subprocess.run(build_cpp(folder / "main.cpp"), input=text, capture_output=True, text=True, check=True)
     return np.array(done.stdout.split(), float)
 
 

@@ -1,14 +1,12 @@
 import json
 import subprocess
 
-import h5py
 import numpy as np
-import onnx
-import onnxruntime
 import pytest
 
 import rltools_py as rlt
 from helpers import close, mixed, mlp, normalizer_for, same, values
+from optional import h5py, onnx, onnxruntime
 from reference.networks import ACTIVATIONS
 from rltools_py import nn
 
@@ -56,7 +54,7 @@ def two_branches():
 def run_export(folder, build_cpp, setup, *inputs):
     (folder / "main.cpp").write_text(MAIN % setup)
     text = " ".join(str(x) for array in inputs for x in array.ravel())
-    printed = subprocess.run([build_cpp(folder / "main.cpp")], input=text, capture_output=True, text=True, check=True)
+    printed = subprocess.run(build_cpp(folder / "main.cpp"), input=text, capture_output=True, text=True, check=True)
     return printed.stdout.split("|")[0], np.array(printed.stdout.split("|")[-1].split(), float).reshape(4, 1, 2)
 
 
@@ -132,7 +130,7 @@ def test_hdf5_has_rl_tools_layout_and_its_policy_heads_are_read(tmp_path):
 @pytest.mark.parametrize("name", ["model.tar", "model.h5"])
 def test_a_short_or_foreign_file_is_a_checkpoint_error(name, tmp_path):
     path = tmp_path / name
-    mlp().save_rl_tools(path)
+    nn.MLP(3, [4], 1).save_rl_tools(path)
     data = path.read_bytes()
     for damaged in [b"not a checkpoint" * 99, *(data[:size] for size in range(0, len(data.rstrip(b"\0")), 512))]:
         path.write_bytes(damaged)
@@ -197,7 +195,7 @@ def test_an_exported_gru_keeps_its_memory_from_step_to_step(fast, tmp_path, buil
     main = MAIN.replace("rlt::evaluate(device, actor::module, input, output, buffer, rng);", "")
     (tmp_path / "main.cpp").write_text(main.replace('"model.h"', '"model.h"\n#include "twin.h"') % stepping)
     text = " ".join(map(str, x.ravel()))
-    printed = subprocess.run([build_cpp(tmp_path / "main.cpp")], input=text, capture_output=True, text=True, check=True)
+    printed = subprocess.run(build_cpp(tmp_path / "main.cpp"), input=text, capture_output=True, text=True, check=True)
     close(np.array(printed.stdout.split(), float), model(x).ravel())
     model.export_onnx(tmp_path / "model.onnx")
     given = {"input": x[0].astype("float32"), "state": np.ones((1, 5), "float32")}

@@ -2,9 +2,9 @@ import math
 
 import numpy as np
 import pytest
-import torch
 
 from helpers import TorchTwin, close, gradients, mlp, same
+from optional import torch
 from reference import networks
 from rltools_py import nn
 

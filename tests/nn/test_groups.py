@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import TorchTwin, close, fill_gradients, gradients, mlp, same, values
+from optional import torch
 from reference import optimizers
 from rltools_py import nn, optim
 

@@ -1,12 +1,11 @@
 """Checkpoints in the layouts of rl-tools' releases, which the tests write themselves."""
 
-import h5py
 import numpy as np
 import pytest
-import torch
 
 import rltools_py as rlt
 from helpers import close, same
+from optional import h5py, torch
 from rltools_py import nn
 from rltools_py._export import archives
 

@@ -4,10 +4,10 @@ import copy
 
 import numpy as np
 import pytest
-import torch
 
 import rltools_py as rlt
 from helpers import close, gradients, mixed, mlp, normalizer_for, same, values
+from optional import torch
 from reference import networks
 from rltools_py import envs, nn, optim
 

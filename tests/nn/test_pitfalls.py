@@ -5,10 +5,10 @@ import pickle
 
 import numpy as np
 import pytest
-import torch
 
 import rltools_py as rlt
 from helpers import close, gradients, mlp, normalizer_for, same, values
+from optional import torch
 from rltools_py import envs, nn, optim
 
 X = np.random.default_rng(0).normal(size=(5, 3)).astype("float32")

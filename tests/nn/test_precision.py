@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-import torch
 
 import rltools_py as rlt
 from helpers import close, same
+from optional import torch
 from reference.networks import bfloat16
 from rltools_py import nn, optim
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-import torch
 
 import rltools_py as rlt
 from helpers import TorchTwin, close, gradients, mlp, same
+from optional import torch
 from rltools_py import nn, optim
 
 

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import TorchTwin, as_lists, close, gradients, mlp, same, values
+from optional import torch
 from reference import networks
 from rltools_py import nn
 

@@ -3,10 +3,10 @@ import pickle
 
 import numpy as np
 import pytest
-import torch
 
 import rltools_py as rlt
 from helpers import close, gradients, same, values
+from optional import torch
 from rltools_py import nn, optim
 
 

@@ -3,10 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import torch
 
 import rltools_py as rlt
 from helpers import close, python, same
+from optional import torch
 
 STEP = ([1, 2, 3], [4], 5, [6, 7, 8], False)
 

@@ -4,10 +4,10 @@ from types import MappingProxyType
 
 import numpy as np
 import pytest
-import torch
 
 import rltools_py as rlt
 from helpers import python, same
+from optional import torch
 
 ROW = {"obs": {"image": np.full((2, 2), 255, "uint8"), "id": 2**62 + 1}, "reward": np.float32(0.5), "truncated": False}
 

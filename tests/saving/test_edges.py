@@ -6,11 +6,11 @@ import signal
 
 import numpy as np
 import pytest
-import torch
 
 import everything
 import rltools_py as rlt
 from helpers import mlp, python, same, values
+from optional import torch
 from rltools_py import envs, nn
 
 

@@ -156,13 +156,21 @@ def test_a_soak_of_ten_million_calls_and_a_thousand_creations_shows_flat_memory(
         import everything
         parts, x = everything.after(1), np.ones(3, "float32")
         buffer, normalizer, model = parts["finite"], parts["normalizer"], parts["squashed"].model
+        def tracing():
+            q = rlt.nn.MLP(3, [8], 1)
+            optimizer = rlt.optim.Adam(q)
+            return rlt.jit(lambda x, scale: optimizer.minimize(scale * (q(x) + q(buffer.sample(2).observations)).sum()))
+        update = tracing()
         def soak(rounds):
             for _ in range(rounds):
                 everything.after(1)
+                tracing()(x, 1.0)
+                with contextlib.suppress(ValueError):
+                    update(x, np.nan)
                 with contextlib.suppress(ValueError):
                     buffer.add(x, x, x, x, x)
                 for _ in range(100):
-                    buffer.sample(2), model(x), normalizer.normalize(x), parts["sgd"].zero_grad()
+                    buffer.sample(2), model(x), normalizer.normalize(x), parts["sgd"].zero_grad(), update(x, 0.0)
                     for _ in range(96):
                         buffer.add(x, 1.0, 1.0, x, False)
                 gc.collect(1)

@@ -8,11 +8,11 @@ import gymnasium
 import numpy as np
 import pytest
 import safetensors
-import torch
 
 import everything
 import rltools_py as rlt
 from helpers import close, mlp, python, same, values
+from optional import torch
 from rltools_py import envs, nn
 from rltools_py.examples import ppo, sac
 

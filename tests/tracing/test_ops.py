@@ -4,12 +4,13 @@ import operator
 
 import numpy as np
 import pytest
-import torch
-from torch.nn import functional
 
 import rltools_py as rlt
 from differentiating import check
 from helpers import close, same
+from optional import torch
+
+functional = torch.nn.functional
 
 SHAPES = [(), (1,), (7,), (5, 1), (1, 9), (300, 3), (3, 5, 17)]
 PAIRS = [

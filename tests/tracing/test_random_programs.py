@@ -1,11 +1,11 @@
 """Seeded random programs, against the same function on NumPy and on torch."""
 
 import numpy as np
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from differentiating import check
+from optional import torch
 
 
 def smooth(xp, x, y, axis):

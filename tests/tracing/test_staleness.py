@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import torch
 
 import rltools_py as rlt
 from helpers import close, mlp, same, values
+from optional import torch
 from rltools_py import nn, optim
 from rltools_py._trace.jit import MOST_TRACES
 
@@ -237,5 +237,14 @@ def test_explain_lists_the_program_and_runs_nothing():
     model = mlp()
     optimizer = optim.Adam(model)
     text = fitting(model, optimizer).explain(X)
-    assert text.count("for 600 rows") == 1 and "dense(argument0, layer0.weights[64, 3]" in text and "step()" in text
+    assert text.count("for 600 rows") == 1 and "dense(argument0, layer0.weights[64, 3]" in text
+    assert "; activation=relu, bfloat16=False)" in text and "step(optimizer=Optimizer)" in text
     assert optimizer.age == 0
+
+
+def test_explain_shows_the_attributes_of_effects_and_shortens_long_lists():
+    buffer, random = rlt.ReplayBuffer(30, 1, 10), rlt.Random(0)
+    text = rlt.jit(lambda: (buffer.sample(4, n_step=3).observations[:, 2:22], random.normal(size=(5, 2)))).explain()
+    assert "batch_size=4, buffer=ReplayBuffer" in text and "n_step=3" in text
+    assert "draw_normal(dtype=float32, generator=Generator, rows=5, width=2)" in text
+    assert "; columns=[2, 3, 4, ... 20 in all])" in text

@@ -4,10 +4,10 @@ import copy
 
 import numpy as np
 import pytest
-import torch
 
 import rltools_py as rlt
 from helpers import close, mixed, mlp, same, values
+from optional import torch
 from rltools_py import nn, optim
 
 RANDOM = np.random.default_rng(0)

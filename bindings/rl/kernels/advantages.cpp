@@ -2,13 +2,8 @@
 
 #include <algorithm>
 
+#include "core/platform.h"
 #include "core/simd.h"
-
-#if defined(__clang__)
-#define RLTOOLS_PY_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
-#else
-#define RLTOOLS_PY_INDEPENDENT _Pragma("GCC ivdep")
-#endif
 
 namespace rltools_py::rl {
 namespace {
@@ -17,7 +12,7 @@ using namespace simd;
 
 // Joins each lane's term with those of all later lanes, by doubling.
 template <class T, size_t STEP = 1>
-Term<Vector<T>> join_lanes(Term<Vector<T>> term) {
+GaeTerm<Vector<T>> join_lanes(GaeTerm<Vector<T>> term) {
     term = term.before(
         {shift<STEP>(term.delta, Vector<T>{}), shift<STEP>(term.carry, broadcast(T(1)))});
     if constexpr (2 * STEP < LANES<T>) return join_lanes<T, 2 * STEP>(term);
@@ -27,7 +22,7 @@ Term<Vector<T>> join_lanes(Term<Vector<T>> term) {
 // Steps `from` up to `end` of a row, given the advantage after them; returns the first one's.
 // One step at a time, each would wait for the next. As a scan, a vector of them waits once.
 template <class Rule, class T>
-T scan(const Gae<T> g, size_t row, const Span span, size_t from, size_t end, T later) {
+T scan(const Gae<T> g, size_t row, const GaeSpan span, size_t from, size_t end, T later) {
     constexpr size_t BLOCK = 256;
     alignas(BYTES) T deltas[BLOCK], carries[BLOCK];
     T *advantages = g.advantages + span.first, *returns = g.returns + span.first;
@@ -37,7 +32,7 @@ T scan(const Gae<T> g, size_t row, const Span span, size_t from, size_t end, T l
         end -= count;
         RLTOOLS_PY_INDEPENDENT
         for (size_t i = 0; i < count; i++) {
-            const Term<T> term = Rule::term(g, row, span, end + i);
+            const GaeTerm<T> term = Rule::term(g, row, span, end + i);
             deltas[i] = term.delta, carries[i] = term.carry;
         }
         Vector<T> after = broadcast(later);
@@ -50,8 +45,9 @@ T scan(const Gae<T> g, size_t row, const Span span, size_t from, size_t end, T l
             }
             const auto joined = join_lanes<T>({load(deltas + i), load(carries + i)});
             const Vector<T> result = joined.apply(after);
-            after = Term<Vector<T>>{broadcast(joined.delta[0]), broadcast(joined.carry[0])}.apply(
-                after);
+            after =
+                GaeTerm<Vector<T>>{broadcast(joined.delta[0]), broadcast(joined.carry[0])}.apply(
+                    after);
             store(advantages + end + i, result);
             store(returns + end + i, result + load(values + end + i));
         }
@@ -67,8 +63,8 @@ T scan(const Gae<T> g, size_t row, const Span span, size_t from, size_t end, T l
 template <bool TRUNCATES, bool MASKS, class T>
 void sweep(const Gae<T> g, size_t first, size_t count, T* values, T* advantages) {
     if (g.rows == 1 && !MASKS) {
-        *advantages = scan<Column<TRUNCATES>>(g, 0, Column<TRUNCATES>::span(g, 0), first,
-                                              first + count, *advantages);
+        *advantages = scan<GaeColumn<TRUNCATES>>(g, 0, GaeColumn<TRUNCATES>::span(g, 0), first,
+                                                 first + count, *advantages);
         return;
     }
     for (size_t t = first + count; t-- > first;) {
@@ -87,7 +83,7 @@ void sweep(const Gae<T> g, size_t first, size_t count, T* values, T* advantages)
 template <class Rule, class T>
 void scan_rows(const Gae<T>& g, size_t first, size_t count) {
     for (size_t row = first + count; row-- > first;) {
-        const Span span = Rule::span(g, row);
+        const GaeSpan span = Rule::span(g, row);
         scan<Rule>(g, row, span, 0, span.length, T(0));
     }
 }

@@ -12,14 +12,14 @@ namespace rltools_py::rl {
 // All code here selects, and never multiplies by a flag, so that a NaN that does not count has no
 // effect.
 template <class T>
-struct Term {
+struct GaeTerm {
     T delta, carry;
 
     RLTOOLS_PY_EVERYWHERE T apply(T later) const {
         return carry == 0 ? delta : delta + carry * later;
     }
     // The one term that does the work of this one and a later one.
-    RLTOOLS_PY_EVERYWHERE Term before(Term later) const {
+    RLTOOLS_PY_EVERYWHERE GaeTerm before(GaeTerm later) const {
         return {apply(later.delta), carry * later.carry};
     }
 };
@@ -36,7 +36,7 @@ struct Gae {
     T gamma, lambda;
     T *advantages, *returns;
 
-    RLTOOLS_PY_EVERYWHERE Term<T> term(size_t at, T value, T following, bool cut) const {
+    RLTOOLS_PY_EVERYWHERE GaeTerm<T> term(size_t at, T value, T following, bool cut) const {
         return {rewards[at] + gamma * following - value, cut ? T(0) : gamma * lambda};
     }
 };
@@ -60,19 +60,20 @@ RLTOOLS_PY_EVERYWHERE inline void step_back(const Gae<T>& g, size_t at, T& next_
 
 // In the other layouts a row is contiguous: `length` steps from `first`, with values from
 // `first_value`.
-struct Span {
+struct GaeSpan {
     size_t first, first_value, length;
 };
 
 // One time-first column with no mask.
 template <bool TRUNCATES>
-struct Column {
+struct GaeColumn {
     template <class T>
-    RLTOOLS_PY_EVERYWHERE static Span span(const Gae<T>& g, size_t) {
+    RLTOOLS_PY_EVERYWHERE static GaeSpan span(const Gae<T>& g, size_t) {
         return {0, 0, g.steps};
     }
     template <class T>
-    RLTOOLS_PY_EVERYWHERE static Term<T> term(const Gae<T>& g, size_t, const Span&, size_t t) {
+    RLTOOLS_PY_EVERYWHERE static GaeTerm<T> term(const Gae<T>& g, size_t, const GaeSpan&,
+                                                 size_t t) {
         const bool terminated = g.flags[t], truncated = TRUNCATES && g.more_flags[t];
         const T next = g.values[t + 1], final_value = TRUNCATES ? g.final_values[t] : 0;
         return g.term(t, g.values[t],
@@ -87,14 +88,14 @@ struct Column {
 struct Packed {
     // Offsets that are out of order or out of bounds give an empty row.
     template <class T>
-    RLTOOLS_PY_EVERYWHERE static Span span(const Gae<T>& g, size_t row) {
+    RLTOOLS_PY_EVERYWHERE static GaeSpan span(const Gae<T>& g, size_t row) {
         const size_t first = g.offsets[row], end = g.offsets[row + 1];
-        return first <= end && end <= g.steps ? Span{first, first + row, end - first}
-                                              : Span{0, 0, 0};
+        return first <= end && end <= g.steps ? GaeSpan{first, first + row, end - first}
+                                              : GaeSpan{0, 0, 0};
     }
     template <class T>
-    RLTOOLS_PY_EVERYWHERE static Term<T> term(const Gae<T>& g, size_t row, const Span& s,
-                                              size_t t) {
+    RLTOOLS_PY_EVERYWHERE static GaeTerm<T> term(const Gae<T>& g, size_t row, const GaeSpan& s,
+                                                 size_t t) {
         const T next = g.values[s.first_value + t + 1];
         const bool stops = (t + 1 == s.length) & !g.flags[row];
         return g.term(s.first + t, g.values[s.first_value + t], stops ? 0 : next, false);
@@ -103,7 +104,7 @@ struct Packed {
 
 struct Rectangular {
     template <class T>
-    RLTOOLS_PY_EVERYWHERE static Span span(const Gae<T>& g, size_t row) {
+    RLTOOLS_PY_EVERYWHERE static GaeSpan span(const Gae<T>& g, size_t row) {
         return {row * g.steps, row * (g.steps + 1), g.steps};
     }
 };
@@ -111,11 +112,12 @@ struct Rectangular {
 // The flags are done and truncated.
 struct Overlapped : Rectangular {
     template <class T>
-    RLTOOLS_PY_EVERYWHERE static Term<T> term(const Gae<T>& g, size_t, const Span& s, size_t t) {
+    RLTOOLS_PY_EVERYWHERE static GaeTerm<T> term(const Gae<T>& g, size_t, const GaeSpan& s,
+                                                 size_t t) {
         const size_t next = s.first_value + t + 1;
         const bool done = g.flags[next], unknown = done & bool(g.more_flags[next]);
         const T following = g.values[next];
-        const Term<T> term = g.term(s.first + t, g.values[next - 1], done ? 0 : following, done);
+        const GaeTerm<T> term = g.term(s.first + t, g.values[next - 1], done ? 0 : following, done);
         return {unknown ? 0 : term.delta, term.carry};
     }
 };
@@ -123,12 +125,14 @@ struct Overlapped : Rectangular {
 // The flags are on_reset and truncated.
 struct NonOverlapped : Rectangular {
     template <class T>
-    RLTOOLS_PY_EVERYWHERE static Term<T> term(const Gae<T>& g, size_t, const Span& s, size_t t) {
+    RLTOOLS_PY_EVERYWHERE static GaeTerm<T> term(const Gae<T>& g, size_t, const GaeSpan& s,
+                                                 size_t t) {
         const size_t next = s.first_value + t + 1;
         const bool padding = g.flags[next], last = t + 1 < s.length && g.flags[next + 1];
         const T following = g.values[next];
-        const Term<T> term = g.term(s.first + t, g.values[next - 1],
-                                    last & !g.more_flags[next] ? 0 : following, last | padding);
+        const GaeTerm<T> term =
+            g.term(s.first + t, g.values[next - 1], (last & !g.more_flags[next]) ? 0 : following,
+                   last | padding);
         return {padding ? 0 : term.delta, term.carry};
     }
 };

@@ -9,14 +9,14 @@ import numpy as np
 from rltools_py import _checks
 from rltools_py._files import replacing
 from rltools_py._native import core
-from rltools_py._trace.stand_in import StandIn
-from rltools_py._trace.trace import Step
+from rltools_py._trace.trace import Trace, TracedOp
+from rltools_py._trace.tracer import Tracer
 
 _ELEMENTWISE = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "negative": "Neg"}
 _ELEMENTWISE |= {"sqrt": "Sqrt", "tanh": "Tanh"}
 
 
-class _Graph:
+class _OnnxGraph:
     """A value is a name, `[batch, width]`, or an array, which becomes a constant where it is used."""
 
     def __init__(self, call: str, onnx: Any, dtype: np.dtype[Any]) -> None:
@@ -34,14 +34,14 @@ class _Graph:
         self.constants.append(self.onnx.numpy_helper.from_array(array, f"constant_{len(self.constants)}"))
         return self.constants[-1].name
 
-    def outputs(self, step: Step, inputs: list[Any]) -> list[Any]:
-        if step.name in ("memory", "constant"):
-            return [step.attributes]
-        if step.name in _ELEMENTWISE:
-            return [self.op(_ELEMENTWISE[step.name], *inputs)]
-        if not hasattr(self, f"_{step.name}"):
-            raise ValueError(f"{self.call}: the model uses the op {step.name!r}, which has no form in ONNX.")
-        made = getattr(self, f"_{step.name}")(step.attributes, *inputs)
+    def outputs(self, op: TracedOp, inputs: list[Any]) -> list[Any]:
+        if op.name in ("memory", "constant"):
+            return [op.attributes["array"]]
+        if op.name in _ELEMENTWISE:
+            return [self.op(_ELEMENTWISE[op.name], *inputs)]
+        if not hasattr(self, f"_{op.name}"):
+            raise ValueError(f"{self.call}: the model uses the op {op.name!r}, which has no form in ONNX.")
+        made = getattr(self, f"_{op.name}")(op.attributes, *inputs)
         return made if isinstance(made, list) else [made]
 
     def _cast(self, _: Any, x: Any) -> Any:
@@ -56,25 +56,28 @@ class _Graph:
         """With rows of that shape."""
         return self.op("Reshape", x, self.integers([0, *shape]))
 
-    def _select(self, columns: Any, x: str) -> str:
+    def _select(self, attributes: Any, x: str) -> str:
+        return self.columns(attributes["columns"], x)
+
+    def columns(self, columns: Any, x: str) -> str:
         return self.op("Gather", x, self.integers(columns), axis=-1)
 
     def _argmax(self, _: Any, x: str) -> str:
         return self.op("ArgMax", x, axis=1)
 
     def _activation(self, attributes: Any, x: str) -> str:
-        return self.activated(core.Activation(attributes[0]), x)
+        return self.activated(attributes["activation"], x)
 
     def _window(self, kind: str, attributes: Any, x: str, *others: Any) -> str:
-        sides, kernel, strides, padding = zip(attributes[1:5], attributes[5:9], strict=True)
-        images = self.shaped(x, [attributes[0], *sides])
+        kernel, strides, padding = (attributes[name] for name in ("kernel", "stride", "padding"))
+        images = self.shaped(x, [attributes["channels"], *attributes["size"]])
         return self.op(
             "Flatten", self.op(kind, images, *others, kernel_shape=kernel, strides=strides, pads=2 * padding)
         )
 
     def _convolution(self, attributes: Any, x: str, weights: Any, biases: Any) -> str:
         y = self._window("Conv", attributes, x, weights, biases)
-        return self.op("Relu", y) if attributes[9] else y
+        return self.activated(attributes["activation"], y)
 
     def _max_pool(self, attributes: Any, x: str) -> str:
         return self._window("MaxPool", attributes, x)
@@ -95,7 +98,7 @@ class _Graph:
         return self.op("Min", self.op("Max", x, low), high)
 
     def _dense(self, attributes: Any, x: str, weights: Any, biases: Any) -> str:
-        return self.activated(core.Activation(attributes[0]), self.op("Gemm", x, weights, biases, transB=1))
+        return self.activated(attributes["activation"], self.op("Gemm", x, weights, biases, transB=1))
 
     def activated(self, activation: core.Activation, x: str) -> str:
         op = self.op
@@ -117,9 +120,9 @@ class _Graph:
         return x if activation == core.Activation.IDENTITY else op(activation.name.title(), x)
 
     def _gru(self, attributes: Any, gates: str, state: str, reset: None, weights: Any, biases: Any) -> list[str]:
-        op, width, is_fast = self.op, weights.shape[1], attributes[1]
+        op, width, is_fast = self.op, weights.shape[1], attributes["fast_tanh"]
         sums = gates, op("Gemm", state, weights, biases, transB=1)
-        forget, update, new = ([self._select(range(i * width, (i + 1) * width), s) for s in sums] for i in range(3))
+        forget, update, new = ([self.columns(range(i * width, (i + 1) * width), s) for s in sums] for i in range(3))
 
         def gate(parts: list[str]) -> str:
             total = op("Add", *parts)
@@ -133,35 +136,45 @@ class _Graph:
 
     def _lstm(self, _: Any, gates: str, state: str, reset: None, weights: Any, biases: Any) -> list[str]:
         op, width = self.op, weights.shape[1]
-        hidden, cell = (self._select(range(i * width, (i + 1) * width), state) for i in range(2))
+        hidden, cell = (self.columns(range(i * width, (i + 1) * width), state) for i in range(2))
         sums = op("Add", gates, op("Gemm", hidden, weights, biases, transB=1))
         admit, keep, new, show = (
-            op("Tanh" if i == 2 else "Sigmoid", self._select(range(i * width, (i + 1) * width), sums)) for i in range(4)
+            op("Tanh" if i == 2 else "Sigmoid", self.columns(range(i * width, (i + 1) * width), sums)) for i in range(4)
         )
         cell = op("Add", op("Mul", keep, cell), op("Mul", admit, new))
         return [op("Concat", op("Mul", show, op("Tanh", cell)), cell, axis=1)] * 2
 
 
+def _needed_for(trace: Trace, outputs: Mapping[str, Tracer | list[Tracer] | None]) -> list[TracedOp]:
+    listed = (x if isinstance(x, list) else [x] for x in outputs.values() if x is not None)
+    needed, ops = {x.value for tracers in listed for x in tracers}, []
+    for op in reversed(trace.ops):
+        if needed.intersection(op.outputs):
+            needed.update(op.inputs)
+            ops.append(op)
+    return ops[::-1]
+
+
 def write(
-    call: str, path: object, inputs: Mapping[str, StandIn | None], outputs: Mapping[str, StandIn | list[StandIn] | None]
+    call: str, path: object, inputs: Mapping[str, Tracer | None], outputs: Mapping[str, Tracer | list[Tracer] | None]
 ) -> None:
     """An end that is None is left out, and so is an input of the trace that is not among these. A list is stacked."""
     target, onnx = _checks.path(call, "path", path), _checks.extra(call, "onnx", "onnx")
     given = {name: x for name, x in inputs.items() if x is not None}
     trace = next(iter(given.values())).trace
-    graph, helper = _Graph(call, onnx, trace.dtype), onnx.helper
+    graph, helper = _OnnxGraph(call, onnx, trace.dtype), onnx.helper
 
-    def declared(name: str, x: StandIn, *stacked: int) -> Any:
+    def declared(name: str, x: Tracer, *stacked: int) -> Any:
         number = helper.np_dtype_to_tensor_dtype(x.dtype)
         return helper.make_tensor_value_info(name, number, [*stacked, "batch", *x.shape[1:]])
 
-    def result(x: StandIn) -> str:
+    def result(x: Tracer) -> str:
         return values[x.value] if x.ndim == 2 else graph.shaped(values[x.value], x.shape[1:])
 
     values: dict[int, Any] = {x.value: name if x.ndim == 2 else graph.op("Flatten", name) for name, x in given.items()}
-    for step in trace.steps:
-        if step.name != "input":
-            values.update(zip(step.outputs, graph.outputs(step, [*map(values.get, step.inputs)]), strict=True))
+    for op in _needed_for(trace, outputs):
+        if op.name != "input":
+            values.update(zip(op.outputs, graph.outputs(op, [*map(values.get, op.inputs)]), strict=True))
     results = []
     for name, made in outputs.items():
         if isinstance(made, list):

@@ -143,7 +143,7 @@ class FastGruCell(torch.nn.GRUCell):
 
 
 @dataclass
-class _Pass:
+class _RecurrentStates:
     """Modules get the rows of all steps at once. The recurrent ones need to know what those are."""
 
     steps: int = 1
@@ -162,7 +162,7 @@ class Gru(torch.nn.Module):
     def advance(self, rows: torch.Tensor, state: torch.Tensor) -> torch.Tensor:
         return self.cell(rows, state)
 
-    def forward(self, x: torch.Tensor, run: _Pass) -> torch.Tensor:
+    def forward(self, x: torch.Tensor, run: _RecurrentStates) -> torch.Tensor:
         width, outputs = self.cell.hidden_size, []
         state = (
             x.new_zeros(len(x) // run.steps, self.parts * width) if run.state is None else run.state[:, self.columns]
@@ -183,7 +183,7 @@ class Lstm(Gru):
         return torch.cat(self.cell(rows, state.chunk(2, -1)), -1)
 
 
-def _through(modules: torch.nn.Sequential, x: torch.Tensor, run: _Pass | None) -> torch.Tensor:
+def _through(modules: torch.nn.Sequential, x: torch.Tensor, run: _RecurrentStates | None) -> torch.Tensor:
     for module in modules:
         x = module(x, run) if isinstance(module, Gru | Parallel | Residual) else module(x)
     return x
@@ -195,16 +195,16 @@ class Chain(torch.nn.Sequential):
     input_dim: int | tuple[int, ...] = 0
     state_dim = 0
 
-    def _on_rows(self, x: torch.Tensor, run: _Pass) -> torch.Tensor:
+    def _on_rows(self, x: torch.Tensor, run: _RecurrentStates) -> torch.Tensor:
         leading = x.shape[: -len(self.input_dim) if isinstance(self.input_dim, tuple) else -1]
         outputs = _through(self, x.reshape(-1, *x.shape[len(leading) :]), run)
         return outputs.reshape(*leading, *outputs.shape[1:])
 
     def forward(self, input: torch.Tensor, state: Any = None, reset: Any = None) -> torch.Tensor:
-        return self._on_rows(input, _Pass(len(input), state, reset))
+        return self._on_rows(input, _RecurrentStates(len(input), state, reset))
 
     def step(self, x: torch.Tensor, state: Any = None, *, reset: Any = None) -> tuple[torch.Tensor, torch.Tensor]:
-        run = _Pass(1, state, None if reset is None else reset[None])
+        run = _RecurrentStates(1, state, None if reset is None else reset[None])
         outputs = self._on_rows(x, run)
         return outputs, torch.cat([outputs.new_zeros(len(x), 0), *run.next_states], -1)
 
@@ -214,7 +214,7 @@ class Parallel(torch.nn.Module):
         super().__init__()
         self.columns, self.branches = columns, torch.nn.ModuleList(branches)
 
-    def forward(self, x: torch.Tensor, run: _Pass) -> torch.Tensor:
+    def forward(self, x: torch.Tensor, run: _RecurrentStates) -> torch.Tensor:
         parts: Any = zip(self.columns, self.branches, strict=True)
         return torch.cat([_through(branch, x[:, columns], run).flatten(1) for columns, branch in parts], -1)
 
@@ -224,7 +224,7 @@ class Residual(torch.nn.Module):
         super().__init__()
         self.layers = torch.nn.Sequential(*modules)
 
-    def forward(self, x: torch.Tensor, run: _Pass | None = None) -> torch.Tensor:
+    def forward(self, x: torch.Tensor, run: _RecurrentStates | None = None) -> torch.Tensor:
         return x + _through(self.layers, x, run)
 
 

@@ -10,20 +10,22 @@ import numpy as np
 from rltools_py import _checks, _compile, _seeds
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._compile import templates
-from rltools_py._cuda import homes
+from rltools_py._devices import residency
+from rltools_py._devices.residency import host_locks
 from rltools_py._moving import Movable
 from rltools_py._native import core, native_dtype
-from rltools_py._replay import bulk, on_device, tracing
+from rltools_py._replay import bulk, tracing
 from rltools_py._replay.batch import FIELD_COUNT, arrays_of
 from rltools_py._replay.batch import Batch as Batch  # pickles name it by this module
 from rltools_py._replay.hindsight import Hindsight
 from rltools_py._replay.index import Index, Prioritized, checked_rings, checked_sampler, require_priorities
 from rltools_py._replay.storage import ROLES, Storage
-from rltools_py._replay.tracing import Request
+from rltools_py._replay.tracing import SampleRequest
 from rltools_py._saving.component import Component, Peek, Pieces, Shapes, mixing_in, require_shapes, saveable
-from rltools_py._trace.jit import eagerly
-from rltools_py._trace.stand_in import as_traced
-from rltools_py._trace.trace import active, refuse_in_a_trace
+from rltools_py._trace.dispatch import traced_as
+from rltools_py._trace.trace import Trace, active, refuse_in_a_trace
+from rltools_py._trace.tracer import as_traced
+from rltools_py._types import DTypeLike
 
 if TYPE_CHECKING:
 
@@ -85,8 +87,8 @@ class ReplayBuffer(Replay):
         state_dim: int | None = None,
         num_envs: int | None = None,
         sampler: Prioritized | None = None,
-        dtype: Any = "float32",
-        observation_dtype: Any = None,
+        dtype: DTypeLike = "float32",
+        observation_dtype: DTypeLike | None = None,
         frame_stack: bool = False,
         seed: int | None = None,
     ) -> None:
@@ -100,15 +102,15 @@ class ReplayBuffer(Replay):
         num_envs, length = checked_rings(call, capacity, num_envs)
         self._sampler, self._dtype = checked_sampler(call, sampler), _checks.dtype(call, dtype)
         seed = _seeds.resolve(call, seed)
-        held = self._dtype
+        stored_dtype = self._dtype
         if observation_dtype is not None:
-            held = _checks.dtype(call, observation_dtype, "observation_dtype", _OBSERVATION_DTYPES)
+            stored_dtype = _checks.dtype(call, observation_dtype, "observation_dtype", _OBSERVATION_DTYPES)
         if is_stacked := _checks.flag(call, "frame_stack", frame_stack):
             if len(shape) < 2:
                 raise _checks.wrong_value(call, "observation_dim", observation_dim, "(frames, ...) with frame_stack")
             _checks.warn_if_channels_last(call, "observation_dim", shape)
         self._storage = storage = Storage(
-            call, (num_envs or 1) * length, shape, (acted, privileged, state), self._dtype, held, is_stacked
+            call, (num_envs or 1) * length, shape, (acted, privileged, state), self._dtype, stored_dtype, is_stacked
         )
         self._columns = storage.columns
         self._index = Index(num_envs, length, sampler is not None, seed)
@@ -118,20 +120,16 @@ class ReplayBuffer(Replay):
             native_dtype(self._dtype),
             self._index,
             sampler.alpha if sampler else 0.0,
-            [(f".{name}", self._columns[name], role) for name, role in ROLES.items()],
+            [(f".{name}", column, role) for name, column, role in storage.columns_with_roles()],
             storage.whole,
             self._horizon,
             None
             if storage.lie_apart
-            else _compile.find(templates.replay(held.name, math.prod(shape), acted, privileged)),
+            else _compile.find(templates.replay(stored_dtype.name, math.prod(shape), acted, privileged)),
             storage.frames,
             storage.like if is_stacked else None,
         )
         self._sample_call = f"{call}.sample"
-
-    @property
-    def _ordered_columns(self) -> list[Array]:
-        return [self._columns[name] for name in ROLES]
 
     @property
     def capacity(self) -> int:
@@ -139,9 +137,9 @@ class ReplayBuffer(Replay):
         return math.prod(self._leading)
 
     @property
-    def position(self) -> Any:
+    def position(self) -> int | Array:
         """The row that is written next; with `num_envs`, an array of each ring's."""
-        if self._home and not active.trace:
+        if residency.is_out_of_date(self) and not active.trace:
             len(self)  # which brings the cursors to the host
         return self._index.position()
 
@@ -169,13 +167,19 @@ class ReplayBuffer(Replay):
         return None if priorities is None else priorities.reshape(self._leading)
 
     def _locked(self, method: str, *others: "ReplayBuffer") -> Any:
-        return core.Locks(f"{self._name}.{method}", [self, *others], [])
+        return host_locks(f"{self._name}.{method}", [self, *others], [])
 
     def end_episode(self, mask: ArrayLike | None = None) -> None:
         """Say that the environment was reset: the newest row becomes truncated, unless it ended its episode."""
-        with core.Locks(call := f"{self._name}.end_episode", [], [self]):
+        with host_locks(call := f"{self._name}.end_episode", [], [self]):
             self._end_episode(call, mask)
 
+    def _emit_sample(
+        self, trace: Trace, batch_size: int, n_step: int, gamma: Any, hindsight: Hindsight | None
+    ) -> Batch:
+        return self._draw_steps(SampleRequest(batch_size, ..., n_step, gamma), hindsight, None)
+
+    @traced_as(_emit_sample)
     def sample(
         self,
         batch_size: int,
@@ -190,15 +194,16 @@ class ReplayBuffer(Replay):
         `rewards` is the discounted sum over the k <= `n_step` steps up to the episode's end or the newest
         row. The next observations and the flags are those of the k-th step, and `discounts` is `gamma**k`.
         """
-        if homes.history.moves and self._home and not active.trace and out is None:
-            return eagerly(ReplayBuffer.sample, self, batch_size, n_step=n_step, gamma=gamma, hindsight=hindsight)
-        if hindsight is not None:
-            return self._draw_with(hindsight, Request(batch_size, ..., n_step, gamma), out)
-        if out is None and self._sampler is None and not active.trace:
+        if out is None and self._sampler is None and hindsight is None:
             return Batch(*self._sample(self._sample_call, batch_size, ..., n_step, gamma, None, None, None))
-        return self._draw(self._sample_call, Request(batch_size, ..., n_step, gamma), out)[0]
+        return self._draw_steps(SampleRequest(batch_size, ..., n_step, gamma), hindsight, out)
 
-    def _draw(self, call: str, request: Request, out: Batch | None) -> tuple[Batch, Sequence[Any]]:
+    def _draw_steps(self, request: SampleRequest, hindsight: Hindsight | None, out: Batch | None) -> Batch:
+        if hindsight is None:
+            return self._draw(self._sample_call, request, out)[0]
+        return self._draw_with(hindsight, request, out)
+
+    def _draw(self, call: str, request: SampleRequest, out: Batch | None) -> tuple[Batch, Sequence[Any]]:
         """The batch, and all that the table gave."""
         if out is not None and not isinstance(out, Batch):
             raise _checks.wrong_type(call, "out", out, "a Batch from an earlier call")
@@ -213,7 +218,7 @@ class ReplayBuffer(Replay):
         batch._stamp = self._index.stamp(results[FIELD_COUNT]) if self._sampler else None
         return batch, results
 
-    def _draw_with(self, hindsight: Hindsight, request: Request, out: Batch | None) -> Batch:
+    def _draw_with(self, hindsight: Hindsight, request: SampleRequest, out: Batch | None) -> Batch:
         call = self._sample_call
         if not isinstance(hindsight, Hindsight):
             raise _checks.wrong_type(call, "hindsight", hindsight, "an rlt.Hindsight or None")
@@ -243,7 +248,7 @@ class ReplayBuffer(Replay):
         fields are `[length, batch_size, ...]`, as recurrent models take them.
         """
         call = f"{self._name}.sample_sequences"
-        request = Request(batch_size, length, n_step, gamma, _checks.flag(call, "time_first", time_first))
+        request = SampleRequest(batch_size, length, n_step, gamma, _checks.flag(call, "time_first", time_first))
         return self._draw(call, request, None)[0]
 
     def update_priorities(self, indices: ArrayLike, priorities: ArrayLike) -> None:
@@ -284,16 +289,29 @@ class ReplayBuffer(Replay):
 
     def clear(self) -> None:
         """Forget every step and priority."""
-        with core.Locks(f"{self._name}.clear", [], [self]):
+        with host_locks(f"{self._name}.clear", [], [self]):
             self._index.clears += 1
             self._clear()
 
-    _why_not_on_a_gpu, _write_on_device, _len_on_device = on_device.why_not, on_device.write, on_device.length
+    def _features(self) -> dict[str, str]:
+        has = {
+            "priorities": self._sampler,
+            "frame_stack": self._storage.frames,
+            "a horizon": self._horizon,
+            "an observation_dtype other than uint8": self._storage.like.dtype not in (self._dtype, np.uint8),
+        }
+        return {feature: f"a buffer with {feature}" for feature, present in has.items() if present}
 
-    def _moved(self) -> None:
-        vars(self).pop("_writers", None)
+    # The native `add`, `extend` and `len` call these two while the host's arrays are out of date.
+    _write_in_python = tracing.write
 
-    def _spans(self) -> homes.Spans:
+    def _len_in_python(self) -> int:
+        refuse_in_a_trace("len")
+        cursors = self._index.cursors
+        cursors[...] = residency.device_view(cursors).numpy()
+        return int((cursors[:, 1] - cursors[:, 0]).sum())
+
+    def _host_arrays(self) -> residency.HostArrays:
         return [(self, [self._storage.whole, self._index.cursors, self._index.ends, self._index.random])]
 
     def _settings(self) -> dict[str, Any]:
@@ -369,7 +387,9 @@ class FiniteHorizonReplayBuffer(ReplayBuffer):
     An episode's last reward is repeated past its end. A row is sampled only once its sum is known.
     """
 
-    def __init__(self, observation_dim: Any, action_dim: int, capacity: int, horizon: int, **options: Any) -> None:
+    def __init__(
+        self, observation_dim: int | tuple[int, ...], action_dim: int, capacity: int, horizon: int, **options: Any
+    ) -> None:
         self._horizon = _checks.size(type(self).__name__, "horizon", horizon)
         super().__init__(observation_dim, action_dim, capacity, **options)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from rltools_py import _checks
 from rltools_py._checks import Array, ArrayLike
-from rltools_py._native import core
+from rltools_py._devices.residency import host_locks
 from rltools_py._replay import episodes
 from rltools_py._replay.storage import ROLES
 from rltools_py._signals import uninterrupted
@@ -43,7 +43,7 @@ def extend_from(call: str, buffer: Any, other: Any) -> None:
         }
         buffer.extend(*first, terminated != 0, truncated, **more, mask=mask)
 
-    with core.Locks(call, [], [buffer, other]), uninterrupted():
+    with host_locks(call, [], [buffer, other]), uninterrupted():
         buffer.end_episode()
         alpha, prioritize = (
             other._sampler.alpha if other._sampler else None,

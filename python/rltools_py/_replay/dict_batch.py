@@ -40,9 +40,9 @@ def traced_arrays(
     call: str,
     columns: dict[schema.Path, Array],
     sampler: Prioritized | None,
-    request: tracing.Request,
+    request: tracing.SampleRequest,
 ) -> Sequence[Any]:
-    """The same as stand-ins. Sums are float32, unless the rewards are float64."""
+    """The same as tracers. Sums are float32, unless the rewards are float64."""
     rewards, single = columns.get(("rewards",)), np.dtype("float32")
     sums = rewards.dtype if rewards is not None and rewards.dtype == np.float64 else single
     trace.suggest(sums)

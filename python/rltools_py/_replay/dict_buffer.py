@@ -11,19 +11,20 @@ import numpy as np
 
 from rltools_py import _checks, _seeds
 from rltools_py._checks import Array, ArrayLike
+from rltools_py._devices.residency import host_locks
 from rltools_py._errors import CheckpointError
 from rltools_py._native import core, zeros
 from rltools_py._replay import episodes, schema, tracing
 from rltools_py._replay.dict_batch import DictBatch as DictBatch  # pickles name it here
 from rltools_py._replay.dict_batch import arrays_of, traced_arrays
-from rltools_py._replay.files import Folder, Layout
+from rltools_py._replay.files import Folder, FolderLayout
 from rltools_py._replay.index import Index, Prioritized, checked_rings, checked_sampler, require_priorities
-from rltools_py._replay.tracing import Request
+from rltools_py._replay.tracing import SampleRequest
 from rltools_py._saving.component import Component, Peek, Pieces, construct, saveable
 from rltools_py._signals import uninterrupted
 from rltools_py._trace import trees
-from rltools_py._trace.stand_in import as_traced
 from rltools_py._trace.trace import active
+from rltools_py._trace.tracer import as_traced
 
 Fields = Mapping[str, Any]
 
@@ -55,7 +56,7 @@ class DictReplayBuffer(Component):
         self._alpha = None if sampler is None else sampler.alpha
         self._folder = None if path is None else Folder(_checks.path(call, "path", path))
         self._lock = core.Lock()
-        self._first_write = core.Locks(call, [], [self._lock])
+        self._first_write = host_locks(call, [], [self._lock])
         self._table: core.Fields | None = None
         self._fields: list[schema.Field] = []
         self._unclear_flag: str | None = None
@@ -63,7 +64,7 @@ class DictReplayBuffer(Component):
         if self._folder and (found := self._folder.read()):
             self._reopen(self._folder, found)
 
-    def _reopen(self, folder: Folder, found: Layout) -> None:
+    def _reopen(self, folder: Folder, found: FolderLayout) -> None:
         alpha = self._alpha if found.alpha is None else found.alpha  # priorities are kept up even if not used now
         given = {
             "capacity": self._capacity,
@@ -113,7 +114,7 @@ class DictReplayBuffer(Component):
 
     def _create(self, call: str, fields: list[schema.Field], *first_write: Any) -> None:
         """The fields are fixed only once the first write has succeeded."""
-        layout = Layout(self._capacity, self._num_envs, self._alpha, fields)
+        layout = FolderLayout(self._capacity, self._num_envs, self._alpha, fields)
         if self._folder:
             self._claim(call)
             self._folder.map(layout, create=True)
@@ -193,7 +194,7 @@ class DictReplayBuffer(Component):
                 call, schema.nest((path, column[rows]) for path, column in other._columns.items()), True, mask, ends
             )
 
-        with core.Locks(call, [], self._state_locks() + other._state_locks()), uninterrupted():
+        with host_locks(call, [], self._state_locks() + other._state_locks()), uninterrupted():
             if self._table is None:
                 self._create(call, other._fields)
             row_bytes, prioritize = (
@@ -215,7 +216,7 @@ class DictReplayBuffer(Component):
         return self._table
 
     def _sample(
-        self, call: str, request: Request, out: DictBatch | None = None, rows: Array | None = None
+        self, call: str, request: SampleRequest, out: DictBatch | None = None, rows: Array | None = None
     ) -> DictBatch:
         if self._unclear_flag and (request.length is not ... or request.n_step != 1):
             warnings.warn(
@@ -242,7 +243,7 @@ class DictReplayBuffer(Component):
         The field "rewards" is the discounted sum over the k <= `n_step` steps up to the episode's end or the newest
         row. The flags that end episodes, and the fields named "next_*", are those of the k-th step.
         """
-        return self._sample("DictReplayBuffer.sample", Request(batch_size, ..., n_step, gamma), out)
+        return self._sample("DictReplayBuffer.sample", SampleRequest(batch_size, ..., n_step, gamma), out)
 
     def sample_sequences(
         self, batch_size: int, length: int, *, n_step: int = 1, gamma: float = 0.99, time_first: bool = False
@@ -250,7 +251,7 @@ class DictReplayBuffer(Component):
         """Draw whole windows within one episode, as a `ReplayBuffer` does."""
         call = "DictReplayBuffer.sample_sequences"
         return self._sample(
-            call, Request(batch_size, length, n_step, gamma, _checks.flag(call, "time_first", time_first))
+            call, SampleRequest(batch_size, length, n_step, gamma, _checks.flag(call, "time_first", time_first))
         )
 
     # These four are for Stable-Baselines3's buffer, whose one ring holds its environments' steps in turn.
@@ -264,7 +265,7 @@ class DictReplayBuffer(Component):
         self._index.cursors[0] = (position, position + self._capacity) if full else (0, position)
 
     def _take(self, rows: Array, n_step: int, gamma: float) -> DictBatch:
-        return self._sample("DictReplayBuffer.sample", Request(len(rows), ..., n_step, gamma), None, rows)
+        return self._sample("DictReplayBuffer.sample", SampleRequest(len(rows), ..., n_step, gamma), None, rows)
 
     def _count_steps(self, rows: Array, n_step: int) -> Array:
         return self._stored("DictReplayBuffer.sample")._count_steps(rows, n_step)
@@ -322,7 +323,7 @@ class DictReplayBuffer(Component):
         return self._capacity
 
     @property
-    def position(self) -> Any:
+    def position(self) -> int | Array:
         """The row that is written next; with `num_envs`, an array of each ring's."""
         if self._table is None:
             return np.zeros(self._num_envs, np.int64) if self._num_envs else 0

@@ -18,7 +18,7 @@ from rltools_py._replay import schema, writers
 FORMAT = "rltools_py.DictReplayBuffer"
 
 
-class Layout(NamedTuple):
+class FolderLayout(NamedTuple):
     """What a folder holds. With `num_envs` it is version 2, which has a cursor for each; without, version 1."""
 
     capacity: int
@@ -42,7 +42,7 @@ class Folder:
         self._description, self._data = self.path / "replay.json", self.path / "replay.bin"
         self._map: mmap.mmap | None = None
         self._taken = 0
-        self._claim: writers.Claim | None = None
+        self._claim: writers.WriterLock | None = None
 
     def claim(self, call: str) -> bool:
         """Call it before each write. Returns whether this is the first: another process may have written before."""
@@ -51,7 +51,7 @@ class Folder:
         self._claim = writers.claim(call, self.path)
         return True
 
-    def read(self) -> Layout | None:
+    def read(self) -> FolderLayout | None:
         """The buffer that is there, if one is."""
         if not self._description.exists():
             return None
@@ -62,18 +62,18 @@ class Folder:
             alpha = None if found["alpha"] is None else _checks.real("it", "alpha", found["alpha"], 0)
             num_envs = _checks.size("it", "num_envs", found["num_envs"]) if found["version"] == 2 else None
             capacity = _checks.size("it", "capacity", found["capacity"])
-            return Layout(capacity, num_envs, alpha, schema.from_json(found["fields"]))
+            return FolderLayout(capacity, num_envs, alpha, schema.from_json(found["fields"]))
         except (ValueError, TypeError, KeyError, RecursionError) as error:
             raise CheckpointError(f"DictReplayBuffer: {self._description} cannot be used: {error}") from None
 
-    def describe(self, layout: Layout) -> None:
+    def describe(self, layout: FolderLayout) -> None:
         self.claim("DictReplayBuffer")
         version = {"version": 1} if layout.num_envs is None else {"version": 2, "num_envs": layout.num_envs}
         description = {"capacity": layout.capacity, "alpha": layout.alpha, "fields": schema.to_json(layout.fields)}
         with replacing(self._description) as file:
             file.write(json.dumps({"format": FORMAT, **version, **description}, indent=1).encode())
 
-    def map(self, layout: Layout, *, create: bool) -> None:
+    def map(self, layout: FolderLayout, *, create: bool) -> None:
         capacity, rings = layout.capacity, layout.num_envs or 1
         parts = [16 * rings, 4, 8 * math.ceil(capacity / 64), *(capacity * field.nbytes for field in layout.fields)]
         size = sum(map(_aligned, [*parts, 32 * math.ceil(capacity / 8)]))

@@ -47,10 +47,10 @@ class Storage:
         self.lie_apart = is_stacked or observation_dtype != dtype
         observed = 0 if self.lie_apart else math.prod(shape)
         self.like = np.broadcast_to(np.zeros((), observation_dtype), (1, *shape))  # one observation
-        held_shape, held = (shape[:1], _FRAME_NUMBER) if is_stacked else (shape, observation_dtype)
+        stored_shape, stored_dtype = (shape[:1], _FRAME_NUMBER) if is_stacked else (shape, observation_dtype)
         row_width = 2 * (observed + privileged) + acted + 3
         number_bytes = -(-count * (row_width + 2 * state) * dtype.itemsize // 64) * 64
-        apart_bytes = 2 * count * math.prod(held_shape) * held.itemsize if self.lie_apart else 0
+        apart_bytes = 2 * count * math.prod(stored_shape) * stored_dtype.itemsize if self.lie_apart else 0
         frame_bytes = self.like[0, 0].nbytes if is_stacked else 0
         _checks.fits_in_memory(call, number_bytes + apart_bytes + count * frame_bytes)
         self.frames = None
@@ -70,9 +70,14 @@ class Storage:
         }.items():  # fmt: skip
             self.columns[name] = self.rows[:, start] if width is None else self.rows[:, start : start + width]
             start += 1 if width is None else width
-        apart = self.whole[number_bytes:].view(held).reshape(2, -1)
+        apart = self.whole[number_bytes:].view(stored_dtype).reshape(2, -1)
         both = apart if self.lie_apart else [self.columns[name] for name in OBSERVED]
-        self.columns |= {name: column.reshape(count, *held_shape) for name, column in zip(OBSERVED, both, strict=True)}
+        self.columns |= {
+            name: column.reshape(count, *stored_shape) for name, column in zip(OBSERVED, both, strict=True)
+        }
+
+    def columns_with_roles(self) -> list[tuple[str, Array, core.Role]]:
+        return [(name, self.columns[name], role) for name, role in ROLES.items()]
 
     def is_stacked(self, name: str) -> bool:
         return self.frames is not None and name in OBSERVED

@@ -1,4 +1,4 @@
-"""A buffer's draws and priorities, as a traced function takes them."""
+"""A buffer's calls as ops."""
 
 import math
 from collections.abc import Sequence
@@ -6,16 +6,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rltools_py import _checks
+from rltools_py import _checks, _devices
 from rltools_py._checks import Array
-from rltools_py._native import core
+from rltools_py._devices.array import to_device
+from rltools_py._native import core, native_dtype
 from rltools_py._replay.index import Index, Prioritized
-from rltools_py._trace.functions import setting
-from rltools_py._trace.stand_in import StandIn, constant, from_stored, stored_as
-from rltools_py._trace.trace import BOOL, FLOAT64, INT64, Trace
+from rltools_py._trace.dispatch import run_as_program
+from rltools_py._trace.functions import float64_value, setting
+from rltools_py._trace.trace import BOOL, FLOAT64, INT64, UINT8, Trace, refuse_in_a_trace
+from rltools_py._trace.tracer import Tracer, constant, from_program_type, program_type
+
+_STEP_ARGUMENTS = (
+    *("observation", "action", "reward", "next_observation", "terminated", "truncated"),
+    *("privileged", "next_privileged", "state", "next_state"),
+)
 
 
-class Request(NamedTuple):
+class SampleRequest(NamedTuple):
     """What a draw is asked for. `length` is ... for single steps; `hindsight` is the share of rows with a future."""
 
     batch_size: Any
@@ -39,27 +46,42 @@ def sample(
     sums: np.dtype[Any],
     weights: np.dtype[Any],
     sampler: Prioritized | None,
-    request: Request,
+    request: SampleRequest,
     summed: Array | None,
 ) -> list[Any]:
-    """As the table's `_sample`, in stand-ins. `summed` is the column of rewards, which n steps give in `sums`."""
+    """As the table's `_sample`, in tracers. `summed` is the column of rewards, which n steps give in `sums`."""
     count, n_step = _checks.size(call, "batch_size", request.batch_size), _checks.size(call, "n_step", request.n_step)
     length = 1 if request.length is ... else _checks.size(call, "length", request.length)
     leading = (count,) if request.length is ... else (length, count) if request.time_first else (count, length)
     row_axes = tuple(range(len(leading)))
-    inputs = [setting(trace, call, "gamma", request.gamma, 0, 1)]
+    inputs = [float64_value(trace, setting(call, "gamma", request.gamma, 0, 1))]
     if sampler:
-        inputs.append(constant(trace, sampler.beta).held_as(FLOAT64).value)
+        inputs.append(constant(trace, sampler.beta).cast(FLOAT64).value)
     stored = [(sums if n_step > 1 and c is summed else c.dtype, c.shape[1:]) for c in columns if c.size]
-    types = [stored_as(dtype, math.prod(shape)) for dtype, shape in stored]
+    types = [program_type(dtype, math.prod(shape)) for dtype, shape in stored]
     each, steps = ((count,), (0,)), (leading, row_axes)
     layouts = [(dtype, (*leading, *shape), row_axes) for dtype, shape in stored]
     layouts += [(INT64, *each), (sums, *steps), (weights, *each), (sums, *steps), (INT64, *each)]
     if request.hindsight is not None:
         layouts += [layouts[0], (BOOL, *steps)]
-    sizes = count, length, n_step, request.time_first, request.hindsight
-    values = trace.effect("sample", inputs, len(layouts), lambda graph, x: graph.sample(x, table, call, *sizes, types))
-    made = iter([from_stored(trace, value, *layout) for value, layout in zip(values, layouts, strict=True)])
+    table._check_sample(call, count, length, n_step)
+    values = trace.effect(
+        "sample",
+        inputs,
+        len(layouts),
+        buffer=table,
+        call=call,
+        batch_size=count,
+        length=length,
+        n_step=n_step,
+        time_first=request.time_first,
+        hindsight=request.hindsight,
+        dtypes=[dtype.value for dtype, _ in types],
+        widths=[width for _, width in types],
+        sum_dtype=native_dtype(sums),
+        weight_dtype=native_dtype(weights),
+    )
+    made = iter([from_program_type(trace, value, *layout) for value, layout in zip(values, layouts, strict=True)])
     return [*(next(made) if column.size else None for column in columns), *made]
 
 
@@ -70,7 +92,43 @@ def update_priorities(trace: Trace, table: core.Table, call: str, index: Index, 
         raise TypeError(f"{call}: indices holds {rows.dtype}, expected integers.")
     if values.shape not in (rows.shape, (*rows.shape, 1)):
         raise ValueError(f"{call}: priorities has shape {values.shape}, expected {rows.shape}.")
-    inputs: list[StandIn] = [rows.in_order().held_as(INT64), values.in_order().held_as(FLOAT64)]
+    inputs: list[Tracer] = [rows.in_order().cast(INT64), values.in_order().cast(FLOAT64)]
     if serials is not None:
-        inputs.append(constant(trace, serials).in_order().held_as(INT64))
-    trace.effect("priorities", [x.value for x in inputs], 0, lambda graph, x: graph.update_priorities(x, table, call))
+        inputs.append(constant(trace, serials).in_order().cast(INT64))
+    trace.effect("update_priorities", [x.value for x in inputs], buffer=table, call=call)
+
+
+def _emit_add(buffer: Any, *columns: Tracer) -> None:
+    trace = columns[0].trace
+    trace.use(buffer, buffer._dtype)
+    trace.effect("add_rows", [(x if x.kind == "i" else x.cast(None)).value for x in columns], buffer=buffer)
+
+
+def write(buffer: Any, method: str, mask: Any, *given: Any) -> None:
+    """A ReplayBuffer's `add` or `extend` as a program, for an accelerator."""
+    call, device = f"{buffer._name}.{method}", buffer._device
+    refuse_in_a_trace(call)
+    if mask is not None:
+        raise ValueError(f"{call}: a mask cannot be used on {device}.")
+    steps = _devices.any_array(call, "observation", given[0]).shape[:1] if method == "extend" else ()
+    leading, columns = (*steps, *buffer._leading[:-1]), []
+    for name, value, (_, column, role) in zip(
+        _STEP_ARGUMENTS, given, buffer._storage.columns_with_roles(), strict=True
+    ):
+        if (value is None) != (not column.size):
+            problem = "is None" if column.size else "was given"
+            raise ValueError(f"{call}: {name} {problem}, which does not fit {buffer!r}.")
+        if value is None:
+            continue
+        shape = (*leading, *column.shape[1:])
+        rows = (
+            np.zeros(shape, bool) if name == "truncated" and value is False else _devices.any_array(call, name, value)
+        )
+        if shape not in (rows.shape, (*rows.shape, 1)) and rows.shape != (*shape, 1):
+            raise ValueError(f"{call}: {name} has shape {rows.shape}, expected {shape}.")
+        if column.dtype == UINT8 != rows.dtype:
+            raise ValueError(f"{call}: {name} is {rows.dtype}, expected uint8 on {device}.")
+        dense = to_device(call, name, rows, device, BOOL if role is core.Role.END else column.dtype)
+        columns.append(dense.reshape(math.prod(leading), column[0].size))
+    if math.prod(leading):
+        run_as_program(_emit_add, call, buffer, *columns)

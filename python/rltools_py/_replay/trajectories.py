@@ -7,8 +7,10 @@ import numpy as np
 from rltools_py import _checks
 from rltools_py._advantages import gae
 from rltools_py._checks import Array, ArrayLike
+from rltools_py._devices.residency import host_locks
 from rltools_py._native import core, native_dtype, zeros
 from rltools_py._saving.component import Component, Peek, Pieces, saveable
+from rltools_py._types import DTypeLike
 
 
 @saveable
@@ -30,7 +32,7 @@ class TrajectoryBuffer(Component):
         min_length: int = 1,
         keep_incomplete: bool = False,
         allow_partial: bool = False,
-        dtype: Any = "float32",
+        dtype: DTypeLike = "float32",
     ) -> None:
         call = "TrajectoryBuffer"
         observed, acted = (
@@ -53,7 +55,7 @@ class TrajectoryBuffer(Component):
         self._size = 0
         self._given = (False, False)  # whether the steps have values, and log-probabilities
         self._lock = core.Lock()
-        self._locked = core.Locks(call, [self._lock], [])
+        self._locked = host_locks(call, [self._lock], [])
 
     @property
     def capacity(self) -> int:

@@ -6,14 +6,14 @@ import weakref
 from pathlib import Path
 
 
-class Claim:
+class WriterLock:
     """This process's lock on one folder. It lasts while a buffer that has written holds it."""
 
     def __init__(self, descriptor: int) -> None:
         self.release = weakref.finalize(self, os.close, descriptor)
 
 
-_claims: weakref.WeakValueDictionary[tuple[int, int], Claim] = weakref.WeakValueDictionary()
+_claims: weakref.WeakValueDictionary[tuple[int, int], WriterLock] = weakref.WeakValueDictionary()
 
 
 def _forget_the_parents_claims() -> None:
@@ -25,13 +25,13 @@ def _forget_the_parents_claims() -> None:
 os.register_at_fork(after_in_child=_forget_the_parents_claims)
 
 
-def claim(call: str, folder: Path) -> Claim:
+def claim(call: str, folder: Path) -> WriterLock:
     status = folder.stat()
     key = status.st_dev, status.st_ino
     if held := _claims.get(key):
         return held
     descriptor = os.open(folder, os.O_RDONLY)
-    made = Claim(descriptor)
+    made = WriterLock(descriptor)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -10,14 +10,17 @@ import numpy as np
 
 from rltools_py import _checks
 from rltools_py._checks import Array
+from rltools_py._devices.cpu import CPU
+from rltools_py._devices.residency import host_locks
 from rltools_py._native import core, native_dtype, zeros
 from rltools_py._normalizer import RunningNormalizer
-from rltools_py._trace.stand_in import Shape, StandIn, new_input
 from rltools_py._trace.trace import UINT8, Trace
+from rltools_py._trace.tracer import Shape, Tracer, new_input, ports
 from rltools_py.envs import _sources
 from rltools_py.envs._gym import GymSource
-from rltools_py.envs._infos import Masks
+from rltools_py.envs._infos import ActionMasks
 from rltools_py.envs._spaces import Keys, Spec
+from rltools_py.nn import _policy_programs as programs
 from rltools_py.nn._backends import Backend, NativeBackend
 from rltools_py.nn._categorical import CategoricalPolicy
 from rltools_py.nn._policy import Policy
@@ -80,12 +83,12 @@ def warn_if_out_of_range(call: str, policy: object, spec: Spec) -> None:
     if isinstance(policy, SquashedGaussianPolicy) and policy._bounds is None and not is_unit:
         warnings.warn(
             f"{call}: the policy's actions lie in [-1, 1], and the environment's from {spec.action_low} to "
-            f"{spec.action_high}. To stretch them, make it with bounds=(low, high).",
+            f"{spec.action_high}. To scale them, make it with bounds=(low, high).",
             stacklevel=3,
         )
 
 
-class Acting:
+class PolicyProgram:
     """A policy's program for the collector: see rl/actor.h. Without `has_model`, it starts at the model's outputs.
 
     Where the loop calls Python, it runs on a copy of the weights, so that no lock on them is held meanwhile.
@@ -96,27 +99,25 @@ class Acting:
         self.policy, self.on_copies = policy, on_copies
         self._trace = trace = Trace(policy.dtype, on_copies=on_copies)
         noise = new_input(trace, (core.ANY_ROWS, spec._action_width))
-        inputs: list[StandIn | None]
+        inputs: list[Tracer | None]
         if has_model:
-            plan = policy.model._plan
-            x, state, reset = plan.ends(trace, core.ANY_ROWS, UINT8 if loop.keeps_bytes else None)
-            outputs, next_state = plan.emit(x, state, reset)
+            architecture = policy.model._architecture
+            x, state, reset = architecture.declare_inputs(trace, core.ANY_ROWS, UINT8 if loop.keeps_bytes else None)
+            outputs, next_state = architecture.emit(x, state, reset)
             inputs, more = [x, noise, state, reset], [outputs, next_state]
         else:
             outputs = new_input(trace, (core.ANY_ROWS, policy._output_dim(spec.action_dim)))
             inputs, more = [outputs, noise], []
-        actions = policy._emit_actions(outputs, noise if noisy else None).held_as(None)
-        graph, values = trace.lower()
-        ends = ([values[x.value] for x in end if x is not None] for end in (inputs, [actions, *more]))
-        self.native = core.Actor(graph, *ends)
+        actions = policy._live_distribution(outputs)._action_rows(noise if noisy else None).cast(None)
+        self.native = core.Actor(trace.compile(CPU, ports(*inputs), ports(actions, *more)))
 
     def locked(self, call: str, *others: core.Lock) -> core.Locks:
         """What to hold while it acts. The `others` are for a loop that is native throughout."""
         if not self.on_copies:
-            return core.Locks(call, [], [*self.policy._locks, *others])
+            return host_locks(call, [], [*self.policy._locks, *others])
         with self.policy._locked:
             self._trace.refresh()
-        return core.Locks(call, [], [])
+        return host_locks(call, [], [])
 
 
 class Loop:
@@ -169,7 +170,7 @@ class Loop:
         return None if isinstance(backend, NativeBackend) else functools.partial(self._stepped, backend)
 
 
-def _masking(model: Outside, masks: Masks) -> Outside:
+def _masking(model: Outside, masks: ActionMasks) -> Outside:
     """An action that is ruled out gets a logit of minus infinity."""
 
     def masked(rows: Array) -> Array:
@@ -196,7 +197,7 @@ class Collection(Loop):
         super().__init__(call, source, policy.dtype, *widths, normalizer is not None, steps, keeps_bytes, more or {})
         self._policy, self._normalizer = policy, normalizer
         self._own_parameters: list[Array] = []
-        self._acting: dict[bool, Acting] = {}
+        self._acting: dict[bool, PolicyProgram] = {}
 
     def run(
         self,
@@ -216,10 +217,12 @@ class Collection(Loop):
             model = _masking(model or functools.partial(self._stepped, self._policy._backend), source.masks)
         has_model = model is None
         if has_model not in self._acting:
-            self._acting[has_model] = Acting(self._policy, self, noisy=generator is not None, has_model=has_model)
+            self._acting[has_model] = PolicyProgram(
+                self._policy, self, noisy=generator is not None, has_model=has_model
+            )
         acting, normalizer = self._acting[has_model], self._normalizer._native if self._normalizer else None
         with acting.locked(call):
-            self._own_parameters = self._policy._copy_own_parameters()
+            self._own_parameters = [values.copy() for values in self._policy._own_values()]
             try:
                 return self.native.collect(
                     call, resume, source.for_collector, acting.native, model, normalizer, generator, episodes
@@ -230,7 +233,8 @@ class Collection(Loop):
 
     def log_probs(self, actions: Array) -> Array:
         """Of the last rollout's actions, under the policy as it was then."""
-        return self._policy._log_probs(self.source.call, self.arrays["action_means"], *self._own_parameters, actions)
+        arguments = self.arrays["action_means"], *self._own_parameters, actions
+        return self._policy._run(self.source.call, programs.log_probs, *arguments)[0]
 
 
 def _allocate(

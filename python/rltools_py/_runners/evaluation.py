@@ -1,12 +1,12 @@
 """Scoring a policy."""
 
-from typing import Any
-
 from rltools_py import _checks, _seeds
 from rltools_py._checks import Array
-from rltools_py._native import core
+from rltools_py._devices import residency
+from rltools_py._devices.residency import host_locks
 from rltools_py._normalizer import RunningNormalizer
 from rltools_py._runners.collection import Collection, check_parts, keys_for, warn_if_out_of_range
+from rltools_py._types import EnvLike
 from rltools_py.envs import _sources
 from rltools_py.nn._policy import Policy
 
@@ -15,7 +15,7 @@ _NATIVE_ROWS_AT_ONCE = 256
 
 
 def evaluate(
-    env: Any,
+    env: EnvLike,
     policy: Policy,
     episodes: int,
     *,
@@ -39,6 +39,7 @@ def evaluate(
     source = _sources.source_for(call, env, policy.dtype, keys, None, seed)
     steps = min(max(_NATIVE_ROWS_AT_ONCE // spec.num_envs, 1), 16) if source.is_native else 1
     collection = Collection(call, source, policy, normalizer, steps)
-    visitors = [lock for part in (policy, normalizer) if part for lock in part._state_locks() if lock._home]
-    with core.Locks(call, source.locks, visitors), source.borrowed(), policy._backend.evaluating():
+    locks = [lock for part in (policy, normalizer) if part for lock in part._state_locks()]
+    elsewhere = [lock for lock in locks if residency.buffers_of(lock)]
+    with host_locks(call, source.locks, elsewhere), source.borrowed(), policy._backend.evaluating():
         return collection.run(resume=False, generator=None, episodes=episodes)[0]

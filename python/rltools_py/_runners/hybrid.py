@@ -6,11 +6,10 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from rltools_py import _devices
 from rltools_py._checks import Array
-from rltools_py._cuda import array, card, driver, homes
-from rltools_py._cuda.card import Card, Event
-from rltools_py._cuda.graph import DeviceGraph
-from rltools_py._cuda.program import BoundProgram
+from rltools_py._devices import array, residency
+from rltools_py._devices.interface import Accelerator, AcceleratorProgram, Port
 from rltools_py._errors import DeviceError
 from rltools_py._native import core
 from rltools_py._runners.collection import Loop
@@ -19,13 +18,13 @@ from rltools_py.nn._backends import Backend, NativeBackend, TorchBackend
 
 CALL = "OnPolicyRunner.collect_hybrid"
 # Called once a collect: it sends the weights, and returns the model as a function, or None for the policy's own.
-OnDevice = Callable[[], Callable[[Array], Any] | None]
+ModelOnDevice = Callable[[], Callable[[Array], Any] | None]
 # With fewer environments, a second trip costs more than the overlap saves.
 _LEAST_HALF, _TILE = 512, 16
 
 
 def parse(device: object) -> tuple[str, int | None]:
-    return card.parse(CALL, device, ("cpu", "cuda", "mps", "xpu"))
+    return _devices.parse(CALL, device, ("mps", "xpu"))
 
 
 class Halves(abc.ABC):
@@ -43,7 +42,7 @@ class Halves(abc.ABC):
         half, rows = spec.num_envs // 2 // _TILE * _TILE, spec.num_envs * spec.num_agents
         self.first_half = half if loop.source.is_native and half >= _LEAST_HALF else 0
         middle = self.first_half * spec.num_agents
-        self._rows = {place: part for place, part in enumerate((slice(middle), slice(middle, rows))) if part.stop}
+        self._rows = {index: part for index, part in enumerate((slice(middle), slice(middle, rows))) if part.stop}
         self._layouts = [
             ((rows, arrays[name].shape[-1]), arrays[name].dtype) for name in ("observations", "action_means")
         ]
@@ -61,51 +60,44 @@ class Halves(abc.ABC):
         return self.outputs
 
 
-class _Native(Halves):
+class _NativeHalves(Halves):
     """Its kernels read and write pinned memory, with no call to copy."""
 
-    def __init__(self, backend: NativeBackend, loop: Loop, where: Card) -> None:
+    def __init__(self, backend: NativeBackend, loop: Loop, device: Accelerator) -> None:
         super().__init__(loop)
-        self._card, self._model, self._homes = where, backend.model, None
+        self._device, self._model, self._buffers = device, backend.model, None
         (self.observations, self._inputs), (self.outputs, self._results) = (
-            array.pinned(where, *x) for x in self._layouts
+            array.pinned(device, *x) for x in self._layouts
         )
-        self._events = {half: Event(where) for half in self._rows}
+        self._events = {half: device.event() for half in self._rows}
 
-    def _record(self) -> dict[int, BoundProgram]:
-        model, trace = self._model, Trace(self._model.dtype)
-        model._plan.use(trace, model.dtype)
-        x, *_ = model._plan.ends(trace, 1, self.observations.dtype)
-        outputs, _ = model._plan.emit(x, None, None)
-        graph = DeviceGraph(CALL, self._card, borrows=True)
-        graph.precisions.add(model.precision or "float32")
-        _, values = trace.lower(graph)
-        programs = {}
-        for half, rows in self._rows.items():
-            inputs, results = self._inputs[rows], self._results[rows]
-            ends = [(values[x.value], inputs, False)], [(values[outputs.value], results, False)]
-            programs[half] = BoundProgram(graph, *ends, len(inputs), 1)
-        return programs
+    def _compiled(self, rows: slice) -> AcceleratorProgram:
+        architecture, trace = self._model._architecture, Trace(self._model.dtype)
+        architecture.use(trace)
+        x = architecture.declare_inputs(trace, 1, self.observations.dtype).x
+        outputs, _ = architecture.emit(x, None, None)
+        inputs, results = [Port(x.value, array=self._inputs[rows])], [Port(outputs.value, array=self._results[rows])]
+        return trace.compile(self._device, inputs, results, CALL, rows=len(self._inputs[rows]), steps=1, borrows=True)
 
-    def ready(self) -> "_Native":
-        with core.Locks(CALL, [], self._model._locks, on_device=True):
-            now: Any = [lock._home for lock in self._model._locks]
-            if now != self._homes:
-                self._programs, self._homes = self._record(), now
-            elif not all(map(homes.card_of, self._model._locks)):
+    def ready(self) -> "_NativeHalves":
+        now: Any = [*map(residency.buffers_of, self._model._locks)]
+        if now != self._buffers:
+            self._programs, self._buffers = {half: self._compiled(rows) for half, rows in self._rows.items()}, now
+        elif not all(now):
+            with core.Locks(CALL, [], self._model._locks):
                 for program in self._programs.values():
                     program.refresh()
         return self
 
     def send(self, half: int) -> None:
-        self._programs[half].replay()
+        self._programs[half].run(CALL, ())
         self._events[half].mark()
 
     def wait(self, half: int) -> None:
         self._events[half].wait()
 
 
-class _Torch(Halves):
+class _TorchHalves(Halves):
     """Copies through staging tensors, which for CUDA are pinned, and works on a stream of its own."""
 
     def __init__(self, backend: TorchBackend, loop: Loop, kind: str, index: int | None, graph: bool) -> None:
@@ -116,10 +108,10 @@ class _Torch(Halves):
         self._graphs: dict[int, Any] = {}
         self._captured: list[Any] = []
 
-    def ready(self) -> "_Torch | None":
+    def ready(self) -> "_TorchHalves | None":
         torch, (kind, index), module = self._torch, self._wanted, self._backend.model
         if kind == "cuda" and not torch.cuda.is_available():
-            driver.architecture(CALL, index or 0)
+            _devices.ACCELERATORS[kind].describe(CALL, index or 0)
             raise DeviceError(f"{CALL}: this build of torch has no CUDA.")
         like = next(module.parameters(), None)
         self._device = torch.device(kind, index) if like is None else like.device
@@ -172,14 +164,14 @@ class _Torch(Halves):
             self._events[half].synchronize()
 
 
-def on_device(backend: Backend, loop: Loop, kind: str, index: int | None, graph: bool) -> OnDevice:
+def model_on_device(backend: Backend, loop: Loop, kind: str, index: int | None, graph: bool) -> ModelOnDevice:
     if graph and (kind != "cuda" or backend.state_dim):
         raise ValueError(f"{CALL}: graph is set, which needs the device 'cuda' and a model that is not recurrent.")
     if isinstance(backend, TorchBackend):
-        return _Torch(backend, loop, kind, index, graph).ready
-    if isinstance(backend, NativeBackend) and kind == "cuda":
-        backend.model._require_fit_for_a_gpu(CALL)
-        return _Native(backend, loop, card.open_card(CALL, index or 0)).ready
+        return _TorchHalves(backend, loop, kind, index, graph).ready
+    if isinstance(backend, NativeBackend) and (accelerator := _devices.ACCELERATORS.get(kind)):
+        backend.model._require_support(CALL, accelerator)
+        return _NativeHalves(backend, loop, accelerator.open(CALL, index or 0)).ready
     if kind != "cpu":
         raise ValueError(f"{CALL}: device is {kind!r}, where only a torch module or, for CUDA, a native model can run.")
     return lambda: None

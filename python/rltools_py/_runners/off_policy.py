@@ -6,20 +6,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rltools_py import _checks, _seeds
+from rltools_py import _checks, _devices, _seeds
 from rltools_py._checks import Array
-from rltools_py._cuda import array, homes
-from rltools_py._cuda.card import Card
+from rltools_py._devices import array, residency
+from rltools_py._devices.interface import Accelerator
+from rltools_py._devices.residency import host_locks
 from rltools_py._generator import Generator
-from rltools_py._native import core
 from rltools_py._replay.buffer import ReplayBuffer
-from rltools_py._runners import on_device
-from rltools_py._runners.collection import Acting, Loop, check_parts, require_shape, warn_if_out_of_range
+from rltools_py._runners import traced_loop
+from rltools_py._runners.collection import Loop, PolicyProgram, check_parts, require_shape, warn_if_out_of_range
 from rltools_py._runners.runner import Runner
 from rltools_py._saving.component import saveable
-from rltools_py._trace.jit import Jit, eagerly
-from rltools_py._trace.stand_in import StandIn, constant
+from rltools_py._trace.dispatch import run_as_program
+from rltools_py._trace.jit import Jit
 from rltools_py._trace.trace import active
+from rltools_py._trace.tracer import Tracer, constant
+from rltools_py._types import EnvLike, ModelLike
 from rltools_py.envs import _sources
 from rltools_py.envs._gym import GymSource
 from rltools_py.envs._spaces import Keys
@@ -46,7 +48,7 @@ class Episodes(NamedTuple):
     infos: Sequence[dict[str, Any]]
 
 
-class _Actions:
+class _ActionSource:
     """Checks what a function gives, and draws at random. Either is `[num_envs, width]`."""
 
     def __init__(self, source: _sources.Source, generator: Generator, dtype: np.dtype[Any]) -> None:
@@ -63,7 +65,7 @@ class _Actions:
         actions: Any = constant(active.trace, result) if active.trace else _checks.array(call, name, result)
         if actions.shape != self.shape and (*actions.shape, 1) != self.shape:
             raise ValueError(f"{call}: {name} has shape {actions.shape}, expected {self.shape}.")
-        if isinstance(actions, StandIn):
+        if isinstance(actions, Tracer):
             actions.trace.suggest(self._dtype)
             if actions.trace.dtype != self._dtype:
                 raise ValueError(f"{call}: act is {actions.trace.dtype}, expected the buffer's {self._dtype}.")
@@ -93,7 +95,7 @@ class OffPolicyRunner(Runner):
     _label = "OffPolicyRunner"
     _device_policy: Policy | None = None  # that its loop on a GPU has
 
-    def __init__(self, env: Any, act: Any, buffer: ReplayBuffer, *, seed: int | None = None) -> None:
+    def __init__(self, env: EnvLike, act: ModelLike, buffer: ReplayBuffer, *, seed: int | None = None) -> None:
         call, seed = "OffPolicyRunner", _seeds.resolve("OffPolicyRunner", seed)
         if not isinstance(buffer, ReplayBuffer):
             raise _checks.wrong_type(call, "buffer", buffer, "an rlt.ReplayBuffer")
@@ -117,11 +119,11 @@ class OffPolicyRunner(Runner):
         self._loop = Loop(call, source, buffer._dtype, outputs, state_dim, False, 1, keeps_bytes, {})
         source.call = _COLLECT
         self._use(Generator(_seeds.derive(seed, "runner")))
-        self._acting: Acting | None = None
+        self._acting: PolicyProgram | None = None
 
     def _use(self, generator: Generator) -> None:
         super()._use(generator)
-        self._actions = actions = _Actions(self._source, generator, self._buffer._dtype)
+        self._actions = actions = _ActionSource(self._source, generator, self._buffer._dtype)
         self._random = Jit(actions.random, actions.checked)
         self._traced, self._checked = None, Jit(actions.checked)
         if isinstance(self._act, Jit):
@@ -137,10 +139,12 @@ class OffPolicyRunner(Runner):
             raise ValueError(f"{call}: env has {spec.num_agents} agents, expected one.")
         if len(self._shape) > 1:
             require_shape(call, "buffer", self._shape, spec)
-        held = self._buffer._storage.like.dtype
-        if held != self._buffer._dtype and not (spec._has_bytes and held in (np.uint8, spec._dtype)):
+        stored_dtype = self._buffer._storage.like.dtype
+        if stored_dtype != self._buffer._dtype and not (spec._has_bytes and stored_dtype in (np.uint8, spec._dtype)):
             expected = "None or 'uint8'" if spec._has_bytes else "None"
-            raise ValueError(f"{call}: buffer has observation_dtype={held.name!r}, expected {expected} for this env.")
+            raise ValueError(
+                f"{call}: buffer has observation_dtype={stored_dtype.name!r}, expected {expected} for this env."
+            )
         needed = {
             "observation_dim": self._shape if len(self._shape) > 1 else spec.observation_dim,
             "action_dim": spec._action_width,
@@ -153,7 +157,7 @@ class OffPolicyRunner(Runner):
                 raise ValueError(f"{call}: buffer has {name}={has[name]}, expected {needed[name]} for this env.")
 
     def collect(self, steps: int, *arguments: Any, random: bool = False) -> Episodes:
-        """That many steps of each environment. With `random`, the actions are drawn evenly from their space.
+        """That many steps of each environment. With `random`, the actions are drawn uniformly from their space.
 
         After an error or Ctrl-C, the steps so far are in the buffer, and the next call starts new episodes.
         """
@@ -161,10 +165,10 @@ class OffPolicyRunner(Runner):
         random, infos = _checks.flag(_COLLECT, "random", random), list[dict[str, Any]]()
         if arguments and isinstance(self._act, Policy) and not random:
             raise TypeError(f"{_COLLECT}: arguments were given, but act is a policy, which takes none.")
-        if homes.history.moves:
+        if residency.moves.count:
             acting = self._act._locks if isinstance(self._act, Policy) else []
-            if card := self._settle({"buffer": [self._buffer], "act": acting}, ("noise", "random")):
-                return self._collect_on(card, steps, arguments, random)
+            if device := self._move_to_parts({"buffer": [self._buffer], "act": acting}, ("noise", "random")):
+                return self._collect_on(device, steps, arguments, random)
         with self._locked:
             act, more, locked = self._actor(arguments, random)
             resume = self._begin()
@@ -182,13 +186,13 @@ class OffPolicyRunner(Runner):
             self._running = True
         return Episodes(returns, lengths, [{} for _ in lengths] if source.is_native else infos)
 
-    def _collect_on(self, card: Card, steps: int, arguments: tuple[Any, ...], random: bool) -> Episodes:
+    def _collect_on(self, device: Accelerator, steps: int, arguments: tuple[Any, ...], random: bool) -> Episodes:
         policy = self._act if isinstance(self._act, Policy) and not random else None
         with self._locked_on_device:
-            if self._on_device is None or self._device_policy is not policy:
-                self._on_device = on_device.DeviceLoop(card, self._loop, self._env, self._generator, policy)
+            if self._traced_loop is None or self._device_policy is not policy:
+                self._traced_loop = traced_loop.TracedLoop(device, self._loop, self._env, self._generator, policy)
                 self._device_policy = policy
-            loop, episodes = self._on_device, array.empty(card, (steps, self._source.spec.num_envs, 2), np.float64)
+            loop, episodes = self._traced_loop, array.empty(device, (steps, self._source.spec.num_envs, 2), np.float64)
             if not self._begin():
                 self._buffer.end_episode()
                 loop.start_episodes()
@@ -200,18 +204,20 @@ class OffPolicyRunner(Runner):
                     )
                 loop.run()
                 episodes[step] = loop.episodes[0]
-                self._buffer.add(**eagerly(OffPolicyRunner._transitions, self, arrays))
+                self._buffer.add(**run_as_program(OffPolicyRunner._transitions, _COLLECT, self, arrays))
             self._running = True
-        returns, lengths = on_device.summary(episodes, self._buffer._dtype)
-        return Episodes(returns, lengths, on_device.NoInfos(lengths))
+        returns, lengths = traced_loop.summary(episodes, self._buffer._dtype)
+        return Episodes(returns, lengths, traced_loop.NoInfos(lengths))
 
     def _acted(self, observations: Any, arguments: tuple[Any, ...], random: bool) -> Any:
         if random:
             return self._random(observations)
         if self._traced:
             return self._traced(observations, *arguments)
-        given = array.operand(_COLLECT, "act's result", self._on_flat_rows(observations.copy(), *arguments))
-        return self._checked(array.on_card(_COLLECT, "act's result", given, observations._card, self._buffer._dtype))
+        given = _devices.any_array(_COLLECT, "act's result", self._on_flat_rows(observations.copy(), *arguments))
+        return self._checked(
+            array.to_device(_COLLECT, "act's result", given, observations._device, self._buffer._dtype)
+        )
 
     def _transitions(self, step: dict[str, Any]) -> dict[str, Any]:
         """What the buffer gets of a rollout of one step: see bindings/rl/table_sink.h."""
@@ -235,14 +241,14 @@ class OffPolicyRunner(Runner):
         act, is_native, nothing = self._act, self._source.is_native, contextlib.nullcontext()
         if isinstance(act, Policy) and not random:
             model = self._loop.outside(act._backend)
-            self._acting = acting = self._acting or Acting(act, self._loop, noisy=True, has_model=model is None)
+            self._acting = acting = self._acting or PolicyProgram(act, self._loop, noisy=True, has_model=model is None)
             return acting.native, model, acting.locked(_COLLECT, self._buffer)
         traced, given = (self._random, ()) if random else (self._traced, arguments)
         if traced is not None and (is_native or random):
             leaves: list[Any] = []
             compiled = traced._program((self._example, *given), {}, leaves)
             if is_native:
-                return compiled.native, leaves, core.Locks(_COLLECT, [], [self._buffer])
+                return compiled.plan, leaves, host_locks(_COLLECT, [], [self._buffer])
         function: Callable[..., Any] = self._random if random else self._on_flat_rows
         return lambda observations: self._actions.checked(function(observations, *given)), None, nothing
 

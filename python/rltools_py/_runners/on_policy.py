@@ -9,17 +9,20 @@ import numpy as np
 
 from rltools_py import _checks, _seeds
 from rltools_py._checks import Array
-from rltools_py._cuda import homes
-from rltools_py._cuda.card import Card
+from rltools_py._devices import residency
+from rltools_py._devices.cpu import CPU
+from rltools_py._devices.interface import Accelerator
+from rltools_py._devices.residency import host_locks
 from rltools_py._generator import Generator
 from rltools_py._native import core
 from rltools_py._normalizer import RunningNormalizer
-from rltools_py._runners import hybrid, on_device, rewards
+from rltools_py._runners import hybrid, rewards, traced_loop
 from rltools_py._runners.collection import Collection, check_parts, keys_for, require_shape
 from rltools_py._runners.rollout import Rollout
 from rltools_py._runners.runner import Runner
 from rltools_py._saving.component import Component, saveable
-from rltools_py._trace.jit import eagerly
+from rltools_py._trace.dispatch import run_as_program
+from rltools_py._types import DeviceLike, EnvLike, ModelLike
 from rltools_py.envs import _sources
 from rltools_py.envs._gym import GymSource
 from rltools_py.nn._backends import Backend, backend_for
@@ -48,11 +51,11 @@ class OnPolicyRunner(Runner):
 
     def __init__(
         self,
-        env: Any,
+        env: EnvLike,
         policy: GaussianPolicy | CategoricalPolicy,
         steps: int,
         *,
-        critic: Any = None,
+        critic: ModelLike | None = None,
         normalizer: RunningNormalizer | None = None,
         step_limit: int | None = None,
         privileged_key: str | None = None,
@@ -89,7 +92,7 @@ class OnPolicyRunner(Runner):
         self._loop = Collection(call, self._source, policy, normalizer, self._steps, self._more_arrays())
         self._arrays, self._source.call = self._loop.arrays, _COLLECT
         self._use(Generator(_seeds.derive(seed, "runner")))
-        self._devices: dict[tuple[str, int | None, bool], hybrid.OnDevice] = {}
+        self._devices: dict[tuple[str, int | None, bool], hybrid.ModelOnDevice] = {}
 
     def _check_critic_and_normalizer(self, call: str) -> None:
         critic, normalizer, spec = self._critic, self._normalizer, self._spec
@@ -125,32 +128,32 @@ class OnPolicyRunner(Runner):
 
     def collect(self) -> Rollout:
         """Run the policy for `steps` steps. After an error or Ctrl-C, the next call starts new episodes."""
-        card = self._place(on_host=False) if homes.history.moves else None
-        return self._collect_on(card) if card else self._collect(None)
+        device = self._find_device(on_host=False) if residency.moves.count else None
+        return self._collect_on(device) if device else self._collect(None)
 
-    def collect_hybrid(self, device: Any = "cuda", graph: bool = False) -> Rollout:
+    def collect_hybrid(self, device: DeviceLike = "cuda", graph: bool = False) -> Rollout:
         """As `collect`, and with the same noise, but only the policy's model runs on `device`.
 
         A native model that is on the CPU has its weights sent once a call. A torch module must be on that device
         already; with `graph`, it is captured once as a CUDA graph, and so must do the same at every call.
         """
         key = *hybrid.parse(device), _checks.flag(hybrid.CALL, "graph", graph)
-        if homes.history.moves:
-            self._place(on_host=True)
+        if residency.moves.count:
+            self._find_device(on_host=True)
         if key not in self._devices:
-            self._devices[key] = hybrid.on_device(self._policy._backend, self._loop, *key)
-        with core.Locks(hybrid.CALL, [], self._normalizer._state_locks() if self._normalizer else []):
+            self._devices[key] = hybrid.model_on_device(self._policy._backend, self._loop, *key)
+        with host_locks(hybrid.CALL, [], self._normalizer._state_locks() if self._normalizer else []):
             return self._collect(self._devices[key])
 
-    def _place(self, on_host: bool) -> Card | None:
+    def _find_device(self, on_host: bool) -> Accelerator | None:
         parts = {"policy": self._policy._locks, "critic": self._critic.locks or [core.Lock()] if self._critic else []}
         parts["normalizer"] = self._normalizer._state_locks() if self._normalizer else []
-        card = self._settle(parts, ("noise",), on_host=on_host)
-        if self._returns and self._returns._card is not card:
-            self._returns.to(card.name if card else "cpu")
-        return card
+        device = self._move_to_parts(parts, ("noise",), on_host=on_host)
+        if self._returns and self._returns._device is not (device or CPU):
+            self._returns.to((device or CPU).name)
+        return device
 
-    def _collect(self, on_device: hybrid.OnDevice | None) -> Rollout:
+    def _collect(self, on_device: hybrid.ModelOnDevice | None) -> Rollout:
         arrays, normalizer = self._arrays, self._normalizer
         with self._locked:
             model = on_device() if on_device else None
@@ -174,11 +177,11 @@ class OnPolicyRunner(Runner):
             self._running = True
         return self._rollout(arrays, episodes, states, {name: _entries(name, last_infos) for name in self._infos})
 
-    def _collect_on(self, card: Card) -> Rollout:
+    def _collect_on(self, device: Accelerator) -> Rollout:
         normalizer = self._normalizer
         with self._locked_on_device:
-            loop = self._on_device = self._on_device or on_device.DeviceLoop(
-                card, self._loop, self._env, self._generator, self._policy, normalizer, self._gamma
+            loop = self._traced_loop = self._traced_loop or traced_loop.TracedLoop(
+                device, self._loop, self._env, self._generator, self._policy, normalizer, self._gamma
             )
             if not self._begin():
                 loop.start_episodes()
@@ -192,9 +195,11 @@ class OnPolicyRunner(Runner):
                 for index in range(len(batches)):
                     normalizer.update(batches[index])
             if self._returns:
-                arrays["rewards"][...] = eagerly(rewards.traced, self._returns, arrays["discounted"], arrays["rewards"])
+                arrays["rewards"][...] = run_as_program(
+                    rewards.traced, _COLLECT, self._returns, arrays["discounted"], arrays["rewards"]
+                )
             self._running = True
-        episodes = on_device.summary(loop.episodes.copy(), self._policy.dtype)
+        episodes = traced_loop.summary(loop.episodes.copy(), self._policy.dtype)
         return self._rollout(arrays, episodes, dict.fromkeys(("policy_state", "critic_state")), {})
 
     def _rollout(
@@ -260,9 +265,18 @@ def _seen_by_the_critic(arrays: dict[str, Any]) -> list[Any]:
     return [arrays[name].reshape(*arrays[name].shape[:2], -1) for name in (source, f"final_{source}")]
 
 
+def _traced_values(critic: Any, seen: Any, final: Any, terminated: Any, truncated: Any) -> Any:
+    """The values of all steps, and the final ones."""
+
+    def values(rows: Any) -> Any:
+        return critic(rows.reshape(*rows.shape[:2], *critic._architecture.input_shape))[..., 0]
+
+    return values(seen), np.where(terminated + truncated, values(final), 0)
+
+
 def _values_on_device(critic: Backend, arrays: dict[str, Any]) -> Any:
     ends = arrays["terminated"], arrays["truncated"]
-    return eagerly(on_device.traced_values, critic.model, *_seen_by_the_critic(arrays), *ends)
+    return run_as_program(_traced_values, _COLLECT, critic.model, *_seen_by_the_critic(arrays), *ends)
 
 
 def _estimate_values(critic: Backend, arrays: dict[str, Array]) -> None:
@@ -270,7 +284,7 @@ def _estimate_values(critic: Backend, arrays: dict[str, Array]) -> None:
     values, final_values = arrays["values"], arrays["final_values"]
     ended = np.logical_or(arrays["terminated"], arrays["truncated"])
     final_values.fill(0)
-    if critic.locks and homes.card_of(critic.locks[0]):
+    if critic.locks and residency.buffers_of(critic.locks[0]):
         values[...], final_values[...] = (each.numpy() for each in _values_on_device(critic, arrays))
     elif not critic.state_dim:  # all steps in one batch, which is faster than a call for each
         values[...] = _one_each(critic.evaluate(_COLLECT, seen))

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from rltools_py import _checks
+from rltools_py import _checks, _devices
 from rltools_py._advantages import gae
 from rltools_py._checks import Array, ArrayLike
-from rltools_py._cuda import array as on_device
-from rltools_py._cuda.array import DeviceArray
+from rltools_py._devices import array as device_array
+from rltools_py._devices.array import DeviceArray
 from rltools_py._generator import Generator
 from rltools_py._native import core
 from rltools_py._saving.component import Component, Peek, Pieces, Shapes, require_shapes, saveable
@@ -96,7 +96,7 @@ class Rollout(Component):
             if name in fields or name == "indices":
                 raise ValueError(f"{call}: a batch has its own {name!r}, expected another name for the extra.")
             is_there = isinstance(self.valid, DeviceArray)
-            fields[name] = array = (on_device.operand if is_there else _checks.array)(call, name, value)
+            fields[name] = array = (_devices.any_array if is_there else _checks.array)(call, name, value)
             if array.shape[:2] != self.valid.shape:
                 raise ValueError(
                     f"{call}: {name} has shape {array.shape}, expected it to start with {self.valid.shape}."
@@ -144,9 +144,9 @@ class Rollout(Component):
         valid: Any = self.valid
         if isinstance(valid, DeviceArray):
             order = self._generator._native.shuffled(np.arange(valid.size))
-            rows = on_device.uploaded(valid._card, order)
-            dense = {name: on_device.on_card(call, name, x, valid._card, x.dtype) for name, x in arrays.items()}
-            taken = [on_device.converted(x.reshape(valid.size, *x.shape[2:]), x.dtype, rows) for x in dense.values()]
+            rows = device_array.uploaded(valid._device, order)
+            dense = {name: device_array.to_device(call, name, x, valid._device, x.dtype) for name, x in arrays.items()}
+            taken = [device_array.converted(x.reshape(valid.size, *x.shape[2:]), x.dtype, rows) for x in dense.values()]
             return order, dict(zip(arrays, taken, strict=True), indices=rows)
         order = self._generator._native.shuffled(np.flatnonzero(valid))
         taken = core.take_rows([np.ascontiguousarray(x, x.dtype.type) for x in arrays.values()], order)

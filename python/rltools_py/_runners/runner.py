@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from rltools_py._cuda import homes
-from rltools_py._cuda.card import Card
+from rltools_py._devices import residency
+from rltools_py._devices.cpu import CPU
+from rltools_py._devices.interface import Accelerator
+from rltools_py._devices.residency import host_locks
 from rltools_py._generator import Generator
 from rltools_py._native import core
 from rltools_py._runners.collection import Loop
-from rltools_py._runners.on_device import CARRIED, DeviceLoop
+from rltools_py._runners.traced_loop import CARRIED, TracedLoop
 from rltools_py._saving.component import Component, Peek, Pieces
 from rltools_py.envs import Custom, NativeEnv
 
@@ -21,32 +23,37 @@ class Runner(Component):
     _env: Any
     _loop: Loop
     _running = False
-    _on_device: DeviceLoop | None = None
-    _homes: list[Any] | None = None  # of its parts, when that was made
-    _failures = 0  # of its GPU, at the last call
+    _traced_loop: TracedLoop | None = None  # on an accelerator
+    _buffers: list[Any] | None = None  # its parts' device buffers, when that was made
+    _failures = 0  # of its accelerator, at the last call
 
     def _use(self, generator: Generator) -> None:
         self._generator, source = generator, self._loop.source
-        self._locked = core.Locks(source.call, [self._loop.native, *source.locks], [generator._native])
-        self._locked_on_device = core.Locks(source.call, [self._loop.native], [generator._native], on_device=True)
+        self._locked = host_locks(source.call, [self._loop.native, *source.locks], [generator._native])
+        self._locked_on_device = core.Locks(source.call, [self._loop.native], [generator._native])
 
-    def _settle(
+    def _move_to_parts(
         self, parts: dict[str, list[core.Lock]], streams: tuple[str, ...], *, on_host: bool = False
-    ) -> Card | None:
-        """Goes where the environment and its other `parts` are, with those of its generator's `streams`."""
-        source, arrays = self._loop.source, self._loop.arrays
+    ) -> Accelerator | None:
+        """Moves its own memory to the device of the environment and the other `parts`; returns that, or None.
+
+        Of its generator's state, only the `streams` move.
+        """
+        source, arrays, generator = self._loop.source, self._loop.arrays, self._generator._native
         everything = {"env": self._env._state_locks() if isinstance(self._env, NativeEnv) else [core.Lock()]} | parts
-        card = None if on_host else homes.common_card(source.call, everything)
-        now = [card, *(lock._home for locks in everything.values() for lock in locks)]
-        if now != self._homes:
-            spans = homes.spans_of([source.for_collector] if source.is_native else [])
-            spans.append((self._loop.native, [arrays[name] for name in CARRIED if name in arrays]))
-            spans.append((self._generator._native, [self._generator._native.state[name] for name in streams]))
-            homes.move(source.call, spans, card)
-            self._homes, self._on_device = now, None
-        if card and card.failures != self._failures:
-            self._failures, self._running = card.failures, False
-        return card
+        device = CPU if on_host else residency.common_device(source.call, everything)
+        now = [device, *(residency.buffers_of(lock) for locks in everything.values() for lock in locks)]
+        if now != self._buffers:
+            own = residency.host_arrays([source.for_collector] if source.is_native else [])
+            own.append((self._loop.native, [arrays[name] for name in CARRIED if name in arrays]))
+            own.append((generator, [generator.state[name] for name in streams]))
+            residency.move(source.call, own, device)
+            self._buffers, self._traced_loop = now, None
+        if not isinstance(device, Accelerator):
+            return None
+        if device.failures != self._failures:
+            self._failures, self._running = device.failures, False
+        return device
 
     def _begin(self) -> bool:
         """Whether the episodes go on. Those of this call do only if it sets `_running` at its end."""

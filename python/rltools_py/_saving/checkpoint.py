@@ -14,6 +14,7 @@ from rltools_py._files import open_regular, replacing
 from rltools_py._saving import container
 from rltools_py._saving.component import KINDS, construct, locked, require_loadable
 from rltools_py._saving.container import Refused
+from rltools_py._types import EnvLike, ModelLike
 
 # The settings that the caller of `load` gives unless they are components, and their tags in a file.
 _SUPPLIED = {"env": "supplied", "act": "supplied_act"}
@@ -195,7 +196,11 @@ def _wanted(reader: container.Reader, only: Sequence[str] | None) -> list[str]:
 
 
 def load(
-    path: str | os.PathLike[str], *, env: Any = None, act: Any = None, only: Sequence[str] | None = None
+    path: str | os.PathLike[str],
+    *,
+    env: EnvLike | None = None,
+    act: ModelLike | None = None,
+    only: Sequence[str] | None = None,
 ) -> dict[str, Any]:
     """Build anew what `save` wrote, by the same names and with the same links.
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from rltools_py import _checks
 from rltools_py._checks import Array
+from rltools_py._devices.residency import host_locks
 from rltools_py._errors import CheckpointError
-from rltools_py._native import core
 from rltools_py._signals import uninterrupted
 
 # An array, or the pieces of one along its first axis.
@@ -100,16 +100,16 @@ class Component:
         """Straight from memory to memory, where the way through `__reduce__` would make three copies."""
         with locked("deepcopy", [self]):
             settings = self._settings()
-        twin = memo[id(self)] = construct(type(self), copy.deepcopy(settings, memo))
-        with locked("deepcopy", [self, twin]):
+        clone = memo[id(self)] = construct(type(self), copy.deepcopy(settings, memo))
+        with locked("deepcopy", [self, clone]):
             memory = require_loadable("deepcopy", self)
-            places = twin._memory(functools.partial(_joined, memory))
+            places = clone._memory(functools.partial(_joined, memory))
             for name, value in places.items():
                 for target, source in zip(pieces_of(value), pieces_of(memory[name]), strict=True):
                     target[...] = source
-            twin._loaded(places, True)
-        vars(twin).update(copy.deepcopy(_users_attributes(self, memory), memo))
-        return twin
+            clone._loaded(places, True)
+        vars(clone).update(copy.deepcopy(_users_attributes(self, memory), memo))
+        return clone
 
     def __setstate__(self, state: tuple[dict[str, Array], dict[str, Any]]) -> None:
         _take("pickle", {"": self}, state[0], linked=True)
@@ -135,7 +135,7 @@ def construct(kind: Any, settings: dict[str, Any]) -> Any:
 
 
 def locked(call: str, components: Any) -> Any:
-    return core.Locks(call, [], [lock for component in components for lock in component._state_locks()])
+    return host_locks(call, [], [lock for component in components for lock in component._state_locks()])
 
 
 def _family(component: Any) -> dict[str, Any]:

@@ -1,63 +1,63 @@
-"""NumPy's elementwise functions on stand-ins."""
+"""NumPy's elementwise functions on tracers."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from rltools_py._trace.broadcasting import elementwise, joint_kind, stand_ins
-from rltools_py._trace.stand_in import FUNCTIONS, StandIn, owner_of
+from rltools_py._trace.broadcasting import elementwise, joint_kind, tracers
 from rltools_py._trace.trace import FLOAT64
+from rltools_py._trace.tracer import FUNCTIONS, Tracer, owner_of
 
-Traced = Callable[..., StandIn]
+Traced = Callable[..., Any]
 
 
 def keeping_kind(name: str) -> Traced:
-    def traced(*given: Any) -> StandIn:
-        operands = stand_ins(given)
-        kind, held = joint_kind(operands)
+    def traced(*given: Any) -> Tracer:
+        operands = tracers(given)
+        kind, storage = joint_kind(operands)
         if kind == "b" and name in ("subtract", "negative"):
             raise TypeError(f"np.{name} does not take bools. Use ^ or ~.")
-        return elementwise("maximum" if (name, kind) == ("add", "b") else name, operands, kind, held)
+        return elementwise("maximum" if (name, kind) == ("add", "b") else name, operands, kind, storage)
 
     return traced
 
 
 def on_floats(name: str) -> Traced:
-    return lambda *given: elementwise(name, stand_ins(given), "f", None)
+    return lambda *given: elementwise(name, tracers(given), "f", None)
 
 
 def comparison(name: str, swapped: bool = False) -> Traced:
-    def traced(*given: Any) -> StandIn:
-        operands = stand_ins(given[::-1] if swapped else given)
+    def traced(*given: Any) -> Tracer:
+        operands = tracers(given[::-1] if swapped else given)
         return elementwise(name, operands, "b", joint_kind(operands)[1])
 
     return traced
 
 
-def truth(x: StandIn) -> StandIn:
+def truth(x: Tracer) -> Tracer:
     return x if x.kind == "b" else x != 0
 
 
-def where(condition: Any, x: Any, y: Any) -> StandIn:
-    test, *choices = stand_ins([condition, x, y])
+def where(condition: Any, x: Any, y: Any) -> Tracer:
+    test, *choices = tracers([condition, x, y])
     return elementwise("where", [truth(test), *choices], *joint_kind(choices))
 
 
-def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> StandIn:
+def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Tracer:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
-    operands = stand_ins([a, -np.inf if low is None else low, np.inf if high is None else high])
+    operands = tracers([a, -np.inf if low is None else low, np.inf if high is None else high])
     given = [x for x, each in zip(operands, (a, low, high), strict=True) if each is not None]
     return elementwise("clip", operands, *joint_kind(given))
 
 
 def logical(name: str, takes_numbers: bool) -> Traced:
-    def traced(*given: Any) -> StandIn:
-        operands = stand_ins(given)
+    def traced(*given: Any) -> Tracer:
+        operands = tracers(given)
         if not takes_numbers and joint_kind(operands)[0] != "b":
             raise TypeError("jit: &, |, ^ and ~ can be traced on bools alone.")
         truths = [truth(x) for x in operands]
-        return elementwise(name, stand_ins([*truths, False]) if name == "equal" else truths, "b", None)
+        return elementwise(name, tracers([*truths, False]) if name == "equal" else truths, "b", None)
 
     return traced
 
@@ -72,18 +72,18 @@ def power(x: Any, y: Any) -> Any:
     return keeping_kind("power")(x, y)
 
 
-def floor(x: StandIn) -> StandIn:
+def floor(x: Tracer) -> Tracer:
     return keeping_kind("floor")(x)
 
 
-def remainder(x: Any, y: Any) -> StandIn:
+def remainder(x: Any, y: Any) -> Tracer:
     rest = keeping_kind("remainder")(x, y)
     return rest if rest.kind == "f" else where(rest == rest, rest, 0)  # NumPy's integers give 0 for a divisor of 0
 
 
-def floor_divide(x: Any, y: Any) -> StandIn:
-    whole, divisor = stand_ins([x - remainder(x, y), y])
-    quotient = elementwise("divide", [whole, divisor], whole.kind, whole.held)
+def floor_divide(x: Any, y: Any) -> Tracer:
+    whole, divisor = tracers([x - remainder(x, y), y])
+    quotient = elementwise("divide", [whole, divisor], whole.kind, whole.storage)
     return floor(quotient + 0.5) if whole.kind == "f" else where(divisor == 0, 0, quotient)
 
 
@@ -91,7 +91,7 @@ def logaddexp(x: Any, y: Any) -> Any:
     return np.maximum(x, y) + softplus(-np.abs(np.where(x == y, 0.0, x - y)))  # equal infinities differ by NaN
 
 
-def astype(x: StandIn, dtype: Any, *, copy: bool = True) -> StandIn:
+def astype(x: Tracer, dtype: Any, *, copy: bool = True) -> Tracer:
     """Only the kind counts: floats are the trace's, and integers int64."""
     kind = np.dtype(dtype).kind.replace("u", "i")
     if kind not in "bif":
@@ -99,9 +99,9 @@ def astype(x: StandIn, dtype: Any, *, copy: bool = True) -> StandIn:
     if kind == "b":
         return truth(x).copy()
     if (x.kind, kind) == ("f", "i"):
-        whole = stop_gradient(where(x < 0, -floor(-x), floor(x))).held_as(FLOAT64)
-        return StandIn(x.trace, whole.value, x.shape, whole.row_axes, "i", FLOAT64)
-    return StandIn(x.trace, x.value, x.shape, x.row_axes, kind, x.held)
+        whole = stop_gradient(where(x < 0, -floor(-x), floor(x))).cast(FLOAT64)
+        return Tracer(x.trace, whole.value, x.shape, whole.row_axes, "i", FLOAT64)
+    return Tracer(x.trace, x.value, x.shape, x.row_axes, kind, x.storage)
 
 
 stop_gradient, softplus = keeping_kind("stop_gradient"), on_floats("softplus")
@@ -123,8 +123,8 @@ FUNCTIONS |= {
     np.remainder: remainder,
     np.floor_divide: floor_divide,
     np.logaddexp: logaddexp,
-    np.positive: StandIn.copy,
-    np.copy: StandIn.copy,
+    np.positive: Tracer.copy,
+    np.copy: Tracer.copy,
     np.reciprocal: lambda x: (1 / x).astype(x.dtype),
     np.isnan: lambda x: x != x,
     np.isfinite: lambda x: abs(x) < np.inf,

@@ -1,20 +1,20 @@
-"""Brings stand-ins, arrays and numbers to one layout, by NumPy's rules."""
+"""Brings tracers, arrays and numbers to one layout, by NumPy's rules."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from rltools_py._trace.stand_in import Shape, StandIn, constant
-from rltools_py._trace.trace import FLOAT64, Held
+from rltools_py._trace.trace import FLOAT64, StorageDtype
+from rltools_py._trace.tracer import Shape, Tracer, constant
 
 
-def stand_ins(operands: Sequence[Any]) -> list[StandIn]:
-    trace = next(x.trace for x in operands if isinstance(x, StandIn))
+def tracers(operands: Sequence[Any]) -> list[Tracer]:
+    trace = next(x.trace for x in operands if isinstance(x, Tracer))
     return [constant(trace, x) for x in operands]
 
 
-def joint_kind(operands: Sequence[StandIn]) -> tuple[str, Held]:
+def joint_kind(operands: Sequence[Tracer]) -> tuple[str, StorageDtype]:
     """The kind of a result of them all, and what it is worked out in."""
     kind = max((x.kind for x in operands), key="bif".index)
     return kind, FLOAT64 if kind == "i" else None
@@ -31,17 +31,17 @@ def joint_shape(shapes: Sequence[Shape]) -> Shape:
     return tuple(joint)
 
 
-def with_ndim(x: StandIn, ndim: int) -> StandIn:
+def with_ndim(x: Tracer, ndim: int) -> Tracer:
     added = ndim - x.ndim
     return x.like(x.value, (1,) * added + x.shape, tuple(axis + added for axis in x.row_axes)) if added else x
 
 
-def joint_rows(operands: Sequence[StandIn]) -> Shape:
+def joint_rows(operands: Sequence[Tracer]) -> Shape:
     """The row axes of the largest that has any. The choice changes the speed alone."""
     return max(operands, key=lambda x: x.size if x.row_axes else 0).row_axes
 
 
-def fitted(x: StandIn, shape: Shape, row_axes: Shape) -> StandIn:
+def fitted(x: Tracer, shape: Shape, row_axes: Shape) -> Tracer:
     """`x` as an elementwise op takes it for such a result. The op itself repeats one row, or one column."""
     own_rows = tuple(axis for axis in row_axes if x.shape[axis] != 1)
     if own_rows and own_rows != row_axes:
@@ -55,21 +55,31 @@ def fitted(x: StandIn, shape: Shape, row_axes: Shape) -> StandIn:
     return x.selected(np.broadcast_to(x.columns(), row_shape), shape if own_rows else row_shape, own_rows)
 
 
-def expanded(x: StandIn, shape: Shape, row_axes: Shape) -> StandIn:
+def expanded(x: Tracer, shape: Shape, row_axes: Shape) -> Tracer:
     """`x` broadcast in full."""
-    x = fitted(with_ndim(x, len(shape)).workable(), shape, x.like(x.value, shape, row_axes).row_axes)
+    x = fitted(with_ndim(x, len(shape)).promoted(), shape, x.like(x.value, shape, row_axes).row_axes)
     result = x.like(x.value, shape, row_axes)
     if x.width != result.width:
-        result.value = result.op("select", attributes=[0] * result.width)
+        result.value = result.op("select", columns=[0] * result.width)
     if x.rows != result.rows:
-        result.value = result.op("repeat_rows", attributes=[result.rows])
+        result.value = result.op("repeat_rows", rows=result.rows)
     return result
 
 
-def elementwise(name: str, operands: Sequence[StandIn], kind: str, held: Held) -> StandIn:
-    """The op on operands that are converted to `held`. Its result is of that kind."""
+def elementwise(name: str, operands: Sequence[Tracer], kind: str, storage: StorageDtype) -> Tracer:
+    """The op on operands that are converted to `storage`. Its result is of that kind."""
     shape = joint_shape([x.shape for x in operands])
-    alike = [with_ndim(x.held_as(held), len(shape)) for x in operands]
+    alike = [with_ndim(x.cast(storage), len(shape)) for x in operands]
     row_axes = joint_rows(alike)
     first, *others = (fitted(x, shape, row_axes) for x in alike)
-    return StandIn(first.trace, first.op(name, *others), shape, row_axes, kind, held)
+    return Tracer(first.trace, first.op(name, *others), shape, row_axes, kind, storage)
+
+
+def in_float64(name: str, *operands: Tracer | float) -> Tracer:
+    """The same in float64, whatever the trace's dtype."""
+    trace = next(x.trace for x in operands if isinstance(x, Tracer))
+
+    def exact(number: float) -> Tracer:
+        return Tracer(trace, trace.constant(np.array(number), FLOAT64, 1), (), (), "f", FLOAT64)
+
+    return elementwise(name, [x if isinstance(x, Tracer) else exact(x) for x in operands], "f", FLOAT64)

@@ -1,4 +1,4 @@
-"""Functions that NumPy lacks, for stand-ins and plain arrays. Importing this makes NumPy's own traceable."""
+"""Functions that NumPy lacks, for tracers and plain arrays. Importing this makes NumPy's own traceable."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,59 +6,67 @@ from typing import Any
 import numpy as np
 
 from rltools_py import _checks
+from rltools_py._checks import Array, ArrayLike
 from rltools_py._native import core
 from rltools_py._trace import arithmetic, indexing, products, shapes  # noqa: F401
-from rltools_py._trace.stand_in import StandIn, as_traced, constant, owner_of
 from rltools_py._trace.trace import FLOAT64, Trace
+from rltools_py._trace.tracer import Tracer, as_traced, constant, owner_of
+from rltools_py._types import Axes
 
 
 def _operand(call: str, name: str, x: Any) -> Any:
-    """A stand-in, also for a component's view in a trace, or else an array."""
-    if isinstance(x, StandIn):
+    """A tracer, also for a component's view in a trace, or else an array."""
+    if isinstance(x, Tracer):
         return x
     array = _checks.array(call, name, x)
     return array if owner_of(array) is None else as_traced(array)
 
 
 def numbers(call: str, name: str, x: Any) -> Any:
-    """A stand-in, or else an array of floats: float32 if it is that or narrower, and else float64."""
+    """A tracer, or else an array of floats: float32 if it is that or narrower, and else float64."""
     array = _operand(call, name, x)
-    if isinstance(array, StandIn):
+    if isinstance(array, Tracer):
         return array if array.kind == "f" else array.astype(float)
     is_single = array.dtype.kind == "f" and array.dtype.itemsize <= 4
     return array.astype(np.float32 if is_single else np.float64, copy=False)
 
 
-def setting(trace: Trace, call: str, name: str, given: Any, low: float, high: float) -> int:
-    """The value of a float64 that an effect takes. The effect checks the range of a run-time one."""
-    if not isinstance(given, StandIn):
-        return trace.constant(np.array(_checks.real(call, name, given, low, high)), FLOAT64, 1)
+def setting(call: str, name: str, given: Any, low: float, high: float) -> float | Tracer:
+    """A number that an effect takes. The effect itself checks the range of a traced one."""
+    if not isinstance(given, Tracer):
+        return _checks.real(call, name, given, low, high)
     if given.size != 1:
         raise ValueError(f"{call}: {name} has shape {given.shape}, expected a number.")
-    return constant(trace, given).held_as(FLOAT64).value
+    return given
 
 
-def stop_gradient(x: Any) -> Any:
+def float64_value(trace: Trace, number: float | Tracer) -> int:
+    if isinstance(number, Tracer):
+        return constant(trace, number).cast(FLOAT64).value
+    return trace.constant(np.array(number), FLOAT64, 1)
+
+
+def stop_gradient(x: ArrayLike) -> Array:
     """The same numbers, through which no gradient flows."""
     array = _operand("stop_gradient", "x", x)
-    return arithmetic.stop_gradient(array) if isinstance(array, StandIn) else array.copy()[()]
+    return arithmetic.stop_gradient(array) if isinstance(array, Tracer) else array.copy()[()]
 
 
-def log_softmax(x: Any, axis: Any = -1) -> Any:
+def log_softmax(x: ArrayLike, axis: Axes = -1) -> Array:
     """`x - logsumexp(x)` along the axis."""
     x = numbers("log_softmax", "x", x)
     shifted = x - stop_gradient(x.max(axis, keepdims=True))
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 
-def softmax(x: Any, axis: Any = -1) -> Any:
+def softmax(x: ArrayLike, axis: Axes = -1) -> Array:
     """`exp(x) / exp(x).sum(axis)`, without overflow."""
     x = numbers("softmax", "x", x)
     weights = np.exp(x - stop_gradient(x.max(axis, keepdims=True)))
     return weights / weights.sum(axis, keepdims=True)
 
 
-def logsumexp(x: Any, axis: Any = -1, keepdims: bool = False) -> Any:
+def logsumexp(x: ArrayLike, axis: Axes = -1, keepdims: bool = False) -> Array:
     """`log(exp(x).sum(axis))`, without overflow."""
     x = numbers("logsumexp", "x", x)
     highest = stop_gradient(x.max(axis, keepdims=True))
@@ -68,35 +76,35 @@ def logsumexp(x: Any, axis: Any = -1, keepdims: bool = False) -> Any:
     return total if keepdims else np.squeeze(total, axis)[()]
 
 
-def softplus(x: Any) -> Any:
+def softplus(x: ArrayLike) -> Array:
     """`log(1 + exp(x))`, without overflow."""
     x = numbers("softplus", "x", x)
-    return arithmetic.softplus(x) if isinstance(x, StandIn) else np.logaddexp(x, np.zeros_like(x))
+    return arithmetic.softplus(x) if isinstance(x, Tracer) else np.logaddexp(x, np.zeros_like(x))
 
 
-def sigmoid(x: Any) -> Any:
+def sigmoid(x: ArrayLike) -> Array:
     """`1 / (1 + exp(-x))`."""
     x = numbers("sigmoid", "x", x)
-    return arithmetic.on_floats("sigmoid")(x) if isinstance(x, StandIn) else np.exp(-softplus(-x))
+    return arithmetic.on_floats("sigmoid")(x) if isinstance(x, Tracer) else np.exp(-softplus(-x))
 
 
-def huber(x: Any, delta: Any = 1.0) -> Any:
+def huber(x: ArrayLike, delta: ArrayLike = 1.0) -> Array:
     """For each number, `x**2 / 2` up to `abs(x) = delta`, and `delta * (abs(x) - delta / 2)` beyond."""
     x, delta = numbers("huber", "x", x), numbers("huber", "delta", delta)
-    if not isinstance(delta, StandIn) and not (delta > 0).all():
+    if not isinstance(delta, Tracer) and not (delta > 0).all():
         raise _checks.wrong_value("huber", "delta", delta.tolist(), "a number above 0")
-    if isinstance(x, StandIn) or isinstance(delta, StandIn):
+    if isinstance(x, Tracer) or isinstance(delta, Tracer):
         return arithmetic.on_floats("huber")(x, delta)
     near = np.minimum(np.abs(x), delta.astype(x.dtype))
     return near * (np.abs(x) - near / 2)
 
 
-def gradients(results: Sequence[StandIn], seeds: Sequence[StandIn], targets: Sequence[StandIn]) -> list[StandIn]:
+def gradients(results: Sequence[Tracer], seeds: Sequence[Tracer], targets: Sequence[Tracer]) -> list[Tracer]:
     """Each target's gradient, given each result's. All are floats, and every target reaches a result."""
     count = len(results)
 
-    def how(graph: core.Graph, values: list[int]) -> list[int]:
+    def lowering(graph: core.Graph, values: list[int]) -> list[int]:
         return graph.gradient(values[:count], values[count : 2 * count], values[2 * count :], [])
 
-    made = results[0].trace.emit("gradient", [x.value for x in (*results, *seeds, *targets)], (), len(targets), how)
+    made = results[0].trace.record("gradient", lowering, [x.value for x in (*results, *seeds, *targets)], len(targets))
     return [target.like(value) for target, value in zip(targets, made, strict=True)]

@@ -1,4 +1,4 @@
-"""NumPy's indexing, on stand-ins."""
+"""NumPy's indexing, on tracers."""
 
 import math
 from typing import Any
@@ -8,19 +8,19 @@ import numpy as np
 from rltools_py._trace.broadcasting import expanded, joint_shape
 from rltools_py._trace.reductions import dropped, take_along_axis
 from rltools_py._trace.shapes import reshape
-from rltools_py._trace.stand_in import FUNCTIONS, StandIn
+from rltools_py._trace.tracer import FUNCTIONS, Tracer
 
 
 def _is_array(entry: Any) -> bool:
-    return isinstance(entry, StandIn | np.ndarray)
+    return isinstance(entry, Tracer | np.ndarray)
 
 
-def _spelled_out(x: StandIn, key: Any) -> list[Any]:
+def _spelled_out(x: Tracer, key: Any) -> list[Any]:
     """The key with `...` as slices and masks as integers: one entry for each axis, besides the Nones."""
     entries: list[Any] = []
     for given in key if isinstance(key, tuple) else [key]:
         entry = np.asarray(given) if isinstance(given, list | tuple | range | bool | np.bool_) else given
-        if isinstance(entry, StandIn) and entry.kind == "b":
+        if isinstance(entry, Tracer) and entry.kind == "b":
             raise TypeError("jit: a mask would give a shape that changes from call to call. Use np.where.")
         if _is_array(entry) and entry.dtype.kind not in "biu":
             raise IndexError("arrays used as indices must be of integer type: use astype(int)")
@@ -33,7 +33,7 @@ def _spelled_out(x: StandIn, key: Any) -> list[Any]:
     return [*entries[:place], *[slice(None)] * missing, *entries[place + 1 :]]
 
 
-def _sliced(x: StandIn, entries: list[Any]) -> StandIn:
+def _sliced(x: Tracer, entries: list[Any]) -> Tracer:
     """By slices, integers and None."""
     on_axes = [entry for entry in entries if entry is not None]
 
@@ -53,7 +53,7 @@ def _sliced(x: StandIn, entries: list[Any]) -> StandIn:
     return x.selected(columns, tuple(shape), tuple(moved[axis] for axis in x.row_axes))
 
 
-def _one_of_each_row(x: StandIn, entries: list[Any]) -> StandIn | None:
+def _one_of_each_row(x: Tracer, entries: list[Any]) -> Tracer | None:
     """`x[np.arange(n), actions]`, perhaps among slices, which stays within the rows. None for any other key."""
     others = [axis for axis, entry in enumerate(entries) if not isinstance(entry, slice)]
     if len(others) != 2 or others[1] != others[0] + 1:
@@ -68,14 +68,14 @@ def _one_of_each_row(x: StandIn, entries: list[Any]) -> StandIn | None:
     return dropped(take_along_axis(x, places, others[1]), [others[1]])
 
 
-def _gathered(x: StandIn, key: Any, entries: list[Any]) -> StandIn:
+def _gathered(x: Tracer, key: Any, entries: list[Any]) -> Tracer:
     """By any arrays. NumPy says where each number is with the traced indices at 0; their offsets are added."""
-    flat = x.workable().with_rows(())
+    flat = x.promoted().with_rows(())
     given = key if isinstance(key, tuple) else (key,)
-    at_zero = tuple(np.zeros(entry.shape, int) if isinstance(entry, StandIn) else entry for entry in given)
+    at_zero = tuple(np.zeros(entry.shape, int) if isinstance(entry, Tracer) else entry for entry in given)
     places: Any = np.asarray(flat.columns()[at_zero])
     shape = places.shape
-    if not any(isinstance(entry, StandIn) for entry in entries):
+    if not any(isinstance(entry, Tracer) for entry in entries):
         return flat.selected(places, shape, ())
 
     # The arrays' joint axes stand where the arrays do if those adjoin, and else first.
@@ -84,15 +84,15 @@ def _gathered(x: StandIn, key: Any, entries: list[Any]) -> StandIn:
     start = first if picking[-1] - picking[0] == len(picking) - 1 else 0
     after = len(shape) - start - len(joint_shape([entry.shape for entry in entries if _is_array(entry)]))
     for axis, entry in enumerate(entry for entry in entries if entry is not None):
-        if isinstance(entry, StandIn):
+        if isinstance(entry, Tracer):
             offsets = np.arange(x.shape[axis]) * math.prod(x.shape[axis + 1 :])
             chosen = take_along_axis(offsets, reshape(entry.with_rows(()), -1).with_rows(()), 0)
             places = places + chosen.like(chosen.value, (*entry.shape, *[1] * after))
     places = expanded(places, shape, ())
-    return flat.like(flat.op("take", places, attributes=[x.size, 1]), shape)
+    return flat.like(flat.op("take", places, length=x.size, inner=1), shape)
 
 
-def index(x: StandIn, key: Any) -> StandIn:
+def index(x: Tracer, key: Any) -> Tracer:
     entries = _spelled_out(x, key)
     if not any(map(_is_array, entries)):
         return _sliced(x, entries).as_view_of(x)

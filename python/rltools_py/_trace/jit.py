@@ -9,10 +9,10 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from rltools_py import _checks
-from rltools_py._cuda.homes import history
+from rltools_py._devices.residency import moves
 from rltools_py._native import core
 from rltools_py._trace import explaining, trees
-from rltools_py._trace.compiled import Call, Compiled
+from rltools_py._trace.compiled import CompiledFunction, Invocation
 from rltools_py._trace.trace import active
 
 Result = TypeVar("Result")
@@ -25,20 +25,23 @@ _RELIEF, _WARNING_LIMIT = 4, 8
 class Jit(Generic[Result]):
     """What `rlt.jit` returns. Call it as the function."""
 
-    def __init__(self, function: Callable[..., Result], finish: Callable[[Any], Any] | None = None) -> None:
+    def __init__(
+        self, function: Callable[..., Result], finish: Callable[[Any], Any] | None = None, name: str | None = None
+    ) -> None:
+        """With a `name` it is a component's own, which may be traced as often as its arguments need."""
         functools.update_wrapper(self, function, updated=())
         self._function, self._finish = function, finish
-        self._name = str(getattr(function, "__name__", type(function).__name__))
-        self._traces: dict[tuple[Any, ...], Compiled] = {}
-        self._last: Compiled | None = None
+        self._name = name or str(getattr(function, "__name__", type(function).__name__))
+        self._traces: dict[tuple[Any, ...], CompiledFunction] = {}
+        self._last: CompiledFunction | None = None
         self._tracing = threading.RLock()
-        self._retraces, self._has_warned = 0, False
+        self._retraces, self._has_warned = 0, name is not None
         self._attribute: str | None = None
 
     def __call__(self, /, *arguments: Any, **options: Any) -> Result:
         """One call. Inside another traced function, it is traced through."""
         if active.trace:
-            return Call(self._function, arguments, options).traced(active.trace)
+            return Invocation(self._function, arguments, options).traced(active.trace)
         leaves: list[Any] = []
         return self._program(arguments, options, leaves).run(1, leaves)
 
@@ -56,25 +59,27 @@ class Jit(Generic[Result]):
     def explain(self, /, *arguments: Any, **options: Any) -> str:
         """The program for these arguments, or else the last call's, as text. Nothing is run."""
         compiled = self._program(arguments, options, []) if arguments or options or not self._last else self._last
-        return explaining.explain(self._name, compiled.native, compiled.labels)
+        return explaining.explain(self._name, compiled.plan, compiled.labels)
 
-    def _program(self, arguments: tuple[Any, ...], options: dict[str, Any], leaves: list[Any]) -> Compiled:
+    def _program(self, arguments: tuple[Any, ...], options: dict[str, Any], leaves: list[Any]) -> CompiledFunction:
         key = (
             core.describe(self._name, (arguments, options) if options else arguments, trees.ROLES, leaves),
             not options,
         )
         compiled = self._traces.get(key)
         rebound = compiled.watch.rebound() if compiled else None
-        if compiled is None or rebound or (compiled.moves != history.moves and compiled.has_moved()):
-            compiled = self._trace(key, Call(self._function, arguments, options), leaves, rebound)
+        if compiled is None or rebound or (compiled.moves != moves.count and compiled.has_moved()):
+            compiled = self._trace(key, Invocation(self._function, arguments, options), leaves, rebound)
         elif self._retraces:
             self._retraces = max(self._retraces - _RELIEF, 0)
         self._last = compiled
         return compiled
 
-    def _trace(self, key: tuple[Any, ...], call: Call, leaves: list[Any], rebound: str | None) -> Compiled:
+    def _trace(
+        self, key: tuple[Any, ...], call: Invocation, leaves: list[Any], rebound: str | None
+    ) -> CompiledFunction:
         with self._tracing:
-            compiled = Compiled(self._name, call, leaves, self._finish)
+            compiled = CompiledFunction(self._name, call, leaves, self._finish)
             self._traces[key] = compiled
             if len(self._traces) > MOST_TRACES:
                 del self._traces[next(iter(self._traces))]
@@ -89,7 +94,7 @@ class Jit(Generic[Result]):
                 )
             return compiled
 
-    def _changing_argument(self, compiled: Compiled, call: Call) -> str:
+    def _changing_argument(self, compiled: CompiledFunction, call: Invocation) -> str:
         named = list(inspect.signature(self._function).parameters)[: len(call.arguments)]
         named += [f"number {place}" for place in range(len(named), len(call.arguments))] + list(call.options)
         pairs = zip(named, compiled.argument_keys, self._last.argument_keys if self._last else (), strict=False)
@@ -114,17 +119,8 @@ class Jit(Generic[Result]):
         return f"jit({self._name})"
 
 
-def eagerly(function: Callable[..., Result], component: Any, /, *arguments: Any, **options: Any) -> Result:
-    """A call on a component that is on a GPU, outside `jit`: it runs as its traced form does."""
-    known = vars(component).setdefault("_eager", {})
-    if function not in known:
-        known[function] = made = Jit(function)
-        made._name, made._has_warned = function.__qualname__, True
-    return known[function](component, *arguments, **options)
-
-
 def jit(function: Callable[..., Result]) -> Jit[Result]:
-    """Runs a function of NumPy and components once on stand-ins, and from then on replays it natively.
+    """Runs a function of NumPy and components once on tracers, and from then on replays it natively.
 
     Arrays and floats are run-time values. A new integer, bool, text, shape or dtype is traced again, and so is the
     function if a variable that it names has been rebound. Components and their views are read at each call; other

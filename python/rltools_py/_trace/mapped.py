@@ -6,17 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from rltools_py._devices.cpu import CPU
+from rltools_py._devices.interface import Port
 from rltools_py._native import core
-from rltools_py._trace.places import name_the_line
-from rltools_py._trace.stand_in import Shape, StandIn, constant, new_input
-from rltools_py._trace.trace import INT64, Held, Lowering, Trace, tracing
+from rltools_py._trace.source_lines import name_the_line
+from rltools_py._trace.trace import INT64, StorageDtype, Trace, tracing
+from rltools_py._trace.tracer import Shape, Tracer, constant, new_input
 
 # Other ops with several inputs take a shared one as it is.
 _TAKING_ROWS_ALONE = ("join", "take", "choose")
 
 
 class MappedTrace(Trace):
-    """Its stand-ins have no row axes, so every op stays within a row, and no environment can touch another."""
+    """Its tracers have no row axes, so every op stays within a row, and no environment can touch another."""
 
     is_mapped = True
 
@@ -29,49 +31,47 @@ class MappedTrace(Trace):
     def use(self, lock: core.Lock, dtype: np.dtype[Any] | None = None) -> None:
         raise TypeError("An environment's function cannot use a component, such as a model. Give it plain arrays.")
 
-    def effect(self, name: str, inputs: Sequence[int], outputs: int, how: Lowering) -> range:
+    def effect(self, name: str, inputs: Sequence[int] = (), outputs: int = 0, /, **attributes: Any) -> range:
         raise TypeError("An environment's function cannot use a component. To draw numbers, use its argument `random`.")
 
     def suggest(self, dtype: np.dtype[Any]) -> None:
         pass
 
-    def input(self, held: Held, rows: int, width: int) -> int:
-        self._inputs.append(super().input(held, core.ANY_ROWS, width))
+    def input(self, storage: StorageDtype, rows: int, width: int) -> int:
+        self._inputs.append(super().input(storage, core.ANY_ROWS, width))
         self._with_rows.add(self._inputs[-1])
         return self._inputs[-1]
 
-    def argument(self, shape: Shape, held: Held = None) -> StandIn:
+    def argument(self, shape: Shape, storage: StorageDtype = None) -> Tracer:
         """The next input, for a batch of one environment."""
-        return new_input(self, (1, *shape), (), held)
+        return new_input(self, (1, *shape), (), storage)
 
     def keys(self) -> int:
         return self.input(INT64, 1, 1)
 
-    def uniform(self, keys: int, shape: Shape, held: Held) -> StandIn:
+    def uniform(self, keys: int, shape: Shape, storage: StorageDtype) -> Tracer:
         first, self.drawn = self.drawn, self.drawn + math.prod(shape)
-        return StandIn(self, self.typed("uniform", [keys], held, first, self.drawn - first), shape, (), "f", held)
+        (value,) = self.emit("uniform", [keys], first=first, width=self.drawn - first, dtype=storage)
+        return Tracer(self, value, shape, (), "f", storage)
 
     def _in_every_row(self, value: int) -> int:
-        return value if value in self._with_rows else super().emit("repeat_rows", [value], [core.ANY_ROWS])[0]
+        return value if value in self._with_rows else super().emit("repeat_rows", [value], rows=core.ANY_ROWS)[0]
 
-    def emit(
-        self, name: str, inputs: Sequence[int], attributes: Any = (), outputs: int = 1, how: Lowering | None = None
-    ) -> range:
+    def emit(self, name: str, inputs: Sequence[int], outputs: int = 1, /, **attributes: Any) -> range:
         if not self._with_rows.intersection(inputs):
-            return super().emit(name, inputs, attributes, outputs, how)
+            return super().emit(name, inputs, outputs, **attributes)
         given = [*map(self._in_every_row, inputs)] if name in _TAKING_ROWS_ALONE else inputs
-        made = super().emit(name, given, attributes, outputs, how)
+        made = super().emit(name, given, outputs, **attributes)
         self._with_rows.update(made)
         return made
 
-    def program(self, write: Callable[[], Sequence[tuple[Any, Held]]]) -> tuple[core.Graph, list[int], list[int]]:
-        """The graph, its inputs and its outputs. `write` gives the results, each with the floats to hold it in."""
+    def program(self, write: Callable[[], Sequence[tuple[Any, StorageDtype]]]) -> core.Program:
+        """`write` gives the results, each with the floats to store it in."""
         try:
             with tracing(self):
-                results = [constant(self, x).astype(float).workable().held_as(held) for x, held in write()]
+                results = [constant(self, x).astype(float).promoted().cast(storage) for x, storage in write()]
                 outputs = [self._in_every_row(x.value) for x in results]
         except (TypeError, ValueError, IndexError, AttributeError) as error:
             name_the_line(error)
             raise
-        graph, values = self.lower()
-        return graph, [values[x] for x in self._inputs], [values[x] for x in outputs]
+        return self.compile(CPU, [*map(Port, self._inputs)], [*map(Port, outputs)])

@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rltools_py._cuda.array import DeviceArray
+from rltools_py._devices.array import DeviceArray
 from rltools_py._native import core
-from rltools_py._trace.places import is_users
-from rltools_py._trace.stand_in import constant, owner_of
+from rltools_py._trace.source_lines import is_users
 from rltools_py._trace.trace import Trace
+from rltools_py._trace.tracer import constant, owner_of
 
 _UNBOUND = object()
 _INSTALLED = tuple(sysconfig.get_paths()[name] for name in ("stdlib", "purelib", "platlib"))
 
 
-class Variable(NamedTuple):
+class Binding(NamedTuple):
     holder: CellType | dict[str, Any]
     name: str
 
@@ -39,11 +39,11 @@ def _global_names(code: CodeType) -> frozenset[str]:
     return frozenset(own).union(*(_global_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
 
 
-def _own_variables(function: FunctionType) -> Iterator[Variable]:
+def _own_variables(function: FunctionType) -> Iterator[Binding]:
     for name in _global_names(function.__code__):
-        yield Variable(function.__globals__, name)
+        yield Binding(function.__globals__, name)
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        yield Variable(cell, name)
+        yield Binding(cell, name)
 
 
 def _function_in(value: Any) -> FunctionType | None:
@@ -61,7 +61,7 @@ def _is_helper(function: FunctionType, caller: FunctionType) -> bool:
     return is_users(file) and (len(packages) == 1 or not file.startswith(_INSTALLED))
 
 
-def variables_of(callable_: Any) -> list[Variable]:
+def variables_of(callable_: Any) -> list[Binding]:
     root = _function_in(callable_)
     functions, found = [root] if root else [], []
     for function in functions:  # which grows
@@ -74,7 +74,7 @@ def variables_of(callable_: Any) -> list[Variable]:
 
 
 def with_live_views(function: Any, trace: Trace, callers: tuple[Any, ...] = ()) -> Any:
-    """The function, or a copy in which the views that it names are stand-ins.
+    """The function, or a copy in which the views that it names are tracers.
 
     NumPy would otherwise work out `2 * view` at once, and the trace would keep that number.
     """
@@ -95,15 +95,15 @@ def with_live_views(function: Any, trace: Trace, callers: tuple[Any, ...] = ()) 
     enclosing = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
     cells = tuple(CellType(replaced.pop(name)) if name in replaced else cell for name, cell in enclosing)
     scope = function.__globals__ | replaced if replaced else function.__globals__
-    twin = FunctionType(function.__code__, scope, function.__name__, function.__defaults__, cells)
-    twin.__kwdefaults__ = function.__kwdefaults__
-    return twin
+    clone = FunctionType(function.__code__, scope, function.__name__, function.__defaults__, cells)
+    clone.__kwdefaults__ = function.__kwdefaults__
+    return clone
 
 
 class Watch:
     """Remembers what variables were bound to."""
 
-    def __init__(self, variables: list[Variable]) -> None:
+    def __init__(self, variables: list[Binding]) -> None:
         once = {(id(variable.holder), variable.name): variable for variable in variables}
         self._bound = [(*variable, variable.read()) for variable in once.values()]
 
@@ -112,7 +112,7 @@ class Watch:
         place = core.first_rebound(self._bound, 0, _UNBOUND)
         while place >= 0:
             holder, name, old = self._bound[place]
-            new = Variable(holder, name).read()
+            new = Binding(holder, name).read()
             if type(new) is not type(old) or not isinstance(old, int | float | str) or repr(new) != repr(old):
                 return name
             place = core.first_rebound(self._bound, place + 1, _UNBOUND)

@@ -1,4 +1,4 @@
-"""NumPy's reductions, and other functions along an axis, on stand-ins."""
+"""NumPy's reductions, and other functions along an axis, on tracers."""
 
 import math
 from collections.abc import Sequence
@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from rltools_py._trace.broadcasting import elementwise, expanded, joint_rows, joint_shape, stand_ins
-from rltools_py._trace.stand_in import FUNCTIONS, Shape, StandIn, constant
+from rltools_py._trace.broadcasting import elementwise, expanded, joint_rows, joint_shape, tracers
 from rltools_py._trace.trace import FLOAT64
+from rltools_py._trace.tracer import FUNCTIONS, Shape, Tracer, constant
 
 
 def axes_of(ndim: int, axis: Any) -> Shape:
@@ -23,70 +23,70 @@ def axes_of(ndim: int, axis: Any) -> Shape:
     return axes
 
 
-def along(x: StandIn, axis: int) -> list[int]:
+def along(x: Tracer, axis: int) -> dict[str, int]:
     """The attributes of an op on an axis within the rows."""
-    return [x.shape[axis], math.prod(x.row_shape[axis + 1 :])]
+    return {"length": x.shape[axis], "inner": math.prod(x.row_shape[axis + 1 :])}
 
 
 def resized(shape: Shape, axes: Sequence[int], size: int = 1) -> Shape:
     return tuple(size if axis in axes else old for axis, old in enumerate(shape))
 
 
-def dropped(x: StandIn, axes: Sequence[int]) -> StandIn:
+def dropped(x: Tracer, axes: Sequence[int]) -> Tracer:
     """Without these axes, which are 1 long."""
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     return x.like(x.value, tuple(x.shape[axis] for axis in kept), tuple(map(kept.index, x.row_axes)))
 
 
-def _within_rows(name: str, x: StandIn, axes: Sequence[int]) -> StandIn:
+def _within_rows(name: str, x: Tracer, axes: Sequence[int]) -> Tracer:
     """Keeps the axes. Adjoining ones go in one op."""
     pending = sorted(axis for axis in axes if x.row_shape[axis] != 1)
     while pending:
         run = [pending.pop()]
         while pending and math.prod(x.row_shape[pending[-1] + 1 : run[-1]]) == 1:
             run.append(pending.pop())
-        sizes = [math.prod(x.shape[axis] for axis in run), along(x, run[0])[1]]
-        x = x.like(x.op(name, attributes=sizes), resized(x.shape, run))
+        sizes = along(x, run[0]) | {"length": math.prod(x.shape[axis] for axis in run)}
+        x = x.like(x.op(name, **sizes), resized(x.shape, run))
     return x
 
 
-def _total(x: StandIn, axes: Shape) -> StandIn:
+def _total(x: Tracer, axes: Shape) -> Tracer:
     """Keeps the axes. A sum over the rows is held in float64."""
     over_rows = bool(x.row_axes) and all(axis in axes for axis in x.row_axes)
     x = _within_rows("sum", x if over_rows else x.without_rows_on(axes), axes)
     if not over_rows:
         return x
-    return StandIn(x.trace, x.trace.typed("sum_rows", [x.value], FLOAT64), resized(x.shape, axes), (), x.kind, FLOAT64)
+    return Tracer(x.trace, x.op("sum_rows", dtype=FLOAT64), resized(x.shape, axes), (), x.kind, FLOAT64)
 
 
-def count(x: StandIn, axes: Shape) -> StandIn:
+def count(x: Tracer, axes: Shape) -> Tracer:
     """How many numbers lie along these axes, even if only a call gives the rows."""
     if not x.row_axes or not all(axis in axes for axis in x.row_axes):
         return constant(x.trace, math.prod(x.shape[axis] for axis in axes))
-    rows = StandIn(x.trace, x.trace.typed("count_rows", [], FLOAT64, x.rows), (), (), "i", FLOAT64)
+    rows = Tracer(x.trace, x.trace.emit("count_rows", [], rows=x.rows, dtype=FLOAT64)[0], (), (), "i", FLOAT64)
     each = math.prod(x.row_shape[axis] for axis in axes)
     return rows if each == 1 else rows * each
 
 
-def sum(a: StandIn, axis: Any = None, *, keepdims: bool = False) -> StandIn:
+def sum(a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Tracer:
     axes = axes_of(a.ndim, axis)
-    counted = StandIn(a.trace, a.value, a.shape, a.row_axes, "i", a.held) if a.kind == "b" else a
-    total = _total(counted.workable(), axes).workable()
+    counted = Tracer(a.trace, a.value, a.shape, a.row_axes, "i", a.storage) if a.kind == "b" else a
+    total = _total(counted.promoted(), axes).promoted()
     return total if keepdims else dropped(total, axes)
 
 
-def _average(x: StandIn, axes: Shape, keepdims: bool, ddof: float = 0) -> StandIn:
-    total = _total(x.held_as(FLOAT64 if x.kind == "i" else None), axes)
+def _average(x: Tracer, axes: Shape, keepdims: bool, ddof: float = 0) -> Tracer:
+    total = _total(x.cast(FLOAT64 if x.kind == "i" else None), axes)
     divisor = count(x, axes) - ddof if ddof else count(x, axes)
-    average = elementwise("divide", [total, divisor], "f", total.held).workable()
+    average = elementwise("divide", [total, divisor], "f", total.storage).promoted()
     return average if keepdims else dropped(average, axes)
 
 
-def mean(a: StandIn, axis: Any = None, *, keepdims: bool = False) -> StandIn:
+def mean(a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Tracer:
     return _average(a, axes_of(a.ndim, axis), keepdims)
 
 
-def var(a: StandIn, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> StandIn:
+def var(a: Tracer, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Tracer:
     squares: Any = np.square(a - mean(a, axis, keepdims=True))
     return _average(squares, axes_of(a.ndim, axis), keepdims, ddof)
 
@@ -96,37 +96,37 @@ def root(x: Any) -> Any:
     return np.where(x == 0, 0.0, np.sqrt(np.where(x == 0, 1.0, x)))
 
 
-def std(a: StandIn, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> StandIn:
+def std(a: Tracer, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Tracer:
     return root(var(a, axis, ddof=ddof, keepdims=keepdims))
 
 
 def _extreme(name: str) -> Any:
-    def traced(a: StandIn, axis: Any = None, *, keepdims: bool = False) -> StandIn:
+    def traced(a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Tracer:
         axes = axes_of(a.ndim, axis)
-        result = _within_rows(name, a.workable().without_rows_on(axes), axes)
+        result = _within_rows(name, a.promoted().without_rows_on(axes), axes)
         return result if keepdims else dropped(result, axes)
 
     return traced
 
 
-def on_one_axis(a: StandIn, axis: int | None) -> tuple[StandIn, int]:
+def on_one_axis(a: Tracer, axis: int | None) -> tuple[Tracer, int]:
     """`a` with no rows on that axis, or flattened for None."""
     if axis is None:
-        flat = a.workable().with_rows(())
+        flat = a.promoted().with_rows(())
         return flat.like(flat.value, (a.size,)), 0
     axes = axes_of(a.ndim, axis)
-    return a.workable().without_rows_on(axes), axes[0]
+    return a.promoted().without_rows_on(axes), axes[0]
 
 
-def argmax(a: StandIn, axis: int | None = None, *, keepdims: bool = False) -> StandIn:
+def argmax(a: Tracer, axis: int | None = None, *, keepdims: bool = False) -> Tracer:
     x, place = on_one_axis(a, axis)
     shape = resized(a.shape, axes_of(a.ndim, axis))
-    found = StandIn(x.trace, x.op("argmax", attributes=along(x, place)), shape, x.row_axes, "i", FLOAT64)
+    found = Tracer(x.trace, x.op("argmax", **along(x, place)), shape, x.row_axes, "i", FLOAT64)
     return found if keepdims else dropped(found, axes_of(a.ndim, axis))
 
 
-def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> StandIn:
-    source, places = stand_ins([arr, indices])
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Tracer:
+    source, places = tracers([arr, indices])
     x, axis = on_one_axis(source, axis)
     if places.kind != "i":
         raise IndexError("indices must be integers")
@@ -135,32 +135,32 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> StandIn:
     others = joint_shape([resized(x.shape, [axis]), resized(places.shape, [axis])])
     row_axes = joint_rows([x, places.without_rows_on([axis])])
     x, places = (expanded(each, resized(others, [axis], each.shape[axis]), row_axes) for each in (x, places))
-    return x.like(x.op("take", places, attributes=along(x, axis)), places.shape)
+    return x.like(x.op("take", places, **along(x, axis)), places.shape)
 
 
-def argmin(a: StandIn, axis: int | None = None, *, keepdims: bool = False) -> StandIn:
+def argmin(a: Tracer, axis: int | None = None, *, keepdims: bool = False) -> Tracer:
     return argmax(0 - a, axis, keepdims=keepdims)
 
 
-def any_of(a: StandIn, axis: Any = None, *, keepdims: bool = False) -> StandIn:
+def any_of(a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Tracer:
     return mean(a.astype(bool), axis, keepdims=keepdims) > 0
 
 
-def all_of(a: StandIn, axis: Any = None, *, keepdims: bool = False) -> StandIn:
+def all_of(a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Tracer:
     return mean(~a.astype(bool), axis, keepdims=keepdims) == 0
 
 
-def cumsum(a: StandIn, axis: int | None = None) -> StandIn:
+def cumsum(a: Tracer, axis: int | None = None) -> Tracer:
     x, axis = on_one_axis(a.astype(int) if a.kind == "b" else a, axis)
-    return x.like(x.op("cumsum", attributes=[*along(x, axis), False]))
+    return x.like(x.op("cumsum", **along(x, axis), reverse=False))
 
 
-def argsort(a: StandIn, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> StandIn:
+def argsort(a: Tracer, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Tracer:
     x, axis = on_one_axis(a, axis)
-    return StandIn(x.trace, x.op("argsort", attributes=along(x, axis)), x.shape, x.row_axes, "i", FLOAT64)
+    return Tracer(x.trace, x.op("argsort", **along(x, axis)), x.shape, x.row_axes, "i", FLOAT64)
 
 
-def sort(a: StandIn, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> StandIn:
+def sort(a: Tracer, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Tracer:
     x, axis = on_one_axis(a, axis)
     return take_along_axis(x, argsort(x, axis), axis)
 

@@ -8,58 +8,61 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rltools_py._checks import Array
-from rltools_py._cuda.card import Card
+from rltools_py._devices.interface import Compiled, Device, Port
 from rltools_py._native import core, native_dtype
-from rltools_py._trace.places import users_line
+from rltools_py._trace.source_lines import users_line
 
-# How a value's numbers are held. None is the trace's float dtype, which may be settled only at its end.
-Held = np.dtype[Any] | None
+# The dtype that a value is stored in. None is the trace's float dtype, which may be settled only at its end.
+StorageDtype = np.dtype[Any] | None
 FLOAT64, INT64, BOOL, UINT8 = map(np.dtype, ("float64", "int64", "bool", "uint8"))
-
-# Emits a step into the extension's graph, given its inputs there; returns its outputs.
+# Adds an entry to the extension's graph, given its inputs there; returns its outputs.
 Lowering = Callable[[core.Graph, list[int]], Sequence[int]]
 
 
-class Step(NamedTuple):
+class TracedOp(NamedTuple):
     name: str
     inputs: Sequence[int]
-    attributes: Any  # an op's integers; a memory's or a constant's array; a cast's Held
     outputs: range
-    lowering: Lowering | None  # for all but plain ops
+    attributes: dict[str, Any]
+    source_line: str = ""  # the user's, for an effect's errors
+    lowering: Lowering | None = None  # for what is no registered op: an input, a constant, memory or a gradient
 
 
 class Trace:
-    """Values are numbered. Each is a matrix to the extension; a stand-in says which array that is.
+    """Values are numbered. Each is a matrix to the extension; a tracer says which array that is.
 
-    With `on_copies`, the program reads copies of the components' memory, which `refresh` renews.
+    With `on_copies`, the program reads copies of the components' memory, which `refresh` renews. With `names_lines`,
+    an effect's errors name the user's line.
     """
 
     is_mapped = False  # see MappedTrace
 
-    def __init__(self, dtype: np.dtype[Any], *, on_copies: bool = False) -> None:
-        self.dtype = dtype
-        self.steps: list[Step] = []
+    def __init__(self, dtype: np.dtype[Any], *, on_copies: bool = False, names_lines: bool = False) -> None:
+        self.dtype, self._names_lines = dtype, names_lines
+        self.ops: list[TracedOp] = []
+        self.lowered: list[int] = []  # each value's number in the graph, after `compile`
         self._count = 0
         self._copies: list[tuple[Array, Array]] | None = [] if on_copies else None
         self._memory: dict[tuple[int, int], int] = {}  # by address and size
         self._outdated: list[tuple[tuple[int, int], int]] = []  # the same, from before a write
         self.is_open = True
         self.has_float_arguments = self._has_component = False
-        self._locks: list[core.Lock] = []
+        self.components: list[core.Lock] = []
         self.labels: dict[int, str] = {}
-        self.card: Card | None = None  # of an array that it reads
-        self.variables: list[Any] = []  # that the traced functions name
+        self.devices: list[Device[Any]] = []  # of the arrays that it reads
+        self.bindings: list[Any] = []  # of the variables that the traced functions name
 
     def require_open(self) -> None:
         if not self.is_open:
             raise ValueError(
-                "jit: a stand-in has escaped from the function that was traced, and holds no numbers. "
+                "jit: a tracer has escaped from the function that was traced, and holds no numbers. "
                 f"Return it from that function instead. {users_line()}"
             )
 
     def use(self, lock: core.Lock, dtype: np.dtype[Any] | None = None) -> None:
         """A component that each call holds. Its floats' dtype becomes the trace's."""
-        self._locks.append(lock)
+        if not any(lock is each for each in self.components):
+            self.components.append(lock)
         if dtype is None:
             return
         if self._has_component and dtype != self.dtype:
@@ -71,45 +74,50 @@ class Trace:
         if not self._has_component and not self.has_float_arguments:
             self.dtype = dtype
 
-    def emit(
-        self, name: str, inputs: Sequence[int], attributes: Any = (), outputs: int = 1, how: Lowering | None = None
+    def emit(self, name: str, inputs: Sequence[int], outputs: int = 1, /, **attributes: Any) -> range:
+        """A registered op. An attribute `dtype` may be a StorageDtype."""
+        return self._append(name, inputs, outputs, attributes)
+
+    def effect(self, name: str, inputs: Sequence[int] = (), outputs: int = 0, /, **attributes: Any) -> range:
+        """The same for an op on components, which are among its attributes."""
+        for value in attributes.values():
+            if isinstance(value, core.Lock):
+                self.use(value)
+        return self._append(name, inputs, outputs, attributes, self.source_line())
+
+    def source_line(self) -> str:
+        return users_line() if self._names_lines else ""
+
+    def record(
+        self, name: str, lowering: Lowering, inputs: Sequence[int] = (), outputs: int = 1, /, **attributes: Any
     ) -> range:
+        """An entry that is no registered op."""
+        return self._append(name, inputs, outputs, attributes, "", lowering)
+
+    def _append(self, name: str, inputs: Sequence[int], outputs: int, *rest: Any) -> range:
         self.require_open()
         made = range(self._count, self._count + outputs)
         self._count += outputs
-        self.steps.append(Step(name, inputs, attributes, made, how))
+        self.ops.append(TracedOp(name, inputs, made, *rest))
         return made
-
-    def effect(self, name: str, inputs: Sequence[int], outputs: int, how: Lowering) -> range:
-        """A step whose errors, as it is lowered or run, name the user's present line, if `jit` is tracing."""
-        place = users_line() if self is active.trace else ""
-
-        def lowering(graph: core.Graph, values: list[int]) -> Sequence[int]:
-            graph.place = place
-            try:
-                return how(graph, values)
-            except ValueError as error:
-                raise ValueError(f"{error} {place}".rstrip()) from None
-
-        return self.emit(name, inputs, (), outputs, lowering)
 
     def afterwards(self, action: Callable[[], None]) -> None:
         """Runs it once, when the tracing is over and locks can be taken again."""
 
-        def how(graph: core.Graph, _: list[int]) -> list[int]:
+        def lowering(graph: core.Graph, _: list[int]) -> list[int]:
             action()
             return []
 
-        self.emit("afterwards", [], (), 0, how)
+        self.record("afterwards", lowering, [], 0)
 
-    def resolve(self, held: Held) -> np.dtype[Any]:
-        return self.dtype if held is None else held
+    def resolve(self, storage: StorageDtype) -> np.dtype[Any]:
+        return self.dtype if storage is None else storage
 
-    def native(self, held: Held) -> core.Dtype:
-        return native_dtype(self.resolve(held))
+    def native(self, storage: StorageDtype) -> core.Dtype:
+        return native_dtype(self.resolve(storage))
 
-    def input(self, held: Held, rows: int, width: int) -> int:
-        return self.emit("input", (), how=lambda graph, _: [graph.input(self.native(held), rows, width)])[0]
+    def input(self, storage: StorageDtype, rows: int, width: int) -> int:
+        return self.record("input", lambda graph, _: [graph.input(self.native(storage), rows, width)])[0]
 
     def memory(self, view: Array, label: str = "value") -> int:
         """A component's contiguous array as one row, which is read at each call."""
@@ -119,7 +127,7 @@ class Trace:
             if self._copies is not None:
                 read = view.copy()
                 self._copies.append((read, view))
-            self._memory[key] = self.emit("memory", (), read, how=lambda graph, _: [graph.memory(read, 1)])[0]
+            self._memory[key] = self.record("memory", lambda graph, _: [graph.memory(read, 1)], array=read)[0]
             self.labels[self._memory[key]] = f"{label}{list(view.shape)}"
         return self._memory[key]
 
@@ -142,29 +150,36 @@ class Trace:
         for copy, view in self._copies or ():
             copy[...] = view
 
-    def constant(self, array: Array, held: Held, rows: int) -> int:
-        def how(graph: core.Graph, _: list[int]) -> list[int]:
+    def constant(self, array: Array, storage: StorageDtype, rows: int) -> int:
+        def lowering(graph: core.Graph, _: list[int]) -> list[int]:
             if array.size == 1:
-                return [graph.number(self.native(held), float(array.item()))]
+                return [graph.number(self.native(storage), float(array.item()))]
             with np.errstate(over="ignore"):
-                return [graph.constant(np.ascontiguousarray(array, self.resolve(held)), rows)]
+                return [graph.constant(np.ascontiguousarray(array, self.resolve(storage)), rows)]
 
-        return self.emit("constant", (), array, how=how)[0]
+        return self.record("constant", lowering, array=array)[0]
 
-    def typed(self, name: str, inputs: Sequence[int], held: Held, *sizes: int) -> int:
-        """An op whose last attribute is the dtype of its result."""
-        return self.emit(name, inputs, held, how=lambda graph, x: graph.apply(name, x, [*sizes, self.native(held)]))[0]
+    def compile(
+        self, device: Device[Compiled], inputs: Sequence[Port], outputs: Sequence[Port], call: str = "", **options: Any
+    ) -> Compiled:
+        """The one way from a trace to a program. `options` are for the device's `graph`."""
+        graph = device.graph(call, **options)
+        for component in self.components:
+            graph.use(component)
+        self.lowered = values = list[int]()
+        for op in self.ops:
+            given, graph.source_line = [values[value] for value in op.inputs], op.source_line
+            values += op.lowering(graph, given) if op.lowering else graph.apply(op.name, given, self._resolved(op))
 
-    def lower(self, graph: core.Graph | None = None) -> tuple[core.Graph, list[int]]:
-        """The extension's graph, and each value's number in it."""
-        graph = core.Graph() if graph is None else graph
-        for lock in self._locks:
-            graph.use(lock)
-        values: list[int] = []
-        for step in self.steps:
-            inputs = [values[value] for value in step.inputs]
-            values += step.lowering(graph, inputs) if step.lowering else graph.apply(step.name, inputs, step.attributes)
-        return graph, values
+        def lowered(ports: Sequence[Port]) -> list[Port]:
+            return [port._replace(value=values[port.value]) for port in ports]
+
+        return device.compile(graph, lowered(inputs), lowered(outputs))
+
+    def _resolved(self, op: TracedOp) -> dict[str, Any]:
+        if "dtype" not in op.attributes or isinstance(op.attributes["dtype"], core.Dtype):
+            return op.attributes
+        return op.attributes | {"dtype": self.native(op.attributes["dtype"])}
 
 
 class _Active(threading.local):

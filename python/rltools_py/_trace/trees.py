@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from rltools_py import _checks
-from rltools_py._cuda import array, card
+from rltools_py import _checks, _devices
+from rltools_py._devices.array import DeviceArray
 from rltools_py._native import core
 from rltools_py._saving.component import Component
 
@@ -40,8 +40,9 @@ def _converted(call: str, value: Any) -> Any:
     if isinstance(value, float):
         return float(value)
     # JAX puts its arrays on a GPU unasked. Until one is in use here, they are copied to the host.
-    if array.is_on_a_card(value) and (card.opened or not hasattr(value, "__array_namespace__")):
-        return array.imported(call, "an argument", value)
+    kind = _devices.accelerator_kind_of(value)
+    if kind and (kind.is_in_use() or not hasattr(value, "__array_namespace__")):
+        return _devices.any_array(call, "an argument", value)
     if not isinstance(value, np.generic) and not hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         raise _checks.wrong_type(call, "an argument", value, "arrays, numbers, text, components or containers of those")
     return np.asarray(_checks.array(call, "an argument", value))
@@ -50,7 +51,7 @@ def _converted(call: str, value: Any) -> Any:
 def _role_of(kind: type) -> tuple[core.TypeRole, Any]:
     if issubclass(kind, _FIXED):
         return core.TypeRole.FIXED, None
-    if issubclass(kind, array.DeviceArray):
+    if issubclass(kind, DeviceArray):
         return core.TypeRole.ON_DEVICE, operator.attrgetter("device", "dtype", "shape")
     if issubclass(kind, tuple | list):
         return core.TypeRole.SEQUENCE, None
@@ -92,11 +93,11 @@ def mapped(value: Any, function: Callable[[Any], Any]) -> Any:
     names, old = contents(value)
     items = [mapped(item, function) for item in old]
     if isinstance(value, dict):
-        twin, names = copy.copy(value), names[1:]
-        twin.update(zip(value, items, strict=False))
+        clone, names = copy.copy(value), names[1:]
+        clone.update(zip(value, items, strict=False))
         items = items[len(value) :]
     else:
-        twin = kind.__new__(kind)
+        clone = kind.__new__(kind)
     for name, item in zip(names, items, strict=True):
-        object.__setattr__(twin, name, item)
-    return twin
+        object.__setattr__(clone, name, item)
+    return clone

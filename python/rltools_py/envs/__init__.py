@@ -14,11 +14,11 @@ import numpy as np
 from rltools_py import _checks, _compile
 from rltools_py._checks import Array
 from rltools_py._compile import templates
-from rltools_py._cuda import homes
+from rltools_py._devices import residency
 from rltools_py._native import core
 from rltools_py._saving.component import saveable
-from rltools_py._trace.bound import BoundTrace
-from rltools_py.envs import _on_device, _registry, _sources
+from rltools_py._types import DTypeLike, EnvLike
+from rltools_py.envs import _registry, _sources
 from rltools_py.envs._cart_pole import CartPole
 from rltools_py.envs._functional import Functional
 from rltools_py.envs._mujoco import MuJoCo
@@ -68,11 +68,11 @@ class _BuiltIn(_InCpp):
     def _template(self, dtype: str) -> templates.Template:
         return templates.environment(dtype, self._type_name)
 
-    def _why_not_on_a_gpu(self) -> str | None:
-        return None if self._type_name in _on_device.ENVIRONMENTS else super()._why_not_on_a_gpu()
+    def _features(self) -> dict[str, str]:
+        return {f"envs.{self._type_name}": f"envs.{self._name}"}
 
-    def _emit_step(self, trace: BoundTrace, native: core.Environments, limit: int, actions: int) -> _on_device.Stepped:
-        return _on_device.built_in_step(trace, self._type_name, native, self._info, limit, actions)
+    def _step_kind(self, dtype: np.dtype[Any]) -> str:
+        return self._type_name
 
 
 @saveable
@@ -82,7 +82,7 @@ class Pendulum(_BuiltIn):
     @property
     def state(self) -> Array:
         """A view, `[num_envs, 2]`, of each angle and speed."""
-        return homes.shown(self._native.part(core.Part.STATES).view(self._dtype))
+        return residency.current_view(self._native.part(core.Part.STATES).view(self._dtype))
 
 
 @saveable
@@ -161,7 +161,7 @@ class Custom(_InCpp):
         libraries: Sequence[str | os.PathLike[str]] = (),
         choices: int | None = None,
         thread_safe: bool = False,
-        dtype: Any = "float32",
+        dtype: DTypeLike = "float32",
         seed: int | None = None,
         step_limit: int | None = None,
     ) -> None:
@@ -216,6 +216,6 @@ def make(name: str, num_envs: int) -> Any:
         ) from None
 
 
-def describe(env: Any, *, privileged_key: str | None = None, mask_key: str | None = None) -> Spec:
+def describe(env: EnvLike, *, privileged_key: str | None = None, mask_key: str | None = None) -> Spec:
     """The sizes that a policy and a critic need for `env`. The keys are as for a runner."""
     return _sources.describe("describe", env, Keys(privileged_key, mask_key))

@@ -7,6 +7,7 @@ import numpy as np
 
 from rltools_py._saving.component import saveable
 from rltools_py._trace.trace import FLOAT64
+from rltools_py._types import DTypeLike
 from rltools_py.envs._functional import Functional, Recipe
 from rltools_py.envs._native import NativeEnv
 
@@ -38,7 +39,7 @@ class CartPole(Functional):
     _computes_in, _own_limit = FLOAT64, 500
 
     def __init__(
-        self, num_envs: int, *, dtype: Any = "float32", seed: int | None = None, step_limit: int | None = None
+        self, num_envs: int, *, dtype: DTypeLike = "float32", seed: int | None = None, step_limit: int | None = None
     ) -> None:
         self._start(Recipe(_reset, _step, 2, None), num_envs, dtype=dtype, seed=seed, step_limit=step_limit)
 

@@ -8,16 +8,24 @@ import numpy as np
 
 from rltools_py import _checks
 from rltools_py._checks import Array, ArrayLike
-from rltools_py._cuda import homes
+from rltools_py._devices import residency
 from rltools_py._native import core
 from rltools_py._saving.component import saveable
-from rltools_py._trace.bound import BoundTrace
 from rltools_py._trace.mapped import MappedTrace
-from rltools_py._trace.stand_in import StandIn, constant
 from rltools_py._trace.trace import FLOAT64, refuse_in_a_trace
+from rltools_py._trace.tracer import Tracer, constant
+from rltools_py._types import DTypeLike
 from rltools_py.envs._native import NativeEnv
-from rltools_py.envs._on_device import Stepped, traced_step
-from rltools_py.envs._traced import PROBE_ROWS, FixedRandom, OwnRandom, Programs, TracedEnv, probe, probe_actions
+from rltools_py.envs._traced import (
+    PROBE_ROWS,
+    FixedRandom,
+    FunctionNames,
+    OwnRandom,
+    Programs,
+    TracedEnv,
+    probe,
+    probe_actions,
+)
 
 
 @dataclass(frozen=True)
@@ -69,7 +77,7 @@ class Functional(TracedEnv):
         observe: Callable[..., Any] | None = None,
         step_limit: int | None = None,
         seed: int | None = None,
-        dtype: Any = "float32",
+        dtype: DTypeLike = "float32",
     ) -> None:
         self._start(Recipe(reset, step, action_space, observe), num_envs, dtype=dtype, seed=seed, step_limit=step_limit)
 
@@ -82,7 +90,7 @@ class Functional(TracedEnv):
         else:
             self._choices = _checks.width(call, "action_space", recipe.action_space)
             self._bounds = np.zeros(1), np.array([self._choices - 1.0])
-        self._function_names = "reset", "step", "step", "step" if recipe.observe is None else "observe"
+        self._function_names = FunctionNames("reset", "step", "step", "step" if recipe.observe is None else "observe")
         self._probe(call)
         NativeEnv.__init__(self, num_envs, **options)
 
@@ -113,13 +121,14 @@ class Functional(TracedEnv):
             states = stepping.argument((self._width,)).copy()
             actions = stepping.argument(() if self._choices else self._bounds[0].shape, dtype)
             if self._choices:
-                actions = StandIn(stepping, actions.held_as(FLOAT64).value, (1,), (), "i", FLOAT64)
-            states, rewards, terminated = recipe.step(states, actions.workable().copy(), OwnRandom(stepping))
-            states = constant(stepping, states).astype(float).workable()
+                actions = Tracer(stepping, actions.cast(FLOAT64).value, (1,), (), "i", FLOAT64)
+            states, rewards, terminated = recipe.step(states, actions.promoted().copy(), OwnRandom(stepping))
+            states = constant(stepping, states).astype(float).promoted()
             ended = constant(stepping, terminated).astype(bool)
             return [(states, None), (rewards, dtype), (ended, dtype), (recipe.observed(states.copy()), dtype)]
 
-        return Programs(
+        return self._programs(
+            dtype,
             first.program(lambda: [(recipe.reset(OwnRandom(first), 1), None)]),
             seeing.program(lambda: [(recipe.observed(seeing.argument((self._width,)).copy()), dtype)]),
             stepping.program(step),
@@ -129,13 +138,13 @@ class Functional(TracedEnv):
     @property
     def state(self) -> Array:
         """A view, `[num_envs, width]`, of the states."""
-        return homes.shown(self._native.part(core.Part.STATES).view(self._computes_in or self._dtype))
+        return residency.current_view(self._native.part(core.Part.STATES).view(self._computes_in or self._dtype))
 
-    def _why_not_on_a_gpu(self) -> None:
-        return None
+    def _features(self) -> dict[str, str]:
+        return {"envs.Functional": f"envs.{self._name}"}
 
-    def _emit_step(self, trace: BoundTrace, native: core.Environments, limit: int, actions: int) -> Stepped:
-        return traced_step(trace, self, native, limit, actions)
+    def _step_kind(self, dtype: np.dtype[Any]) -> Programs:
+        return self._compiled[dtype.name]
 
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {"env": self._recipe, "env_kind": self._kind()}

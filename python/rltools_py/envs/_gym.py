@@ -12,7 +12,7 @@ from rltools_py import _checks, _seeds
 from rltools_py._checks import Array
 from rltools_py._saving.component import Pieces
 from rltools_py.envs import _gym_objects, _infos, _registry, _spaces
-from rltools_py.envs._infos import Masks
+from rltools_py.envs._infos import ActionMasks
 
 Observed = tuple[Array, Array | None]  # for the policy, and privileged
 
@@ -51,7 +51,7 @@ class GymSource:
             for name in ("observation", "action")
         )
         self.spec, self._privileged = _spaces.describe(call, count, observed, acted, keys)
-        self.masks = None if keys.mask is None else Masks(call, keys.mask, observed, self.spec)
+        self.masks = None if keys.mask is None else ActionMasks(call, keys.mask, observed, self.spec)
         self._mode = None if self._single else _mode(env)
         if self._mode not in (None, "nextstep", "samestep", "disabled"):
             raise _checks.wrong_value(call, "env's autoreset mode", self._mode, "next-step, same-step or disabled")

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from rltools_py import _checks
-from rltools_py._checks import Array
+from rltools_py._checks import Array, ArrayLike
+from rltools_py._types import DTypeLike, EnvLike
 from rltools_py.envs import _registry
 
 _checks.extra("rltools_py.integrations.gymnasium", "gymnasium", "gym")
@@ -51,12 +52,12 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
 
     def __init__(
         self,
-        name: Any,
+        name: str | EnvLike,
         num_envs: int = 1,
         *,
-        dtype: Any = "float32",
+        dtype: DTypeLike = "float32",
         render_mode: str | None = None,
-        autoreset_mode: Any = "same_step",
+        autoreset_mode: "str | gymnasium.vector.AutoresetMode" = "same_step",
         max_episode_steps: int | None = None,
         step_limit: int | None = None,
     ) -> None:
@@ -82,7 +83,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         self._seen, self._waiting = started[0], None
         return started
 
-    def step(self, actions: Any) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
+    def step(self, actions: ArrayLike) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
         """As `NativeEnv.step`. In next-step mode, the step after an episode's end only starts the next."""
         is_same_step = self.metadata["autoreset_mode"] is _MODES["samestep"]
         result = self._native.step(actions) if is_same_step else self._step_with_pauses(actions)
@@ -122,7 +123,12 @@ class Env(gymnasium.Env[Any, Any]):
     _seen: Array | None = None
 
     def __init__(
-        self, name: Any, *, dtype: Any = "float32", render_mode: str | None = None, step_limit: int | None = None
+        self,
+        name: str | EnvLike,
+        *,
+        dtype: DTypeLike = "float32",
+        render_mode: str | None = None,
+        step_limit: int | None = None,
     ) -> None:
         self._native = native = _native("Env", name, 1, dtype, step_limit)
         if native.num_envs != 1:
@@ -140,7 +146,7 @@ class Env(gymnasium.Env[Any, Any]):
         super().reset(seed=seed)
         return self._seen[0], self._info(infos)
 
-    def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+    def step(self, action: ArrayLike) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         """Take one action."""
         observations, rewards, terminated, truncated, infos = self._native.step([action])
         seen, info = (infos["final_obs"][0], {}) if "final_obs" in infos else (observations[0], self._info(infos))

@@ -40,7 +40,7 @@ def item(batch: Any, index: int) -> Any:
     return tuple(item(part, index) for part in batch) if isinstance(batch, tuple) else batch[index]
 
 
-class Masks:
+class ActionMasks:
     """`legal`, `[num_envs, choices]`, marks the actions that the next step may take."""
 
     def __init__(self, call: str, key: str, observed: Any, spec: Spec) -> None:

@@ -8,18 +8,29 @@ import numpy as np
 
 from rltools_py import _checks
 from rltools_py._checks import Array, ArrayLike
+from rltools_py._devices.residency import host_locks
 from rltools_py._native import core
 from rltools_py._saving.component import saveable
 from rltools_py._signals import uninterrupted
 from rltools_py._trace.mapped import MappedTrace
 from rltools_py._trace.shapes import concatenate
-from rltools_py._trace.stand_in import constant
 from rltools_py._trace.trace import FLOAT64, refuse_in_a_trace
+from rltools_py._trace.tracer import constant
+from rltools_py._types import DTypeLike
 from rltools_py.envs import _mujoco_tasks
 from rltools_py.envs._mujoco_library import Simulator
-from rltools_py.envs._mujoco_tasks import STEP_LIMIT, TASKS, Recipe
+from rltools_py.envs._mujoco_tasks import STEP_LIMIT, TASKS, MujocoRecipe
 from rltools_py.envs._native import NativeEnv
-from rltools_py.envs._traced import PROBE_ROWS, FixedRandom, OwnRandom, Programs, TracedEnv, probe, probe_actions
+from rltools_py.envs._traced import (
+    PROBE_ROWS,
+    FixedRandom,
+    FunctionNames,
+    OwnRandom,
+    Programs,
+    TracedEnv,
+    probe,
+    probe_actions,
+)
 
 
 class Data:
@@ -59,7 +70,7 @@ class MuJoCo(TracedEnv):
     derived, such as `xpos`, is from before the last integration. It needs the `mujoco` extra.
     """
 
-    _own_limit, _function_names = STEP_LIMIT, ("reset", "MuJoCo", "reward", "observe")
+    _own_limit, _function_names = STEP_LIMIT, FunctionNames("reset", "MuJoCo", "reward", "observe")
 
     def __init__(
         self,
@@ -72,10 +83,10 @@ class MuJoCo(TracedEnv):
         terminated: Callable[..., Any] | None = None,
         reset: Callable[..., Any] | None = None,
         step_limit: int | None = STEP_LIMIT,
-        dtype: Any = "float32",
+        dtype: DTypeLike = "float32",
         seed: int | None = None,
     ) -> None:
-        task: str | Recipe
+        task: str | MujocoRecipe
         if isinstance(xml_path, str) and xml_path in TASKS:
             if any(given is not None for given in (frame_skip, observe, reward, terminated, reset)):
                 raise ValueError(f"MuJoCo: {xml_path} has its own functions and frame_skip. For others, give a file.")
@@ -85,10 +96,10 @@ class MuJoCo(TracedEnv):
         else:
             skip = _checks.size("MuJoCo", "frame_skip", 1 if frame_skip is None else frame_skip, high=10_000)
             path = _checks.path("MuJoCo", "xml_path", xml_path).absolute()
-            task = Recipe(path, skip, reward, observe, terminated, reset)
+            task = MujocoRecipe(path, skip, reward, observe, terminated, reset)
         self._start(task, num_envs, dtype=dtype, seed=seed, step_limit=step_limit)
 
-    def _start(self, task: str | Recipe, num_envs: int, **options: Any) -> None:
+    def _start(self, task: str | MujocoRecipe, num_envs: int, **options: Any) -> None:
         refuse_in_a_trace("Making an environment")
         self._task, self._count = task if isinstance(task, str) else None, _checks.size("MuJoCo", "num_envs", num_envs)
         path = _mujoco_tasks.model_path(task) if isinstance(task, str) else task.path
@@ -137,12 +148,12 @@ class MuJoCo(TracedEnv):
             before, actions = stepping.argument(row), stepping.argument(self._bounds[0].shape, dtype)
             stepping.keys()
             after = stepping.argument(row)
-            rewards = self._recipe.reward(data(before), actions.workable().copy(), data(after))
+            rewards = self._recipe.reward(data(before), actions.promoted().copy(), data(after))
             ended = constant(stepping, self._terminated(data(after))).astype(bool)
             return [(after, None), (rewards, dtype), (ended, dtype), (self._observe(data(after)), dtype)]
 
         observe = seeing.program(lambda: [(self._observe(data(seeing.argument(row))), dtype)])
-        return Programs(first.program(reset), observe, stepping.program(step), False)
+        return self._programs(dtype, first.program(reset), observe, stepping.program(step), False)
 
     def _physics(self) -> tuple[core.Mujoco | None, Any]:
         return self._simulator.physics(self._recipe.frame_skip, self._count)
@@ -170,7 +181,7 @@ class MuJoCo(TracedEnv):
             place[...] = core.shaped(call, name, given, core.Dtype.FLOAT64, place.shape)
         if not np.isfinite(rows).all():
             raise ValueError(f"{call}: qpos or qvel holds NaN or infinity, expected finite numbers.")
-        with core.Locks(call, [self._native], []), uninterrupted():
+        with host_locks(call, [self._native], []), uninterrupted():
             for index, row in enumerate(rows):
                 if problem := physics.start(row):
                     raise ValueError(f"{call}: MuJoCo failed in environment {index}: {problem}")
@@ -185,7 +196,7 @@ class MuJoCo(TracedEnv):
     def _construct(self, settings: dict[str, Any]) -> None:
         options = {name: value for name, value in settings.items() if name not in ("env", "task")}
         task = _checks.choice("it", "task", settings["task"], TASKS) if "task" in settings else None
-        self._start(task or self._recipe_in(settings["env"], Recipe), **options)
+        self._start(task or self._recipe_in(settings["env"], MujocoRecipe), **options)
 
     def _kind(self) -> Any:
         return f"a {self._dtype} MuJoCo {self._task or list(self._simulator.places)}"

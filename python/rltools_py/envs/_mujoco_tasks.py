@@ -10,7 +10,7 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Recipe:
+class MujocoRecipe:
     path: Path
     frame_skip: int
     reward: Callable[..., Any]
@@ -134,6 +134,9 @@ def model_path(name: str) -> Path:
     return Path(found.origin).parent / "envs" / "mujoco" / "assets" / TASKS[name].file
 
 
-def recipe(name: str, model: Any) -> Recipe:
+def recipe(name: str, model: Any) -> MujocoRecipe:
     task = TASKS[name](model)
-    return Recipe(model_path(name), task.frame_skip, task.reward, task.observe, task.terminated, task.reset)
+    return MujocoRecipe(model_path(name), task.frame_skip, task.reward, task.observe, task.terminated, task.reset)
+
+
+Recipe = MujocoRecipe  # the name that older pickles use

@@ -3,20 +3,27 @@
 import abc
 import contextlib
 import functools
-from typing import Any, NamedTuple, cast
+import weakref
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
 from rltools_py import _checks, _seeds
 from rltools_py._checks import Array, ArrayLike
-from rltools_py._cuda.array import uploaded
+from rltools_py._devices import residency
+from rltools_py._devices.array import uploaded
+from rltools_py._devices.interface import Accelerator
+from rltools_py._devices.residency import host_locks
 from rltools_py._moving import Movable
 from rltools_py._native import core
 from rltools_py._saving.component import Peek, Pieces, Shapes, require_shapes
-from rltools_py._trace.bound import BoundTrace
+from rltools_py._types import DTypeLike
 from rltools_py.envs import _pictures
-from rltools_py.envs._on_device import Stepped, Stepper
 from rltools_py.envs._spaces import Spec
+from rltools_py.envs._step_op import StepProgram
+
+if TYPE_CHECKING:
+    import gymnasium
 
 
 class Code(NamedTuple):
@@ -73,10 +80,11 @@ class NativeEnv(Movable, abc.ABC):
     _bounds: tuple[Array, Array] = (np.array(-1.0), np.array(1.0))
     _observation_shape: tuple[int, ...] = ()  # if it is no row
     _own_limit = 0  # if its code has none
-    _stepper: Stepper | None = None
+    _step_program: StepProgram | None = None
+    _step_buffers: "weakref.ref[residency.DeviceBuffers]"  # that it was made for
 
     def __init__(
-        self, num_envs: int, *, dtype: Any = "float32", seed: int | None = None, step_limit: int | None = None
+        self, num_envs: int, *, dtype: DTypeLike = "float32", seed: int | None = None, step_limit: int | None = None
     ) -> None:
         self._name = type(self).__name__
         count, self._dtype = _checks.size(self._name, "num_envs", num_envs), _checks.dtype(self._name, dtype)
@@ -107,15 +115,12 @@ class NativeEnv(Movable, abc.ABC):
     @abc.abstractmethod
     def _code(self, dtype: np.dtype[Any]) -> Code: ...
 
-    def _emit_step(self, trace: BoundTrace, native: core.Environments, limit: int, actions: int) -> Stepped:
-        """A step of those instances on a GPU, for the kinds that can run there."""
+    def _step_kind(self, dtype: np.dtype[Any]) -> object:
+        """The attribute `kind` of the op `environment_step`, for the environments that an accelerator supports."""
         raise NotImplementedError
 
-    def _why_not_on_a_gpu(self) -> str | None:
-        return f"envs.{self._name}"
-
-    def _moved(self) -> None:
-        self._stepper = None
+    def _features(self) -> dict[str, str]:
+        return {"environments on the host": f"envs.{self._name}"}
 
     def _instances(self, call: str, dtype: np.dtype[Any], count: int, step_limit: int, seed: int) -> Instances:
         _checks.fits_in_memory(call, count * self._info.instance_bytes)
@@ -172,22 +177,22 @@ class NativeEnv(Movable, abc.ABC):
         return observed, acted, *(gymnasium.vector.utils.batch_space(each, self.num_envs) for each in (observed, acted))
 
     @property
-    def single_observation_space(self) -> Any:
+    def single_observation_space(self) -> "gymnasium.Space[Any]":
         """An unbounded `Box`."""
         return self._spaces[0]
 
     @property
-    def single_action_space(self) -> Any:
+    def single_action_space(self) -> "gymnasium.Space[Any]":
         """`Discrete`, or a `Box` of the bounds, which for rl-tools' environments are -1 and 1."""
         return self._spaces[1]
 
     @property
-    def observation_space(self) -> Any:
+    def observation_space(self) -> "gymnasium.Space[Any]":
         """The single space, with a leading `[num_envs]` axis."""
         return self._spaces[2]
 
     @property
-    def action_space(self) -> Any:
+    def action_space(self) -> "gymnasium.Space[Any]":
         """The single space, with a leading `[num_envs]` axis."""
         return self._spaces[3]
 
@@ -196,7 +201,9 @@ class NativeEnv(Movable, abc.ABC):
         """Names the autoreset mode."""
         return {"autoreset_mode": self._gymnasium().vector.AutoresetMode.SAME_STEP}
 
-    def to_gymnasium(self, autoreset_mode: Any = "same_step") -> Any:
+    def to_gymnasium(
+        self, autoreset_mode: "str | gymnasium.vector.AutoresetMode" = "same_step"
+    ) -> "gymnasium.vector.VectorEnv[Any, Any, Any]":
         """A `gymnasium.vector.VectorEnv` that steps this object, as Gymnasium's wrappers require.
 
         Several of those need `autoreset_mode="next_step"`.
@@ -215,15 +222,15 @@ class NativeEnv(Movable, abc.ABC):
             raise _checks.wrong_value(call, "options", options, "None")
         derived = None if seed is None else _seeds.derive(_seeds.resolve(call, seed), "episodes")
         try:
-            with core.Locks(call, [], [self._native]):
+            with host_locks(call, [], [self._native]):
                 observations, privileged = self._native.reset(call, derived)
         except core.StepError:
             self._started = False
             raise
         self._started = True
-        if card := self._card:
-            infos = {"privileged": uploaded(card, privileged)} if privileged.size else {}
-            return cast(Any, uploaded(card, self._shaped(observations))), infos
+        if isinstance(device := self._device, Accelerator):
+            infos = {"privileged": uploaded(device, privileged)} if privileged.size else {}
+            return cast(Any, uploaded(device, self._shaped(observations))), infos
         return self._shaped(observations), self._infos(privileged)
 
     def _shaped(self, rows: Array) -> Array:
@@ -248,9 +255,10 @@ class NativeEnv(Movable, abc.ABC):
         call = f"{self._name}.step"
         if not self._started:
             raise ValueError(f"{call}: no episode has started: call reset first.")
-        if self._native._home:
-            self._stepper = self._stepper or Stepper(call, self)
-            return self._stepper(actions)
+        if residency.moves.count and (buffers := residency.buffers_of(self._native)):
+            if self._step_program is None or buffers is not self._step_buffers():
+                self._step_program, self._step_buffers = StepProgram(call, self, buffers.device), weakref.ref(buffers)
+            return self._step_program(actions)
         given = self._checked_choices(call, actions) if self._choices else actions
         try:
             observations, privileged, final, rewards, terminated, truncated = self._native.step(call, given)

@@ -12,12 +12,11 @@ from rltools_py._checks import Array
 from rltools_py._native import core
 from rltools_py._random import Random
 from rltools_py._trace.mapped import MappedTrace
-from rltools_py._trace.stand_in import Shape, StandIn
 from rltools_py._trace.trace import FLOAT64
+from rltools_py._trace.tracer import Shape, Tracer
 from rltools_py.envs._native import Code, NativeEnv
 
 PROBE_ROWS = 7
-Program = tuple[core.Graph, list[int], list[int]]
 
 
 class OwnRandom(Random):
@@ -34,10 +33,10 @@ class OwnRandom(Random):
         return np.sqrt(-2 * np.log(1 - first)) * np.cos(2 * np.pi * self._draw(shape, normal=False))
 
     def _below(self, call: str, spans: Any, shape: Shape) -> Any:
-        if not isinstance(spans, StandIn) and not ((spans > 0) & (spans <= 2**24)).all():
+        if not isinstance(spans, Tracer) and not ((spans > 0) & (spans <= 2**24)).all():
             raise _checks.wrong_value(call, "high - low", spans.tolist(), "from 1 to 2**24")
         shares = self._trace.uniform(self._keys, shape, FLOAT64)
-        return np.floor(StandIn(self._trace, shares.value, shape, (), "i", FLOAT64) * spans)
+        return np.floor(Tracer(self._trace, shares.value, shape, (), "i", FLOAT64) * spans)
 
 
 class FixedRandom(Random):
@@ -45,6 +44,9 @@ class FixedRandom(Random):
 
     def __init__(self) -> None:
         pass
+
+    def _state_locks(self) -> list[Any]:
+        return []
 
     def _draw(self, shape: Shape, normal: bool = True) -> Any:
         return np.full(shape, 0.37)[()]
@@ -106,23 +108,40 @@ def probe_actions(low: Array, high: Array) -> Array:
     return np.clip(np.linspace(-0.9, 0.8, PROBE_ROWS)[:, None] + np.clip(0, low + 0.9, high - 0.8), low, high)
 
 
+class FunctionNames(NamedTuple):
+    """For errors: the user's functions that give the first states, the next ones, the rewards and the observations."""
+
+    reset: str
+    step: str
+    reward: str
+    observe: str
+
+
 class Programs(NamedTuple):
     """As rl/traced_environments.h describes them."""
 
-    reset: Program
-    observe: Program
-    step: Program
+    reset: core.Program
+    observe: core.Program
+    step: core.Program
     step_draws: bool
+    bounds: tuple[Array, Array]  # of the actions
+    names: FunctionNames
 
 
 class TracedEnv(NativeEnv):
     """`_recipe` is what a file cannot hold. It takes that from the environment that `load` is given."""
 
     _recipe: Any
-    _function_names: tuple[str, str, str, str]  # that give the first states, the next ones, rewards and observations
+    _function_names: FunctionNames
 
     @abc.abstractmethod
     def _traced(self, dtype: np.dtype[Any]) -> Programs: ...
+
+    def _programs(
+        self, dtype: np.dtype[Any], reset: core.Program, observe: core.Program, step: core.Program, step_draws: bool
+    ) -> Programs:
+        bounds = self._bounds[0].astype(dtype), self._bounds[1].astype(dtype)
+        return Programs(reset, observe, step, step_draws, bounds, self._function_names)
 
     def _physics(self) -> tuple[core.Mujoco | None, Any]:
         """For new instances, with what it needs kept."""
@@ -132,7 +151,7 @@ class TracedEnv(NativeEnv):
         if dtype.name not in self._compiled:
             self._compiled[dtype.name] = self._traced(dtype)
         programs, (physics, kept) = self._compiled[dtype.name], self._physics()
-        low, high = (bound.astype(dtype).tolist() for bound in self._bounds)
+        low, high = (bound.tolist() for bound in programs.bounds)
         made = core.TracedType(
             programs.reset,
             programs.observe,
@@ -140,7 +159,7 @@ class TracedEnv(NativeEnv):
             programs.step_draws,
             low,
             high,
-            self._function_names,
+            programs.names,
             physics,
         )
         return Code(made.code, (made, programs, kept), physics)

@@ -10,7 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 import rltools_py as rlt
-from rltools_py import envs
+from rltools_py import _devices, envs
 from rltools_py.examples import _checkpoints, _logs
 
 
@@ -39,6 +39,10 @@ def placed(config: Any, components: list[Any]) -> Iterator[None]:
         yield
 
 
+def _runs_on_a_gpu(env: Any) -> bool:
+    return isinstance(env, envs.NativeEnv) and all(map(_devices.ACCELERATORS["cuda"].supports, env._features()))
+
+
 class Training(contextlib.ExitStack):
     """`parts` is what a checkpoint holds, with the "steps" so far and the "curve". `names` are further numbers to log.
 
@@ -52,9 +56,7 @@ class Training(contextlib.ExitStack):
         listed = [each for part in parts.values() for each in (part if isinstance(part, list) else [part])]
         moving = [each for each in listed if hasattr(each, "to") and not isinstance(each, envs.NativeEnv)]
         env = parts["runner"]._env if "runner" in parts else None
-        self._is_hybrid = config.device != "cpu" and (
-            not isinstance(env, envs.NativeEnv) or bool(env._why_not_on_a_gpu())
-        )
+        self._is_hybrid = config.device != "cpu" and not _runs_on_a_gpu(env)
         with contextlib.ExitStack() as stack:
             stack.enter_context(placed(config, moving if self._is_hybrid else [*moving, env]))
             self._saver = stack.enter_context(_checkpoints.Saver(config, parts))
@@ -67,10 +69,11 @@ class Training(contextlib.ExitStack):
     def rounds(self, size: int) -> Iterator[int]:
         """For each round of that many steps, the steps that will have been taken at its end."""
         self._bar.total = end = self._steps + math.ceil((self._config.total_steps - self._steps) / size) * size
-        for self._steps in range(self._steps + size, end + 1, size):  # noqa: B020
-            yield self._steps
+        for steps in range(self._steps + size, end + 1, size):
+            self._steps = steps
+            yield steps
             self._bar.update(size)
-            self._saver.reached(self._steps)
+            self._saver.reached(steps)
 
     def collect(self, runner: rlt.OnPolicyRunner) -> rlt.Rollout:
         """An environment that cannot go to a GPU is stepped on the CPU."""

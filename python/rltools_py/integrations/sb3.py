@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 
 from rltools_py import _checks
-from rltools_py._checks import Array
+from rltools_py._checks import Array, ArrayLike
 from rltools_py._replay.dict_buffer import DictReplayBuffer
+from rltools_py._types import DeviceLike
 
 _checks.extra("rltools_py.integrations.sb3", "stable_baselines3", "sb3")
 
+import gymnasium  # noqa: E402
 from stable_baselines3.common import buffers, type_aliases  # noqa: E402
+from stable_baselines3.common.vec_env import VecNormalize  # noqa: E402
 
 __all__ = ["ReplayBuffer"]
 
@@ -81,9 +84,9 @@ class ReplayBuffer(buffers.ReplayBuffer):
     def __init__(
         self,
         buffer_size: int,
-        observation_space: Any,
-        action_space: Any,
-        device: Any = "auto",
+        observation_space: gymnasium.Space[Any],
+        action_space: gymnasium.Space[Any],
+        device: DeviceLike = "auto",
         n_envs: int = 1,
         optimize_memory_usage: bool = False,
         handle_timeout_termination: bool = True,
@@ -126,7 +129,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
     @property
     def pos(self) -> int:
         """The step that is written next. It can be set."""
-        return self._storage.position // self.n_envs
+        return int(self._storage.position) // self.n_envs
 
     @pos.setter
     def pos(self, pos: int) -> None:
@@ -155,7 +158,9 @@ class ReplayBuffer(buffers.ReplayBuffer):
             return _shaped(observations, (self.n_envs, *self._shapes))
         return {str(i): _shaped(observations[k], (self.n_envs, *self._shapes[k])) for i, k in enumerate(self._keys)}
 
-    def add(self, obs: Any, next_obs: Any, action: Array, reward: Array, done: Array, infos: list[Any]) -> None:
+    def add(
+        self, obs: ArrayLike, next_obs: ArrayLike, action: Array, reward: Array, done: Array, infos: list[Any]
+    ) -> None:
         """Store one step of each environment."""
         each = (self.n_envs,)
         timeouts = np.zeros(each, np.float32)
@@ -178,11 +183,11 @@ class ReplayBuffer(buffers.ReplayBuffer):
         """Forget every step."""
         self._storage.clear()
 
-    def sample(self, batch_size: int, env: Any = None) -> Any:
+    def sample(self, batch_size: int, env: VecNormalize | None = None) -> type_aliases.ReplayBufferSamples:
         """Draw steps as torch tensors, normalized by `env` if it is a `VecNormalize`."""
         return self._samples(self._storage.sample(batch_size, n_step=self.n_steps, gamma=self.gamma), env)
 
-    def _get_samples(self, batch_inds: Array, env: Any = None) -> Any:
+    def _get_samples(self, batch_inds: Array, env: VecNormalize | None = None) -> type_aliases.ReplayBufferSamples:
         """These steps, each of an environment that NumPy's global generator picks, as SB3 does it."""
         steps = np.arange(self.buffer_size)[_checks.indices(_CALL, "batch_inds", batch_inds)]
         rows = steps * self.n_envs + np.random.randint(0, self.n_envs, len(steps))

@@ -13,7 +13,7 @@ import numpy as np
 from rltools_py import _checks
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._native import core, native_dtype
-from rltools_py._trace.stand_in import Shape
+from rltools_py._trace.tracer import Shape
 from rltools_py.nn._parameters import Parameter
 from rltools_py.nn._sequential import Sequential
 
@@ -230,43 +230,45 @@ class NativeBackend(Backend):
 
     def __init__(self, call: str, name: str, model: Sequential) -> None:
         super().__init__(model, model.dtype)
-        plan = model._plan
-        if len(plan.output_shape) > 1:
-            raise ValueError(f"{call}: {name} gives images of {plan.output_shape}, expected rows. End it with Flatten.")
-        self.input_dim, self.output_dim, self.seed = plan.inputs, model.output_dim, model._seed
-        self.image_shape = plan.input_shape if len(plan.input_shape) > 1 else None
-        self._passes, self.state_dim = model._passes, model.state_dim
+        architecture = model._architecture
+        if len(architecture.output_shape) > 1:
+            raise ValueError(
+                f"{call}: {name} gives images of {architecture.output_shape}, expected rows. End it with Flatten."
+            )
+        self.input_dim, self.output_dim, self.seed = architecture.inputs, architecture.output_shape[0], model._seed
+        self.image_shape = architecture.input_shape if len(architecture.input_shape) > 1 else None
+        self._programs, self.state_dim = model._programs, model.state_dim
         self.locks = list(model._locks)
         self._forwards = 0
 
     def rows(self, call: str, observations: ArrayLike) -> Array:
         if self.image_shape:
-            return self._passes.flat(call, "observations", observations)
+            return self._programs.flat(call, "observations", observations)
         return super().rows(call, observations)
 
     def to_torch(self, call: str) -> Any:
         return self.model.to_torch()
 
     def evaluate(self, call: str, rows: Array, state: Any = None, reset: Any = None, training: bool = False) -> Array:
-        return self._passes.evaluate(call, self.as_given(rows), None, state, reset, training)
+        return self._programs.evaluate(call, self.as_given(rows), None, state, reset, training)
 
     def step(self, call: str, rows: Array, state: Any, reset: Any) -> tuple[Array, Array]:
-        return self._passes.step(call, self.as_given(rows), state, reset, False)
+        return self._programs.step(call, self.as_given(rows), state, reset, False)
 
     def forward(self, call: str, rows: Array, state: Any, reset: Any, training: bool, check: Check) -> Array:
         check(self.output_dim)
-        output = self._passes.forward(call, self.as_given(rows), state, reset, training)
-        self._forwards = self._passes.forwards
+        output = self._programs.forward(call, self.as_given(rows), state, reset, training)
+        self._forwards = self._programs.forwards
         return output
 
     def backward(self, call: str, d_output: Array, skipped: bytes | None) -> None:
-        if self._passes.forwards != self._forwards:
+        if self._programs.forwards != self._forwards:
             raise ValueError(f"{call}: the model has run another forward since the policy's. Call forward again.")
-        self._passes.backward(call, d_output, skipped, False)
+        self._programs.backward(call, d_output, skipped, False)
 
     @property
     def backwards(self) -> int:
-        return self._passes.backwards
+        return self._programs.backwards
 
     def parameters(self) -> dict[str, Parameter]:
         return self.model.parameters()

@@ -1,6 +1,5 @@
 """Several alike models as one."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,15 +7,16 @@ import numpy as np
 
 from rltools_py import _checks
 from rltools_py._checks import Array, ArrayLike
-from rltools_py._cuda.array import operand
+from rltools_py._devices.residency import host_locks
 from rltools_py._native import core, native_dtype
 from rltools_py._normalizer import RunningNormalizer
 from rltools_py._saving.component import Component, Peek, Pieces, saveable
 from rltools_py._signals import uninterrupted
-from rltools_py._trace.jit import eagerly
-from rltools_py._trace.trace import active
+from rltools_py._trace.dispatch import traced_as
+from rltools_py._trace.trace import Trace
+from rltools_py._types import TorchModule
 from rltools_py.nn import _exporting
-from rltools_py.nn._following import Follower, require_alike
+from rltools_py.nn._copying import Copier, require_alike
 from rltools_py.nn._parameters import Parameter, Trainable, distinct
 from rltools_py.nn._selectors import Selection
 from rltools_py.nn._sequential import PathLike, Sequential
@@ -34,16 +34,16 @@ class Ensemble(Trainable):
         for model in models:
             require_alike("Ensemble", "a member", models[0], model)
         self._models = tuple(models)
-        self._locked = core.Locks("Ensemble", [], self._state_locks())
-        self._follower = Follower(models)
+        self._locked = host_locks("Ensemble", [], self._state_locks())
+        self._copier = Copier(models)
 
     @property
-    def input_dim(self) -> Any:
+    def input_dim(self) -> int | tuple[int, ...]:
         """The width of a row of input, or the shape of an image."""
         return self._models[0].input_dim
 
     @property
-    def output_dim(self) -> Any:
+    def output_dim(self) -> int | tuple[int, ...]:
         """The width of a member's row of output, or the shape of an image."""
         return self._models[0].output_dim
 
@@ -61,19 +61,21 @@ class Ensemble(Trainable):
     def __iter__(self) -> Iterator[Sequential]:
         return iter(self._models)
 
+    def _emit_call(self, trace: Trace, x: ArrayLike, training: bool) -> Any:
+        return np.stack([model(x, training=training) for model in self._models])
+
+    @traced_as(_emit_call, array="x")
     def __call__(self, x: ArrayLike, *, training: bool = False) -> Array:
         """Every member's output. Recurrent ones start from a state of 0."""
-        if not active.trace and self._card:
-            return eagerly(Ensemble.__call__, self, operand("Ensemble", "x", x), training=training)
-        with contextlib.nullcontext() if active.trace else self._locked:
+        with self._locked:
             return np.stack([model(x, training=training) for model in self._models])
 
     def forward(self, x: ArrayLike, *, training: bool = True) -> Array:
         """As a call, but keeps what `backward` needs, and is by default in training."""
-        self._refuse_a_gpu("Ensemble.forward")
+        self._require_the_cpu("Ensemble.forward")
         with self._locked:
             outputs = np.stack([model.forward(x, training=training) for model in self._models])
-            self._kept = outputs.shape, [model._passes.forwards for model in self._models]
+            self._kept = outputs.shape, [model._programs.forwards for model in self._models]
         return outputs
 
     def backward(
@@ -83,7 +85,7 @@ class Ensemble(Trainable):
         call = "Ensemble.backward"
         with self._locked, uninterrupted():
             shape, forwards = getattr(self, "_kept", ((), None))
-            if forwards != [model._passes.forwards for model in self._models]:
+            if forwards != [model._programs.forwards for model in self._models]:
                 raise ValueError(f"{call}: the members' last pass is not the ensemble's: call forward first.")
             given = core.shaped(call, "d_output", d_output, native_dtype(self.dtype), shape)
             found: list[Any] = [
@@ -92,11 +94,6 @@ class Ensemble(Trainable):
             ]
         return np.sum(found, 0) if input_gradient else None
 
-    def zero_grad(self) -> None:
-        """Set every gradient to 0."""
-        for model in self._models:
-            model.zero_grad()
-
     def copy_from(self, other: "Ensemble", tau: float = 1.0, *, select: Selection | None = None) -> None:
         """Each member's `copy_from`, from the other's in the same place."""
         call = "Ensemble.copy_from"
@@ -104,25 +101,25 @@ class Ensemble(Trainable):
             raise _checks.wrong_type(call, "other", other, "an nn.Ensemble")
         if len(other) != len(self):
             raise ValueError(f"{call}: other has {len(other)} members, expected {len(self)}.")
-        self._follower(call, other, other._models, tau, select)
+        self._copier(call, other, other._models, tau, select)
 
     def parameters(self) -> dict[str, Parameter]:
         """The members', each name after its member's place: `"1/0.weights"`. One that they share comes once."""
         return distinct((f"{i}/{name}", p) for i, model in enumerate(self) for name, p in model.parameters().items())
 
-    def to_torch(self) -> Any:
+    def to_torch(self) -> TorchModule:
         """A `torch.nn.Module` of the members' `to_torch`, which stacks their outputs."""
         from rltools_py._export import pytorch
 
-        self._refuse_a_gpu("Ensemble.to_torch")
+        self._require_the_cpu("Ensemble.to_torch")
         tensors: dict[Any, Any] = {}
-        return pytorch.Ensemble([_exporting.torch_module(model._plan, tensors) for model in self._models])
+        return pytorch.Ensemble([_exporting.torch_module(model._architecture, tensors) for model in self._models])
 
     def export_onnx(self, path: PathLike, *, normalizer: RunningNormalizer | None = None) -> None:
         """Write ONNX: "input" to "output", `[members, batch, ...]`. The members must not be recurrent."""
-        plans = [model._plan for model in self._models]
+        architectures = [model._architecture for model in self._models]
         with self._locked:
-            _exporting.write_stacked_onnx("Ensemble.export_onnx", plans, self.dtype, path, normalizer)
+            _exporting.write_stacked_onnx("Ensemble.export_onnx", architectures, self.dtype, path, normalizer)
 
     @property
     def flat_gradients(self) -> Array:
@@ -149,12 +146,8 @@ class Ensemble(Trainable):
     def _state_locks(self) -> list[Any]:
         return [lock for model in self._models for lock in model._locks]
 
-    def _why_not_on_a_gpu(self) -> str | None:
-        return self._models[0]._why_not_on_a_gpu()
-
-    def _moved(self) -> None:
-        for model in self._models:
-            model._moved()
+    def _features(self) -> dict[str, str]:
+        return {name: words for model in self._models for name, words in model._features().items()}
 
     def __repr__(self) -> str:
         return f"Ensemble({len(self)} of {self._models[0]!r})"

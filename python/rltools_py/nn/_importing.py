@@ -16,15 +16,16 @@ from rltools_py._export import archives, checkpoints
 from rltools_py._export.records import Record, input_width
 from rltools_py._export.their_layers import channels_first, their_shape
 from rltools_py._files import open_regular
-from rltools_py._trace.stand_in import Shape
+from rltools_py._trace.tracer import Shape
+from rltools_py._types import TorchModule
+from rltools_py.nn._architecture import Architecture
 from rltools_py.nn._gaussian import GaussianPolicy
 from rltools_py.nn._layers import GRU, Branch, Dense, Parallel
-from rltools_py.nn._layers.base import Layer, Node, from_plain
+from rltools_py.nn._layers.base import Layer, LayerNode, from_plain
 from rltools_py.nn._layers.containers import Residual
 from rltools_py.nn._layers.elementwise import Activation
 from rltools_py.nn._layers.lstm import LSTM
 from rltools_py.nn._layers.windows import Conv2d
-from rltools_py.nn._plan import Plan
 from rltools_py.nn._sequential import Sequential
 from rltools_py.nn._squashed import SquashedGaussianPolicy
 
@@ -53,7 +54,7 @@ def _layer(record: Record) -> Layer:
     return from_plain([kind, *record.settings])
 
 
-def _arrays(call: str, nodes: list[Node], records: list[Record]) -> Iterator[tuple[str, Array]]:
+def _arrays(call: str, nodes: list[LayerNode], records: list[Record]) -> Iterator[tuple[str, Array]]:
     for node, record in zip([node for node in nodes if node.kind != "copy"], records, strict=True):
         if 0 < len(record.input_shape) < len(node.input_shape):
             raise node.misfit(call, f"one of {len(record.input_shape)} axes")
@@ -78,7 +79,7 @@ def _checked(call: str, records: list[Record], given: Shape | None) -> tuple[Sha
             f"{call}: the layers do not tell the shape of their inputs. Give it, as input_dim=(4, 84, 84)."
         )
     shape, layers = _checks.shape(call, "the input's width", inputs), [*map(_layer, records)]
-    return shape, layers, dict(_arrays(call, Plan(call, shape, layers).chain, records))
+    return shape, layers, dict(_arrays(call, Architecture(call, shape, layers).chain, records))
 
 
 def _build(inputs: Shape, layers: list[Layer], arrays: dict[str, Array]) -> Sequential:
@@ -90,7 +91,7 @@ def _build(inputs: Shape, layers: list[Layer], arrays: dict[str, Array]) -> Sequ
     return model
 
 
-def from_torch(module: Any, input_dim: int | Shape | None = None) -> Sequential:
+def from_torch(module: TorchModule, input_dim: int | Shape | None = None) -> Sequential:
     """A copy of a `torch.nn.Sequential` of the layers that `nn` has. A missing bias becomes zeros.
 
     `input_dim` is the shape of its inputs, where the module does not tell it, as with convolutions. A module with hooks
@@ -115,7 +116,9 @@ def _every(records: list[Record]) -> Iterator[Record]:
 
 def _model_of(records: list[Record], head: Record | None, shape: Shape | None) -> Any:
     if head and head.kind == "td3_sampling":  # without noise, it clips to [-1, 1]
-        zeros = np.zeros(Plan("a layer", *_checked("a layer", records, shape)[:2]).chain[-1].outputs, np.float32)
+        zeros = np.zeros(
+            Architecture("a layer", *_checked("a layer", records, shape)[:2]).chain[-1].outputs, np.float32
+        )
         clip = Record("standardize", {"mean": zeros, "precision": zeros + 1, "clip": zeros[:1] + 1})
         return _model_of([*records, clip], None, shape)
     model = _build(*_checked("a layer", records, shape))
@@ -127,8 +130,8 @@ def _model_of(records: list[Record], head: Record | None, shape: Shape | None) -
 def _error_on(model: Any, example: tuple[Array, Array]) -> float:
     """As a share of the outputs' size."""
     inputs, outputs = example
-    plan = getattr(model, "model", model)._plan
-    given = inputs.reshape(len(inputs) if inputs.ndim > 2 else 1, -1, *their_shape(plan.input_shape))
+    architecture = getattr(model, "model", model)._architecture
+    given = inputs.reshape(len(inputs) if inputs.ndim > 2 else 1, -1, *their_shape(architecture.input_shape))
     ours = model(np.moveaxis(given, -1, 2))
     ours = np.moveaxis(ours, 2, -1).reshape(outputs.shape)
     return float(np.nan_to_num(np.abs(ours - outputs).max() / (1 + np.abs(outputs).max()), nan=np.inf))
@@ -179,7 +182,7 @@ def load_rl_tools(
     group: str | None = None,
     fast_tanh: bool | None = None,
     input_dim: Shape | None = None,
-) -> Any:
+) -> Sequential | GaussianPolicy | SquashedGaussianPolicy:
     """The model in an rl-tools checkpoint, tar or HDF5: the one at its root, in "actor", or in `group`.
 
     A model that ends in rl-tools' `log_std` or `sample_and_squash` comes as the matching policy, and a TD3 actor with

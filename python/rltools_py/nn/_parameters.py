@@ -5,14 +5,15 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from rltools_py import _devices
 from rltools_py._checks import Array
-from rltools_py._cuda.array import DeviceArray, is_on_a_card
-from rltools_py._cuda.homes import is_away, on_device
+from rltools_py._devices.array import DeviceArray
 from rltools_py._moving import Movable
 from rltools_py._native import core, native_dtype
 from rltools_py._saving.component import Pieces
-from rltools_py._trace.stand_in import as_traced
-from rltools_py._trace.trace import active, refuse_in_a_trace
+from rltools_py._trace.dispatch import traced_as
+from rltools_py._trace.trace import Trace, refuse_in_a_trace
+from rltools_py._trace.tracer import as_traced
 
 
 class Parameter:
@@ -40,7 +41,7 @@ class Parameter:
         return math.prod(self._shape)
 
     @property
-    def _place(self) -> tuple[core.Store, int]:
+    def _identity(self) -> tuple[core.Store, int]:
         """The same for all models that share it, though its groups and its role may differ."""
         return self._store, self._offset
 
@@ -49,7 +50,7 @@ class Parameter:
 
     def _assign(self, name: str, view: Array, new: Any) -> None:
         refuse_in_a_trace(f"Assigning to a parameter's {name}")
-        if not (isinstance(view, DeviceArray) and is_on_a_card(new)):
+        if not (isinstance(view, DeviceArray) and _devices.accelerator_kind_of(new)):
             new = core.shaped("Parameter", name, new, native_dtype(view.dtype), self._shape)
         elif tuple(new.shape) != self._shape:
             raise ValueError(f"Parameter: {name} has shape {tuple(new.shape)}, expected {self._shape}.")
@@ -100,26 +101,29 @@ class Trainable(Movable, abc.ABC):
     def parameters(self) -> dict[str, Parameter]:
         """The parameters by name, in the order in which they lie in memory."""
 
+    def _stores(self) -> list[core.Store]:
+        return [each for each in self._state_locks() if isinstance(each, core.Store)]
+
+    def _emit_zero_grad(self, trace: Trace) -> None:
+        for store in self._stores():
+            trace.effect("zero_grad", store=store)
+
+    @traced_as(_emit_zero_grad)
+    def zero_grad(self) -> None:
+        """Set every gradient to 0."""
+        for store in self._stores():
+            store.zero_grad(f"{type(self).__name__}.zero_grad")
+
 
 def distinct(named: Iterable[tuple[str, Parameter]]) -> dict[str, Parameter]:
     """A parameter that several models share comes once: with its first name and role, and all of its groups."""
     found: dict[tuple[core.Store, int], tuple[str, Parameter]] = {}
     for name, parameter in named:
-        name, first = found.setdefault(parameter._place, (name, parameter))
+        name, first = found.setdefault(parameter._identity, (name, parameter))
         if groups := [group for group in parameter.groups if group not in (*first.groups, "default")]:
             joined = *(group for group in first.groups if group != "default"), *groups
-            found[first._place] = name, Parameter(*first._place, first._shape, first.role, first.category, joined)
+            found[first._identity] = name, Parameter(*first._identity, first._shape, first.role, first.category, joined)
     return dict(found.values())
-
-
-def zero_grad(call: str, store: core.Store) -> None:
-    if active.trace:
-        active.trace.effect("zero_grad", [], 0, lambda graph, _: graph.zero_store(store))
-    elif is_away(store):
-        if store.gradients.size:
-            on_device(store.gradients)[...] = 0
-    else:
-        store.zero_grad(call)
 
 
 def memory_of(parameters: dict[str, Parameter]) -> dict[str, Pieces]:

@@ -3,38 +3,42 @@
 import abc
 import contextlib
 import functools
-from collections.abc import Callable
-from typing import Any, TypeVar
+import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from rltools_py import _checks, _seeds
 from rltools_py._checks import Array, ArrayLike
-from rltools_py._cuda.array import operand
+from rltools_py._devices.residency import host_locks
 from rltools_py._export import cpp
 from rltools_py._export.records import Record
 from rltools_py._generator import Generator
 from rltools_py._native import core
 from rltools_py._normalizer import RunningNormalizer
 from rltools_py._saving.component import Component, Peek, Pieces
-from rltools_py._trace.jit import eagerly
-from rltools_py._trace.routines import Signature
-from rltools_py._trace.stand_in import StandIn
-from rltools_py._trace.trace import active
+from rltools_py._trace.dispatch import traced_as
+from rltools_py._trace.trace import Trace, active
+from rltools_py._trace.tracer import Tracer, as_traced, live
+from rltools_py._types import TorchModule
 from rltools_py.nn import _exporting
+from rltools_py.nn import _policy_programs as programs
 from rltools_py.nn._backends import backend_for
 from rltools_py.nn._distributions import Distribution
-from rltools_py.nn._parameters import Parameter, Trainable, zero_grad
-from rltools_py.nn._selectors import Masks, Selection
+from rltools_py.nn._parameters import Parameter, Trainable
+from rltools_py.nn._selectors import Selection, SelectionFlags
 from rltools_py.nn._sequential import PathLike, Sequential
-
-Kind = TypeVar("Kind", bound=Distribution)
 
 
 class Policy(Trainable):
-    """A model, and a distribution over actions that its output sets."""
+    """A model, and a distribution over actions that its output sets.
 
-    _head: str
+    A kind of policy defines `_distribution`. Sampling, log-probabilities, gradients, acting and ONNX follow from it.
+    """
+
+    _head: str  # its kind in checkpoints
+    _sampling: programs.Computation = staticmethod(programs.reparameterized_sample)
 
     def __init__(self, model: Any, dtype: Any, seed: int | None) -> None:
         self._name = call = type(self).__name__
@@ -46,25 +50,68 @@ class Policy(Trainable):
         self._stream = Generator(_seeds.derive(seed, "policy"))
         self._generator = self._stream._native
         self._locks: list[core.Lock] = [self._generator, *self._backend.locks]
-        self._locked = core.Locks(call, [], self._locks)
+        self._locked = host_locks(call, [], self._locks)
         self._own_stores: list[core.Store] = []  # of the parameters beside the model's
         self._kept: Any = None  # by `forward`, for `backward`
-        self._routines: dict[tuple[str, int], core.Routine] = {}
+        self._programs: dict[tuple[programs.Computation, int, bool], core.Program] = {}
 
     @property
     def _locked_for_a_pass(self) -> contextlib.AbstractContextManager[Any]:
         """No lock is held across a model in Python, which may call another policy."""
-        if self._generator._home:
-            self._refuse_a_gpu(f"{self._name}.forward")
+        self._require_the_cpu(f"{self._name}.forward")
         return self._locked if self._backend.locks else contextlib.nullcontext()
 
-    def _routine(self, write: Callable[[Signature, int], list[StandIn]], width: int) -> core.Routine:
-        """The routine that `write` traces, for a model's outputs of that width."""
-        key = write.__name__, width
-        if key not in self._routines:
-            takes = Signature(self.dtype)
-            self._routines[key] = takes.returning(*write(takes, _checks.width(self._name, "the model's output", width)))
-        return self._routines[key]
+    @abc.abstractmethod
+    def _distribution(self, outputs: Any, *own_parameters: Any) -> Distribution: ...
+
+    @abc.abstractmethod
+    def _check_outputs(self, call: str, width: int) -> None:
+        """That the model's outputs can be that wide."""
+
+    @abc.abstractmethod
+    def _fit(self, call: str, action_dim: int) -> None:
+        """Check that the policy's actions are that wide."""
+
+    def _output_dim(self, action_dim: int) -> int:
+        """The width of the model's outputs."""
+        return action_dim
+
+    def _noise_dim(self, output_dim: int) -> int:
+        return output_dim
+
+    def _own_values(self) -> list[Array]:
+        return [store.values for store in self._own_stores]
+
+    def _live_distribution(self, outputs: Tracer) -> Distribution:
+        """For a program that reads the policy's own parameters at each run."""
+        return self._distribution(outputs, *(live(outputs.trace, values) for values in self._own_values()))
+
+    def _distribution_of(self, outputs: Any, **options: Any) -> Any:
+        """For users: with the own parameters as they are now, and with the policy's stream."""
+        self._check_outputs(self._name, outputs.shape[-1])
+        made = self._distribution(outputs, *(as_traced(values).copy() for values in self._own_values()), **options)
+        made._random = self._stream
+        return made
+
+    def _run(self, call: str, computation: programs.Computation, *arguments: Any, is_gradient: bool = False) -> Any:
+        """The arguments start with the model's outputs and the own parameters."""
+        key = computation, arguments[0].shape[-1], is_gradient
+        if key not in self._programs:
+            widths = _checks.width(self._name, "the model's output", key[1]), *map(len, self._own_values())
+            self._programs[key] = programs.compiled(computation, self._distribution, self.dtype, widths, is_gradient)
+        return self._programs[key].run(call, arguments)
+
+    def _mode(self, call: str, outputs: Array) -> Array:
+        self._check_outputs(call, outputs.shape[-1])
+        return self._run(call, programs.mode, outputs, *self._own_values())[0]
+
+    def _noise(self, outputs: Array) -> Array:
+        shape = *outputs.shape[:-1], self._noise_dim(outputs.shape[-1])
+        return self._generator.draw(True, self._backend.native_dtype, math.prod(shape)).reshape(shape)
+
+    def _draw(self, call: str, outputs: Array) -> tuple[Array, Array]:
+        self._check_outputs(call, outputs.shape[-1])
+        return self._run(call, self._sampling, outputs, *self._own_values(), self._noise(outputs))
 
     @property
     def model(self) -> Any:
@@ -76,23 +123,30 @@ class Policy(Trainable):
         """The type of its results."""
         return self._backend.dtype
 
+    def _emit_call(self, trace: Trace, observations: ArrayLike) -> Any:
+        return self._distribution_of(self._outputs(observations)).mode()
+
+    def _emit_sample(self, trace: Trace, observations: ArrayLike) -> Any:
+        return self._distribution_of(self._outputs(observations)).sample()
+
+    def _emit_step(self, trace: Trace, observations: ArrayLike, state: Any, reset: Any, sample: bool) -> Any:
+        noisy = _checks.flag(f"{self._name}.step", "sample", sample)
+        outputs, state = self._native_model().step(observations, state, reset=reset)
+        distribution = self._distribution_of(outputs)
+        return distribution.sample()[0] if noisy else distribution.mode(), state
+
+    @traced_as(_emit_call, array="observations")
     def __call__(self, observations: ArrayLike) -> Array:
         """The noiseless actions, for `[observation_dim]` or `[..., observation_dim]`."""
-        if active.trace:
-            return self._distribution(self._outputs(observations)).mode()
-        if self._generator._home:
-            return eagerly(Policy.__call__, self, operand(self._name, "observations", observations))
         return self._mode(self._name, self._backend.evaluate(self._name, self._backend.rows(self._name, observations)))
 
+    @traced_as(_emit_sample, array="observations")
     def sample(self, observations: ArrayLike) -> tuple[Array, Array]:
         """Draw `(actions, log_probs)` for `[..., observation_dim]`. The log-probabilities are `[...]`."""
-        if active.trace:
-            return self._owning(self._distribution(self._outputs(observations))).sample()
         call = f"{self._name}.sample"
-        if self._generator._home:
-            return eagerly(Policy.sample, self, operand(call, "observations", observations))
         return self._draw(call, self._backend.evaluate(call, self._backend.rows(call, observations)))
 
+    @traced_as(_emit_step, array="observations")
     def step(
         self,
         observations: ArrayLike,
@@ -107,10 +161,6 @@ class Policy(Trainable):
         """
         call = f"{self._name}.step"
         noisy = _checks.flag(call, "sample", sample)
-        if active.trace:
-            outputs, state = self._native_model().step(observations, state, reset=reset)
-            distribution = self._owning(self._distribution(outputs))
-            return distribution.sample()[0] if noisy else distribution.mode(), state
         outputs, state = self._backend.step(call, self._backend.rows(call, observations), state, reset)
         return self._draw(call, outputs)[0] if noisy else self._mode(call, outputs), state
 
@@ -126,19 +176,11 @@ class Policy(Trainable):
             return self._native_model()(observations, state=state, reset=reset, training=training)
         return self._backend.evaluate(call, self._backend.rows(call, observations), state, reset, training)
 
-    def _owning(self, distribution: Kind) -> Kind:
-        distribution._random = self._stream
-        return distribution
-
     def _refuse_mask(self, mask: Any) -> None:
         if mask is not None:
             raise ValueError(f"{self._name}.distribution: mask was given, expected None: the actions are continuous.")
 
-    @abc.abstractmethod
-    def _distribution(self, outputs: Any) -> Any:
-        """For the model's outputs."""
-
-    def to_torch(self) -> Any:
+    def to_torch(self) -> TorchModule:
         """A `torch.nn.Module` that gives the noiseless actions. It shares `.model`, and `.log_std` if there is one."""
         from rltools_py._export import pytorch
 
@@ -159,7 +201,14 @@ class Policy(Trainable):
         call = f"{self._name}.export_onnx"
         model = self._exported_model(call)
         with model._locked:
-            _exporting.write_onnx(call, model._plan, self.dtype, path, normalizer, self._exported_actions)
+            _exporting.write_onnx(
+                call,
+                model._architecture,
+                self.dtype,
+                path,
+                normalizer,
+                lambda outputs: self._live_distribution(outputs).mode(),
+            )
 
     def export_cpp(
         self,
@@ -175,80 +224,68 @@ class Policy(Trainable):
         """
         call = f"{self._name}.export_cpp"
         model = self._exported_model(call)
-        records, shape = model._records(call, normalizer) + self._head_records(), model._plan.input_shape
+        records, shape = model._records(call, normalizer) + self._head_records(), model._architecture.input_shape
         cpp.write(call, records, shape, self.dtype, path, namespace, sequence_length, self._choice_sizes())
 
-    def _exported_actions(self, outputs: StandIn) -> StandIn:
-        """The noiseless actions, in ops that ONNX has."""
-        return self._emit_actions(outputs, None)
-
     def _head_records(self) -> list[Record]:
-        """The same as layers after the model's."""
+        """Layers after the model's that give the noiseless actions, for the C++ export."""
         return []
 
     def _choice_sizes(self) -> tuple[int, ...]:
         """How many choices each part of a discrete action has."""
         return ()
 
-    @abc.abstractmethod
-    def _mode(self, call: str, outputs: Array) -> Array:
-        """The noiseless actions for the model's outputs."""
-
-    @abc.abstractmethod
-    def _draw(self, call: str, outputs: Array) -> tuple[Array, Array]:
-        """Actions and their log-probabilities for the model's outputs."""
-
-    @abc.abstractmethod
-    def _emit_actions(self, outputs: StandIn, noise: StandIn | None) -> StandIn:
-        """The same in a trace: drawn with standard normal `noise`, or without it the noiseless ones."""
-
-    def _copy_own_parameters(self) -> list[Array]:
-        """Those beside the model's."""
-        return []
-
-    def _log_probs(self, call: str, outputs: Array, *more: Array) -> Array:
-        """For the model's outputs, its own parameters, and actions."""
-        raise NotImplementedError
-
-    def _output_dim(self, action_dim: int) -> int:
-        """The width of the model's outputs."""
-        return action_dim
-
-    @abc.abstractmethod
-    def _fit(self, call: str, action_dim: int) -> None:
-        """Check that the policy's actions are that wide."""
-
     def parameters(self) -> dict[str, Parameter]:
         """The model's parameters, if it is native."""
         return self._backend.parameters()
 
+    def _emit_zero_grad(self, trace: Trace) -> None:
+        self._native_model()
+        super()._emit_zero_grad(trace)
+
+    @traced_as(_emit_zero_grad)
     def zero_grad(self) -> None:
         """Set every gradient to 0."""
-        with contextlib.nullcontext() if active.trace or self._generator._home else self._locked:
-            (self._native_model() if active.trace else self._backend).zero_grad()
+        with self._locked:
+            self._backend.zero_grad()
             for store in self._own_stores:
-                zero_grad(f"{self._name}.zero_grad", store)
+                store.zero_grad(f"{self._name}.zero_grad")
 
     @functools.cached_property
-    def _skips(self) -> Masks:
-        return Masks(self.parameters(), by_layer=True)
+    def _skips(self) -> SelectionFlags:
+        return SelectionFlags(self.parameters(), by_layer=True)
 
-    def _skipped(self, call: str, skip: Selection | None) -> bytes | None:
-        return None if skip is None else self._skips.flags(call, "skip", skip)
+    def _forward(self, call: str, computation: programs.Computation, outputs: Array, given: Array) -> Any:
+        """The distribution's half of a `forward`. It keeps `outputs` and `given`, so nobody else may have them."""
+        arguments = outputs, *(values.copy() for values in self._own_values()), given
+        results = self._run(call, computation, *arguments)
+        self._kept = computation, arguments
+        return results
 
-    def _or_zeros(self, gradient: ArrayLike | None, outputs: Array) -> ArrayLike:
-        return np.zeros(outputs.shape[:-1], self.dtype) if gradient is None else gradient
+    def _backward(self, call: str, d_results: Sequence[ArrayLike], skip: Selection | None) -> None:
+        """Each own parameter counts as a last layer for `skip`."""
+        with self._locked_for_a_pass:
+            computation, arguments = self._last_forward(call)
+            d_outputs, *d_own = self._run(call, computation, *arguments, *d_results, is_gradient=True)
+            skipped = bytes(len(d_own)) if skip is None else self._skips.flags(call, "skip", skip)
+            layers, before = len(skipped) - len(d_own), self._backend.backwards
+            try:
+                self._backend.backward(call, d_outputs, None if skip is None else skipped[:layers])
+            finally:  # Ctrl-C may come just as the model's gradients are complete
+                for store, gradient, is_skipped in zip(self._own_stores, d_own, skipped[layers:], strict=True):
+                    if self._backend.backwards != before and not is_skipped:
+                        store.gradients[...] += gradient
 
-    def _last_forward(self, call: str) -> Any:
+    def _or_zeros(self, call: str, d_entropies: ArrayLike | None) -> ArrayLike:
+        return np.zeros(self._last_forward(call)[1][0].shape[:-1], self.dtype) if d_entropies is None else d_entropies
+
+    def _last_forward(self, call: str) -> tuple[programs.Computation, tuple[Array, ...]]:
         if self._kept is None:
             raise ValueError(f"{call}: there is no pass to go back through: call forward first.")
         return self._kept
 
     def _settings(self) -> dict[str, Any]:
         return {"model": self.model, "dtype": self.dtype.name}
-
-    def _construct(self, settings: dict[str, Any]) -> None:
-        next(kind for kind in type(self).__mro__ if Policy in kind.__bases__).__init__(self, **settings)  # type: ignore[misc]
 
     def _kind(self) -> Any:
         return self._head
@@ -262,14 +299,11 @@ class Policy(Trainable):
     def _state_locks(self) -> list[Any]:
         return self._locks
 
-    def _why_not_on_a_gpu(self) -> str | None:
+    def _features(self) -> dict[str, str]:
         if isinstance(self.model, Sequential):
-            return self.model._why_not_on_a_gpu()
-        return "a policy whose model is not an nn.Sequential (move a torch module itself, for collect_hybrid)"
-
-    def _moved(self) -> None:
-        if isinstance(self.model, Sequential):
-            self.model._moved()
+            return self.model._features()
+        words = "a policy whose model is not an nn.Sequential (move a torch module itself, for collect_hybrid)"
+        return {"models in Python": words}
 
     def __repr__(self) -> str:
         return f"{self._name}({self.model!r})"

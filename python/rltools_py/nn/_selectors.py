@@ -121,7 +121,7 @@ def as_selector(call: str, name: str, value: object) -> Selector:
     return Where(value)
 
 
-class Masks:
+class SelectionFlags:
     """Turns selections into flags for the extension: one for each parameter, or for each layer."""
 
     def __init__(self, parameters: Mapping[str, Parameter], *, by_layer: bool = False) -> None:

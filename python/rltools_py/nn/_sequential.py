@@ -9,7 +9,7 @@ from numpy.random import default_rng
 
 from rltools_py import _checks, _seeds
 from rltools_py._checks import Array, ArrayLike
-from rltools_py._cuda.array import operand
+from rltools_py._devices.residency import host_locks
 from rltools_py._export import checkpoints, cpp
 from rltools_py._export.records import Record
 from rltools_py._generator import Generator
@@ -17,20 +17,21 @@ from rltools_py._native import core
 from rltools_py._normalizer import RunningNormalizer
 from rltools_py._saving.component import Component, Peek, Pieces, Shapes, require_shapes, saveable
 from rltools_py._signals import uninterrupted
-from rltools_py._trace.jit import eagerly
-from rltools_py._trace.stand_in import Shape, as_traced
-from rltools_py._trace.trace import Trace, active, refuse_in_a_trace
+from rltools_py._trace.dispatch import traced_as
+from rltools_py._trace.trace import Trace, refuse_in_a_trace
+from rltools_py._trace.tracer import Shape, as_traced
+from rltools_py._types import DTypeLike, TorchModule
 from rltools_py.nn import _exporting
-from rltools_py.nn._following import Follower
+from rltools_py.nn._architecture import Architecture
+from rltools_py.nn._copying import Copier
 from rltools_py.nn._layers import Dense, Orthogonal, Standardize
 from rltools_py.nn._layers.base import MAX_LAYERS, Layer, Shareable, checked_layers, from_plain, shown, to_plain
 from rltools_py.nn._layers.elementwise import Activation, Dropout, Flatten
 from rltools_py.nn._layers.norms import BatchNorm, LayerNorm
 from rltools_py.nn._layers.shared import Shared
-from rltools_py.nn._parameters import Parameter, Trainable, memory_of, zero_grad
-from rltools_py.nn._passes import Passes
-from rltools_py.nn._plan import Plan
-from rltools_py.nn._selectors import Masks, Selection
+from rltools_py.nn._model_programs import ModelPrograms
+from rltools_py.nn._parameters import Parameter, Trainable, memory_of
+from rltools_py.nn._selectors import Selection, SelectionFlags
 
 PathLike = str | os.PathLike[str]
 _PRECISIONS = ("bfloat16", "tf32")
@@ -51,7 +52,7 @@ class Sequential(Trainable, Shareable):
         input_dim: int | Shape,
         *layers: "Layer | Sequential",
         precision: str | None = None,
-        dtype: Any = "float32",
+        dtype: DTypeLike = "float32",
         seed: int | None = None,
     ) -> None:
         call = type(self).__name__
@@ -63,41 +64,42 @@ class Sequential(Trainable, Shareable):
             raise _checks.wrong_value(call, "precision", precision, "None for a float64 model")
         self._seed = _seeds.resolve(call, seed)
         self._layers = checked_layers(call, layers)
-        self._plan = plan = Plan(call, shape, self._layers)
-        if any(node.kind == "conv2d" for node in plan.own_nodes):
+        self._architecture = architecture = Architecture(call, shape, self._layers)
+        if any(node.kind == "conv2d" for node in architecture.own_nodes):
             _checks.warn_if_channels_last(call, "input_dim", shape)
-        drops = any(node.kind == "dropout" for node in plan.own_nodes)
+        drops = any(node.kind == "dropout" for node in architecture.own_nodes)
         self._stream = Generator(_seeds.derive(self._seed, "dropout")) if drops else None
         stream = self._stream._native if self._stream else None
-        self._store = plan.allocate(call, self._dtype, stream, self._precision == "bfloat16")
-        streams = dict.fromkeys(node.memory.stream for node in plan.nodes if node.memory.stream)
-        self._locks: list[core.Lock] = [*plan.stores, *streams]
-        self._locked = core.Locks(call, [], self._locks)
+        self._store = architecture.allocate(call, self._dtype, stream, self._precision == "bfloat16")
+        vars(self._store)["precision"] = self._precision or "float32"  # for an accelerator's products
+        streams = dict.fromkeys(node.memory.stream for node in architecture.nodes if node.memory.stream)
+        self._locks: list[core.Lock] = [*architecture.stores, *streams]
+        self._locked = host_locks(call, [], self._locks)
         random = default_rng(_seeds.derive(self._seed, "weights"))
-        for node in plan.own_nodes:
+        for node in architecture.own_nodes:
             node.layer._initialize(call, node, random)
         self._parameters = {
             f"{node.name}.{name}": Parameter(
                 node.memory.store, node.memory.offsets[name], shape, node.role, name.partition("_")[0], node.groups
             )
-            for node in plan.distinct_nodes()
+            for node in architecture.distinct_nodes()
             for name, shape in node.parameter_shapes.items()
         }
-        self._passes, self._follower = Passes(plan, self._dtype), Follower([self])
-        self._skips = Masks(self._parameters, by_layer=True)
+        self._programs, self._copier = ModelPrograms(architecture, self._dtype), Copier([self])
+        self._skips = SelectionFlags(self._parameters, by_layer=True)
 
     def _as_layer(self) -> Layer:
         return Shared(self)
 
     @property
-    def input_dim(self) -> Any:
+    def input_dim(self) -> int | tuple[int, ...]:
         """The width of a row of input, or the shape of an image."""
-        return shown(self._plan.input_shape)
+        return shown(self._architecture.input_shape)
 
     @property
-    def output_dim(self) -> Any:
+    def output_dim(self) -> int | tuple[int, ...]:
         """The width of a row of output, or the shape of an image."""
-        return shown(self._plan.output_shape)
+        return shown(self._architecture.output_shape)
 
     @property
     def precision(self) -> str | None:
@@ -107,13 +109,20 @@ class Sequential(Trainable, Shareable):
     @property
     def state_dim(self) -> int:
         """The width of a row of state: all recurrent layers' side by side. 0 if the model is not recurrent."""
-        return self._plan.state_dim
+        return self._architecture.state_dim
 
     @property
     def dtype(self) -> np.dtype[Any]:
         """The type of its parameters and results."""
         return self._dtype
 
+    def _emit_call(self, trace: Trace, x: ArrayLike, state: Any, reset: Any, training: bool) -> Any:
+        return self._architecture.emit_call(trace, "Sequential", x, state, reset, False, training)[0]
+
+    def _emit_step(self, trace: Trace, x: ArrayLike, state: Any, reset: Any, training: bool) -> Any:
+        return self._architecture.emit_call(trace, "Sequential.step", x, state, reset, True, training)
+
+    @traced_as(_emit_call, array="x")
     def __call__(
         self,
         x: ArrayLike,
@@ -128,18 +137,9 @@ class Sequential(Trainable, Shareable):
         A recurrent model starts from `state`, `[batch, state_dim]`, or from 0, and from 0 again before each
         step that `reset`, `[steps, batch]`, marks. `training` turns on dropout and batch statistics.
         """
-        if active.trace:
-            if out is not None:
-                raise TypeError("jit: a model's call cannot be traced with out=.")
-            return self._traced(active.trace, "Sequential", x, state, reset, False, training)[0]
-        if self._store._home and out is None:
-            return eagerly(Sequential.__call__, self, operand("Sequential", "x", x), training=training)
-        return self._passes.evaluate("Sequential", x, out, state, reset, training)
+        return self._programs.evaluate("Sequential", x, out, state, reset, training)
 
-    def _traced(self, trace: Trace, call: str, x: Any, state: Any, reset: Any, is_step: bool, training: bool) -> Any:
-        self._plan.use(trace, self._dtype)
-        return self._plan.emit_call(trace, call, x, state, reset, is_step, _checks.flag(call, "training", training))
-
+    @traced_as(_emit_step, array="x")
     def step(
         self, x: ArrayLike, state: ArrayLike | None = None, *, reset: ArrayLike | None = None, training: bool = False
     ) -> tuple[Array, Array]:
@@ -147,17 +147,14 @@ class Sequential(Trainable, Shareable):
 
         The state is 0 if none is given, and in the rows that `reset`, `[batch]`, marks.
         """
-        if active.trace:
-            return self._traced(active.trace, "Sequential.step", x, state, reset, True, training)
-        return self._passes.step("Sequential.step", x, state, reset, training)
+        return self._programs.step("Sequential.step", x, state, reset, training)
 
     def forward(
         self, x: ArrayLike, *, state: ArrayLike | None = None, reset: ArrayLike | None = None, training: bool = True
     ) -> Array:
         """As a call, but keeps what `backward` needs, a copy of `x` included, and is by default in training."""
-        if self._store._home:
-            self._refuse_a_gpu("Sequential.forward")
-        return self._passes.forward("Sequential.forward", x, state, reset, training)
+        self._require_the_cpu("Sequential.forward")
+        return self._programs.forward("Sequential.forward", x, state, reset, training)
 
     @overload
     def backward(
@@ -179,12 +176,7 @@ class Sequential(Trainable, Shareable):
         """
         call = "Sequential.backward"
         skipped = None if skip is None else self._skips.flags(call, "skip", skip)
-        return self._passes.backward(call, d_output, skipped, input_gradient)
-
-    def zero_grad(self) -> None:
-        """Set every gradient to 0."""
-        for store in self._plan.stores:
-            zero_grad("Sequential.zero_grad", store)
+        return self._programs.backward(call, d_output, skipped, input_gradient)
 
     def copy_from(self, other: "Sequential", tau: float = 1.0, *, select: Selection | None = None) -> None:
         """Set each value and statistic to `tau * other + (1 - tau) * self`. The layers' sizes must match.
@@ -193,7 +185,7 @@ class Sequential(Trainable, Shareable):
         """
         if not isinstance(other, Sequential):
             raise _checks.wrong_type("Sequential.copy_from", "other", other, "an nn.Sequential")
-        self._follower("Sequential.copy_from", other, (other,), tau, select)
+        self._copier("Sequential.copy_from", other, (other,), tau, select)
 
     def parameters(self) -> dict[str, Parameter]:
         """`{"0.weights": ..., "0.biases": ..., "1.weights": ...}`."""
@@ -206,14 +198,14 @@ class Sequential(Trainable, Shareable):
         """
         return {
             f"{node.name}.{name}": as_traced(node.arrays[name].view())
-            for node in self._plan.distinct_nodes()
+            for node in self._architecture.distinct_nodes()
             for name in node.constant_shapes
         }
 
     def set_statistics(self, normalizer: RunningNormalizer, layer: str | None = None) -> None:
         """Make a `Standardize` layer do what the normalizer does now. `layer`, such as "0", picks one of several."""
         call = "Sequential.set_statistics"
-        nodes = {node.name: node for node in self._plan.nodes if isinstance(node.layer, Standardize)}
+        nodes = {node.name: node for node in self._architecture.nodes if isinstance(node.layer, Standardize)}
         if not nodes:
             raise ValueError(f"{call}: the model has no Standardize layer.")
         name = next(iter(nodes)) if layer is None and len(nodes) == 1 else _checks.choice(call, "layer", layer, nodes)
@@ -225,15 +217,15 @@ class Sequential(Trainable, Shareable):
 
     def _records(self, call: str, normalizer: RunningNormalizer | None = None) -> list[Record]:
         with self._locked:
-            return _exporting.records(call, self._plan, self._dtype, normalizer)
+            return _exporting.records(call, self._architecture, self._dtype, normalizer)
 
-    def to_torch(self) -> Any:
+    def to_torch(self) -> TorchModule:
         """A `torch.nn.Module` on the same values, gradients and statistics. No `zero_grad` of torch's cuts the link.
 
         Like any new module, it is in training mode.
         """
-        self._refuse_a_gpu("Sequential.to_torch")
-        return _exporting.torch_module(self._plan)
+        self._require_the_cpu("Sequential.to_torch")
+        return _exporting.torch_module(self._architecture)
 
     def export_cpp(
         self,
@@ -249,24 +241,26 @@ class Sequential(Trainable, Shareable):
         """
         call = "Sequential.export_cpp"
         records = self._records(call, normalizer)
-        cpp.write(call, records, self._plan.input_shape, self._dtype, path, namespace, sequence_length)
+        cpp.write(call, records, self._architecture.input_shape, self._dtype, path, namespace, sequence_length)
 
     def export_onnx(self, path: PathLike, *, normalizer: RunningNormalizer | None = None) -> None:
         """Write ONNX: "input" to "output" with a free batch axis, and "state" to "next_state" if recurrent."""
         with self._locked:
-            _exporting.write_onnx("Sequential.export_onnx", self._plan, self._dtype, path, normalizer)
+            _exporting.write_onnx("Sequential.export_onnx", self._architecture, self._dtype, path, normalizer)
 
     def save_rl_tools(
         self, path: PathLike, *, group: str = "actor", normalizer: RunningNormalizer | None = None
     ) -> None:
         """Write rl-tools' checkpoint, with `normalizer` in front: HDF5 if `path` ends in .h5 or .hdf5, else tar."""
         call = "Sequential.save_rl_tools"
-        checkpoints.write(call, self._records(call, normalizer), self._plan.input_shape, self._dtype, path, group)
+        checkpoints.write(
+            call, self._records(call, normalizer), self._architecture.input_shape, self._dtype, path, group
+        )
 
     def to_json(self) -> str:
         """The parameters and gradients, laid out as by rl-tools' `nn_analytics`. NaN and infinity are null."""
         with self._locked:
-            return _exporting.analytics(self._plan)
+            return _exporting.analytics(self._architecture)
 
     def _settings(self) -> dict[str, Any]:
         layers, precision = [*map(to_plain, self._layers)], {"precision": self._precision} if self._precision else {}
@@ -284,7 +278,7 @@ class Sequential(Trainable, Shareable):
     @staticmethod
     def _check_sizes(settings: dict[str, Any], shapes: Shapes) -> None:
         inputs = _checks.shape("a model", "input_dim", settings["input_dim"])
-        for node in Plan("a model", inputs, [*map(from_plain, settings["layers"])]).own_nodes:
+        for node in Architecture("a model", inputs, [*map(from_plain, settings["layers"])]).own_nodes:
             own = node.parameter_shapes | node.constant_shapes
             require_shapes(shapes, {f"{node.name}.{name}": shape for name, shape in own.items()})
 
@@ -292,15 +286,17 @@ class Sequential(Trainable, Shareable):
         return [
             f"{n.kind} {shown(n.input_shape)} {shown(n.output_shape)} {n.activation} {n.detail}".rstrip()
             + "".join(f" {c.start}" for c, _ in n.branches)
-            for n in self._plan.nodes
+            for n in self._architecture.nodes
         ]
 
     def _members(self) -> dict[str, Component]:
-        return {node.name: node.layer.model for node in self._plan.own_nodes if isinstance(node.layer, Shared)}
+        return {node.name: node.layer.model for node in self._architecture.own_nodes if isinstance(node.layer, Shared)}
 
     def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
         own = {name: parameter for name, parameter in self._parameters.items() if parameter._store is self._store}
-        constants = {f"{n.name}.{name}": n.arrays[name] for n in self._plan.own_nodes for name in n.constant_shapes}
+        constants = {
+            f"{n.name}.{name}": n.arrays[name] for n in self._architecture.own_nodes for name in n.constant_shapes
+        }
         stream = self._stream._memory(incoming) if self._stream else {}
         return memory_of(own) | constants | {f"dropout.{name}": array for name, array in stream.items()}
 
@@ -315,14 +311,10 @@ class Sequential(Trainable, Shareable):
             raise ValueError("Sequential.flat_gradients: a shared model's gradients lie apart. Use each parameter's.")
         return as_traced(stores.pop().gradients)
 
-    def _why_not_on_a_gpu(self) -> str | None:
-        nodes = self._plan.nodes
-        recurrent = next((f"layer {node.name}, {node.layer!r}," for node in nodes if node.state_dim), None)
-        return "a model with bfloat16 products" if any(node.memory.rounds for node in nodes) else recurrent
-
-    def _moved(self) -> None:
-        if self._store._home:
-            self._store._home.precision = self._precision or "float32"
+    def _features(self) -> dict[str, str]:
+        nodes = self._architecture.nodes
+        features = {"bfloat16": "a model with bfloat16 products"} if any(n.memory.bfloat16 for n in nodes) else {}
+        return features | {n.kind: f"layer {n.name}, {n.layer!r}," for n in reversed(nodes) if n.state_dim}
 
     def _state_locks(self) -> list[Any]:
         return self._locks
@@ -331,7 +323,7 @@ class Sequential(Trainable, Shareable):
         head = f"{type(self).__name__}({self.input_dim} -> {self.output_dim}, {self._dtype.name}"
         head += f" with {self._precision} products" if self._precision else ""
         count = sum(parameter._size for parameter in self._parameters.values())
-        lines = ("  " * (1 + node.depth) + str(node) for node in self._plan.nodes)
+        lines = ("  " * (1 + node.depth) + str(node) for node in self._architecture.nodes)
         return "\n".join([f"{head}, {count:,} parameters)", *lines])
 
 
@@ -357,7 +349,7 @@ class MLP(Sequential):
         norm: str | None = None,
         dropout: float = 0.0,
         precision: str | None = None,
-        dtype: Any = "float32",
+        dtype: DTypeLike = "float32",
         seed: int | None = None,
     ) -> None:
         if isinstance(hidden, str | bytes) or not isinstance(hidden, Iterable) or getattr(hidden, "ndim", 1) != 1:

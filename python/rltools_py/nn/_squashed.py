@@ -4,24 +4,35 @@ from typing import Any
 
 import numpy as np
 
+from rltools_py import _checks
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._export.records import Record
 from rltools_py._saving.component import saveable
-from rltools_py._trace.functions import gradients
-from rltools_py._trace.routines import Signature
-from rltools_py._trace.stand_in import StandIn
-from rltools_py.nn import _formulas
+from rltools_py._types import DTypeLike, ModelLike, TorchModule
 from rltools_py.nn._distributions import SquashedGaussian
 from rltools_py.nn._policy import Policy
 from rltools_py.nn._selectors import Selection
+
+LOG_STD_RANGE = (-20.0, 2.0)
+
+
+def _checked_bounds(call: str, bounds: object) -> tuple[Array, Array]:
+    low, high = (
+        _checks.array(call, "bounds", each).astype(np.float64).ravel() for each in _checks.pair(call, "bounds", bounds)
+    )
+    fits = low.size and high.size and (low.size == high.size or 1 in (low.size, high.size))
+    if not fits or not ((low >= -_checks.LARGEST) & (low < high) & (high <= _checks.LARGEST)).all():
+        raise _checks.wrong_value(call, "bounds", bounds, "(low, high) of one width, finite, with low < high")
+    low, high = np.array(np.broadcast_arrays(low, high))
+    return low, high
 
 
 @saveable
 class SquashedGaussianPolicy(Policy):
     """Actions are `tanh(mean + exp(log_std) * noise)`. The model gives the means, then the log deviations.
 
-    Those are clamped to [-20, 2]. With `bounds`, `(low, high)`, actions are stretched from [-1, 1] to those, and the
-    log-probabilities are the stretched ones'. The policy trains through its own draws. `seed` is that of the noise, and
+    Those are clamped to [-20, 2]. With `bounds`, `(low, high)`, actions are scaled from [-1, 1] to those, and the
+    log-probabilities are the scaled ones'. The policy trains through its own draws. `seed` is that of the noise, and
     follows the model's unless it is given. `dtype` is for a model that is not native.
     """
 
@@ -29,27 +40,30 @@ class SquashedGaussianPolicy(Policy):
 
     def __init__(
         self,
-        model: Any,
+        model: ModelLike,
         *,
         bounds: tuple[ArrayLike, ArrayLike] | None = None,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         seed: int | None = None,
     ) -> None:
         super().__init__(model, dtype, seed)
-        self._bounds = None if bounds is None else _formulas.checked_bounds(self._name, bounds)
+        self._bounds = None if bounds is None else _checked_bounds(self._name, bounds)
         if self._backend.output_dim:
-            self._action_dim(self._name, self._backend.output_dim)
+            self._check_outputs(self._name, self._backend.output_dim)
 
     @property
     def bounds(self) -> tuple[Array, Array] | None:
         """Copies of the lowest and the highest actions, if they were given."""
         return self._bounds and (self._bounds[0].copy(), self._bounds[1].copy())
 
-    def to_torch(self) -> Any:
+    def to_torch(self) -> TorchModule:
         """A `torch.nn.Module` that gives the noiseless actions. It shares `.model`."""
-        module = super().to_torch()
+        module: Any = super().to_torch()
         module.bounds = self.bounds
         return module
+
+    def _construct(self, settings: dict[str, Any]) -> None:
+        SquashedGaussianPolicy.__init__(self, **settings)
 
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | ({"bounds": [each.tolist() for each in self._bounds]} if self._bounds else {})
@@ -57,27 +71,14 @@ class SquashedGaussianPolicy(Policy):
     def _kind(self) -> Any:
         return [self._head, self._settings()["bounds"]] if self._bounds else self._head
 
-    def _write_mode(self, takes: Signature, width: int) -> list[StandIn]:
-        return [self._emit_actions(takes.vectors("the model's output", width), None)]
+    def _check_outputs(self, call: str, width: int) -> None:
+        if self._bounds and self._bounds[0].size not in (1, width // 2):
+            raise ValueError(f"{call}: bounds are {self._bounds[0].size} wide, expected the actions' {width // 2}.")
+        if width % 2:
+            raise ValueError(f"{call}: model has {width} outputs, expected a mean and a log deviation for each action.")
 
-    def _write_sample(self, takes: Signature, width: int) -> list[StandIn]:
-        """With the noise, for the backward pass."""
-        outputs, noise = takes.vectors("the model's output", width), takes.noise(width // 2)
-        return [*_formulas.squashed_draw(*_formulas.squashed_parts(outputs), noise, self._bounds), noise]
-
-    def _write_backward(self, takes: Signature, width: int) -> list[StandIn]:
-        outputs, noise = takes.vectors("the model's output", width), takes.vectors("noise", width // 2)
-        results = _formulas.squashed_draw(*_formulas.squashed_parts(outputs), noise, self._bounds)
-        return gradients(results, [takes.vectors("d_actions", width // 2), takes.scalars("d_log_probs")], [outputs])
-
-    def _action_dim(self, call: str, outputs: int) -> int:
-        if self._bounds and self._bounds[0].size not in (1, outputs // 2):
-            raise ValueError(f"{call}: bounds are {self._bounds[0].size} wide, expected the actions' {outputs // 2}.")
-        if outputs % 2:
-            raise ValueError(
-                f"{call}: model has {outputs} outputs, expected a mean and a log deviation for each action."
-            )
-        return outputs // 2
+    def _noise_dim(self, output_dim: int) -> int:
+        return output_dim // 2
 
     def _fit(self, call: str, action_dim: int) -> None:
         if self._backend.output_dim not in (None, 2 * action_dim):
@@ -93,33 +94,19 @@ class SquashedGaussianPolicy(Policy):
         observations: ArrayLike,
         *,
         mask: None = None,
-        state: Any = None,
-        reset: Any = None,
+        state: ArrayLike | None = None,
+        reset: ArrayLike | None = None,
         training: bool = False,
     ) -> SquashedGaussian:
         """Over the actions for `[..., observation_dim]`. Its `sample` draws from the policy's own stream."""
         self._refuse_mask(mask)
-        return self._owning(self._distribution(self._outputs(observations, state, reset, training)))
+        return self._distribution_of(self._outputs(observations, state, reset, training))
 
-    def _distribution(self, outputs: Any) -> SquashedGaussian:
-        self._action_dim(self._name, outputs.shape[-1])
-        made = SquashedGaussian(*_formulas.squashed_parts(outputs))
+    def _distribution(self, outputs: Any, *own_parameters: Any) -> SquashedGaussian:
+        dim = outputs.shape[-1] // 2
+        made = SquashedGaussian(outputs[..., :dim], outputs[..., dim:].clip(*LOG_STD_RANGE))
         made._bounds = self._bounds
         return made
-
-    def _mode(self, call: str, outputs: Array) -> Array:
-        self._action_dim(call, outputs.shape[-1])
-        return self._routine(self._write_mode, outputs.shape[-1]).run(call, (outputs,))[0]
-
-    def _draw(self, call: str, outputs: Array) -> tuple[Array, Array]:
-        self._action_dim(call, outputs.shape[-1])
-        return self._routine(self._write_sample, outputs.shape[-1]).run(call, (outputs, self._generator))[:2]
-
-    def _emit_actions(self, outputs: StandIn, noise: StandIn | None) -> StandIn:
-        means, log_std = _formulas.squashed_parts(outputs)
-        return _formulas.squash(
-            means if noise is None else _formulas.gaussian_draw(means, log_std, noise), self._bounds
-        )
 
     def _head_records(self) -> list[Record]:
         width = self.model.output_dim // 2
@@ -147,20 +134,10 @@ class SquashedGaussianPolicy(Policy):
         with self._locked_for_a_pass:
             rows = self._backend.rows(call, observations)
             outputs = self._backend.forward(
-                call, rows, state, reset, training, lambda width: self._action_dim(call, width)
+                call, rows, state, reset, training, lambda width: self._check_outputs(call, width)
             )
-            actions, log_probs, noise = self._routine(self._write_sample, outputs.shape[-1]).run(
-                call, (outputs, self._generator)
-            )
-            self._kept = outputs, noise
-        return actions, log_probs
+            return self._forward(call, self._sampling, outputs, self._noise(outputs))
 
     def backward(self, d_actions: ArrayLike, d_log_probs: ArrayLike, *, skip: Selection | None = None) -> None:
         """Add to the gradients, given the loss's gradients for the last `forward`'s results."""
-        call = "SquashedGaussianPolicy.backward"
-        with self._locked_for_a_pass:
-            outputs, noise = self._last_forward(call)
-            (d_outputs,) = self._routine(self._write_backward, outputs.shape[-1]).run(
-                call, (outputs, noise, d_actions, d_log_probs)
-            )
-            self._backend.backward(call, d_outputs, self._skipped(call, skip))
+        self._backward("SquashedGaussianPolicy.backward", (d_actions, d_log_probs), skip)

@@ -8,18 +8,21 @@ import numpy as np
 
 from rltools_py import _checks
 from rltools_py._checks import Array, ArrayLike
+from rltools_py._devices import residency
+from rltools_py._devices.residency import host_locks
 from rltools_py._native import core, native_dtype
 from rltools_py._saving.component import Peek, Pieces, Shapes, require_shapes, saveable
 from rltools_py._trace.routines import Signature
 from rltools_py._trace.trace import FLOAT64, active
-from rltools_py.nn._parameters import Parameter, Trainable, memory_of, zero_grad
+from rltools_py._types import DTypeLike
+from rltools_py.nn._parameters import Parameter, Trainable, memory_of
 
 
 @saveable
 class Variable(Trainable):
     """A free-standing array that an optimizer can train. It never decays."""
 
-    def __init__(self, value: ArrayLike, *, group: str = "default", dtype: Any = "float32") -> None:
+    def __init__(self, value: ArrayLike, *, group: str = "default", dtype: DTypeLike = "float32") -> None:
         call = type(self).__name__
         start, number = _checks.array(call, "value", value), _checks.dtype(call, dtype)
         if not start.size or not (np.abs(start, dtype=float) <= _checks.LARGEST).all():
@@ -55,10 +58,6 @@ class Variable(Trainable):
         """`{"value": ...}`."""
         return {"value": self._parameter}
 
-    def zero_grad(self) -> None:
-        """Set the gradient to 0."""
-        zero_grad("Variable.zero_grad", self._native)
-
     def _settings(self) -> dict[str, Any]:
         return {"shape": self.value.shape, "group": self._parameter.groups[0], "dtype": self.value.dtype.name}
 
@@ -77,9 +76,9 @@ class Variable(Trainable):
 
 
 @functools.cache
-def _mean() -> core.Routine:
-    takes = Signature(FLOAT64)
-    return takes.returning(takes.scalars("log_probs").mean(), needs_rows=True)
+def _mean() -> core.Program:
+    takes = Signature(FLOAT64, needs_rows=True)
+    return takes.returning(takes.scalars("log_probs").mean())
 
 
 @saveable
@@ -90,7 +89,7 @@ class Temperature(Variable):
     """
 
     def __init__(
-        self, target_entropy: float, initial: float = 1.0, *, group: str = "default", dtype: Any = "float32"
+        self, target_entropy: float, initial: float = 1.0, *, group: str = "default", dtype: DTypeLike = "float32"
     ) -> None:
         self._target = _checks.real("Temperature", "target_entropy", target_entropy)
         start = _checks.real("Temperature", "initial", initial, 0)
@@ -98,7 +97,7 @@ class Temperature(Variable):
             raise _checks.wrong_value("Temperature", "initial", initial, "a number above 0")
         super().__init__(math.log(start), group=group, dtype=dtype)
         self._values, self._gradients = self._native.values, self._native.gradients
-        self._locked = core.Locks("Temperature.backward", [self._native], [])
+        self._locked = host_locks("Temperature.backward", [self._native], [])
 
     @property
     def target_entropy(self) -> float:
@@ -109,11 +108,11 @@ class Temperature(Variable):
         """The temperature, as a float; inside `jit`, with a gradient."""
         if active.trace:
             return np.exp(np.minimum(self.value, 80.0))
-        return math.exp(min(float(self.value) if self._native._home else self._values.item(), 80.0))
+        return math.exp(min(float(residency.current_view(self._values)[0]), 80.0))
 
     def backward(self, log_probs: ArrayLike) -> None:
         """Add the gradient of `-log(temperature) * mean(log_probs + target_entropy)`."""
-        self._refuse_a_gpu("Temperature.backward")
+        self._require_the_cpu("Temperature.backward")
         (mean,) = _mean().run("Temperature.backward", (log_probs,))
         with self._locked:
             self._gradients[0] -= mean + self._target

@@ -10,7 +10,7 @@ from numpy.random import Generator
 from rltools_py import _checks
 from rltools_py._checks import Array
 from rltools_py._native import core
-from rltools_py._trace.stand_in import Shape, StandIn, live
+from rltools_py._trace.tracer import Shape, Tracer, live
 
 MAX_LAYERS = 64
 _KINDS: dict[str, type["Layer"]] = {}
@@ -22,7 +22,7 @@ def shown(shape: Shape) -> int | Shape:
 
 
 @dataclass
-class Node:
+class LayerNode:
     """A layer in a model. The layer fills in its sizes, and the model then gives it memory.
 
     Whatever its shapes, a layer takes and gives flat rows.
@@ -39,12 +39,12 @@ class Node:
     state_dim: int = 0
     activation: str = "identity"
     detail: str = ""  # what else its results depend on
-    branches: list[tuple[slice, list["Node"]]] = field(default_factory=list)
+    branches: list[tuple[slice, list["LayerNode"]]] = field(default_factory=list)
 
     role: str = "normal"
     state_offset: int = 0
-    origin: "Node | None" = None  # the same layer in the shared model that owns it
-    memory: "Memory" = field(init=False)
+    origin: "LayerNode | None" = None  # the same layer in the shared model that owns it
+    memory: "LayerMemory" = field(init=False)
 
     @property
     def kind(self) -> str:
@@ -67,7 +67,7 @@ class Node:
         first, values = self.memory.offsets[name], self.arrays[name]
         return self.memory.store.gradients[first : first + values.size].reshape(values.shape)
 
-    def stand_ins(self, x: StandIn) -> list[StandIn]:
+    def tracers(self, x: Tracer) -> list[Tracer]:
         """Its arrays, for the trace that `x` is in."""
         return [live(x.trace, array, f"layer{self.name}.{name}") for name, array in self.arrays.items()]
 
@@ -89,24 +89,24 @@ class Node:
 
 
 @dataclass(eq=False)
-class Memory:
+class LayerMemory:
     """What a node has from the model that owns it."""
 
     store: core.Store
     stream: core.Generator | None  # for dropout
-    rounds: bool  # products round their operands to bfloat16
+    bfloat16: bool  # products round their operands to bfloat16
     offsets: dict[str, int] = field(default_factory=dict)  # in the store: its parameters', and then its constants'
     arrays: dict[str, Array] = field(default_factory=dict)  # views of those
 
 
 @dataclass
-class Pass:
+class ForwardContext:
     """What layers take and give in one pass, beside their rows."""
 
     training: bool = False
-    state: StandIn | None = None  # [sequences, the model's state_dim]
-    reset: StandIn | None = None  # for each row of the input
-    next_states: list[StandIn] = field(default_factory=list)
+    state: Tracer | None = None  # [sequences, the model's state_dim]
+    reset: Tracer | None = None  # for each row of the input
+    next_states: list[Tracer] = field(default_factory=list)
 
 
 @dataclass
@@ -114,8 +114,8 @@ class Site:
     """Where layers are being placed: at the end of `chain`, whose first layer takes `input_shape`."""
 
     call: str
-    nodes: list[Node]  # all of the model's, one that has branches before those inside it
-    chain: list[Node]
+    nodes: list[LayerNode]  # all of the model's, one that has branches before those inside it
+    chain: list[LayerNode]
     input_shape: Shape
     prefix: str = ""
     depth: int = 0
@@ -136,19 +136,19 @@ class Layer:
     def _place(self, site: Site) -> None:
         _checks.size(site.call, "the number of layers", len(site.nodes) + 1, high=MAX_LAYERS)
         shape = site.chain[-1].output_shape if site.chain else site.input_shape
-        node = Node(self, f"{site.prefix}{len(site.chain)}", site.depth, shape, shape, site.groups or ("default",))
+        node = LayerNode(self, f"{site.prefix}{len(site.chain)}", site.depth, shape, shape, site.groups or ("default",))
         site.nodes.append(node)
         site.chain.append(node)
         self._size(node, site)
         _checks.size(site.call, f"the size of layer {node.name}'s output", node.outputs, high=_checks.MAX_IMAGE)
 
-    def _size(self, node: Node, site: Site) -> None:
+    def _size(self, node: LayerNode, site: Site) -> None:
         """Set the node's output shape, its arrays' shapes and its state, given its input shape."""
 
-    def _initialize(self, call: str, node: Node, random: Generator) -> None:
+    def _initialize(self, call: str, node: LayerNode, random: Generator) -> None:
         """Fill the node's arrays, which start as zeros."""
 
-    def _emit(self, node: Node, x: StandIn, run: Pass) -> StandIn:
+    def _emit(self, node: LayerNode, x: Tracer, context: ForwardContext) -> Tracer:
         """Its outputs for `x`, `[..., inputs]`, whose leading axes are the rows."""
         return x
 
@@ -164,21 +164,21 @@ class Layer:
         """For its record: what neither its arrays nor its activation tell."""
         return []
 
-    def _to_torch(self, node: Node, tensors: list[Any], parts: Any) -> Iterator[Any]:
+    def _to_torch(self, node: LayerNode, tensors: list[Any], parts: Any) -> Iterator[Any]:
         """torch modules that do the same on these tensors of its arrays. `parts` is `_export.pytorch`."""
         raise ValueError(f"to_torch: the layer {node} has no form in torch.")
 
 
-def fill_uniformly(node: Node, fan_in: int, random: Generator) -> None:
+def fill_uniformly(node: LayerNode, fan_in: int, random: Generator) -> None:
     """As torch's layers start."""
     bound = 1 / math.sqrt(fan_in)
     for array in node.arrays.values():
         array[...] = random.uniform(-bound, bound, array.shape)
 
 
-def emit_chain(chain: Sequence[Node], x: StandIn, run: Pass) -> StandIn:
+def emit_chain(chain: Sequence[LayerNode], x: Tracer, context: ForwardContext) -> Tracer:
     for node in chain:
-        x = node.layer._emit(node, x, run)
+        x = node.layer._emit(node, x, context)
     return x
 
 

@@ -6,12 +6,12 @@ from typing import Any
 
 from rltools_py import _checks
 from rltools_py._trace.shapes import concatenate
-from rltools_py._trace.stand_in import Shape, StandIn
+from rltools_py._trace.tracer import Shape, Tracer
 from rltools_py.nn._layers.base import (
     MAX_LAYERS,
+    ForwardContext,
     Layer,
-    Node,
-    Pass,
+    LayerNode,
     Shareable,
     Site,
     checked_layers,
@@ -21,7 +21,9 @@ from rltools_py.nn._layers.base import (
 )
 
 
-def place_inside(node: Node, site: Site, layers: Sequence[Layer], shape: Shape, prefix: str = "") -> list[Node]:
+def place_inside(
+    node: LayerNode, site: Site, layers: Sequence[Layer], shape: Shape, prefix: str = ""
+) -> list[LayerNode]:
     """A chain of those layers, within the node, on inputs of that shape."""
     inside = replace(site, chain=[], input_shape=shape, prefix=f"{node.name}.{prefix}", depth=site.depth + 1)
     for layer in layers:
@@ -84,7 +86,7 @@ class Copy(Layer):
 
     _kind = "copy"
 
-    def _to_torch(self, node: Node, tensors: list[Any], parts: Any) -> Iterator[Any]:
+    def _to_torch(self, node: LayerNode, tensors: list[Any], parts: Any) -> Iterator[Any]:
         return iter(())
 
 
@@ -103,7 +105,7 @@ class Parallel(Layer):
         _checks.size("Parallel", "the number of branches", len(branches), high=MAX_LAYERS)
         object.__setattr__(self, "branches", branches)
 
-    def _size(self, node: Node, site: Site) -> None:
+    def _size(self, node: LayerNode, site: Site) -> None:
         node.require_flat(site.call)
         for number, branch in enumerate(self.branches):
             columns = branch.columns
@@ -117,8 +119,8 @@ class Parallel(Layer):
         joined = sum(chain[-1].outputs for _, chain in node.branches)
         node.output_shape = (_checks.width(site.call, "the branches' joined width", joined),)
 
-    def _emit(self, node: Node, x: StandIn, run: Pass) -> StandIn:
-        outputs = [emit_chain(chain, x[..., columns], run) for columns, chain in node.branches]
+    def _emit(self, node: LayerNode, x: Tracer, context: ForwardContext) -> Tracer:
+        outputs = [emit_chain(chain, x[..., columns], context) for columns, chain in node.branches]
         return concatenate(outputs, -1)
 
     def _saved(self) -> list[Any]:
@@ -128,7 +130,7 @@ class Parallel(Layer):
     def _from_saved(cls, *saved: Any) -> Layer:
         return cls(*(Branch(slice(first, end), *map(from_plain, layers)) for first, end, *layers in saved))
 
-    def _to_torch(self, node: Node, tensors: list[Any], parts: Any) -> Iterator[Any]:
+    def _to_torch(self, node: LayerNode, tensors: list[Any], parts: Any) -> Iterator[Any]:
         """`tensors` holds each branch's modules."""
         yield parts.Parallel([columns for columns, _ in node.branches], [parts.Chain(*modules) for modules in tensors])
 
@@ -144,14 +146,14 @@ class Residual(Layer):
     def __init__(self, *layers: Layer | Shareable) -> None:
         object.__setattr__(self, "layers", checked_layers("Residual", layers))
 
-    def _size(self, node: Node, site: Site) -> None:
+    def _size(self, node: LayerNode, site: Site) -> None:
         chain = place_inside(node, site, self.layers, node.input_shape)
         if chain[-1].output_shape != node.input_shape:
             raise node.misfit(site.call, f"the one that its layers give, {chain[-1].output_shape}")
         node.branches.append((slice(0, node.inputs), chain))
 
-    def _emit(self, node: Node, x: StandIn, run: Pass) -> StandIn:
-        return x + emit_chain(node.branches[0][1], x, run)
+    def _emit(self, node: LayerNode, x: Tracer, context: ForwardContext) -> Tracer:
+        return x + emit_chain(node.branches[0][1], x, context)
 
     def _saved(self) -> list[Any]:
         return [*map(to_plain, self.layers)]
@@ -160,5 +162,5 @@ class Residual(Layer):
     def _from_saved(cls, *saved: Any) -> Layer:
         return cls(*map(from_plain, saved))
 
-    def _to_torch(self, node: Node, tensors: list[Any], parts: Any) -> Iterator[Any]:
+    def _to_torch(self, node: LayerNode, tensors: list[Any], parts: Any) -> Iterator[Any]:
         yield parts.Residual(*tensors[0])

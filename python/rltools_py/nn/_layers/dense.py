@@ -9,13 +9,13 @@ from numpy.random import Generator
 
 from rltools_py import _checks
 from rltools_py._checks import Array
-from rltools_py._trace.stand_in import StandIn
-from rltools_py.nn._layers.base import Layer, Node, Pass, Site, fill_uniformly
+from rltools_py._trace.tracer import Tracer
+from rltools_py.nn._layers.base import ForwardContext, Layer, LayerNode, Site, fill_uniformly
 from rltools_py.nn._layers.elementwise import ACTIVATIONS, torch_activation
 
 
-def dense(node: Node, x: StandIn, weights: StandIn, biases: StandIn, activation: str = "identity") -> StandIn:
-    value = x.op("dense", weights, biases, attributes=[ACTIVATIONS[activation], node.memory.rounds])
+def dense(node: LayerNode, x: Tracer, weights: Tracer, biases: Tracer, activation: str = "identity") -> Tracer:
+    value = x.op("dense", weights, biases, activation=ACTIVATIONS[activation], bfloat16=node.memory.bfloat16)
     return x.like(value, (*x.shape[:-1], biases.size))
 
 
@@ -43,7 +43,7 @@ def checked_init(call: str, init: object) -> Orthogonal | None:
     return init
 
 
-def initialize(node: Node, init: Orthogonal | None, random: Generator) -> None:
+def initialize(node: LayerNode, init: Orthogonal | None, random: Generator) -> None:
     """Weights whose first axis runs over the outputs, and biases."""
     weights = node.arrays["weights"]
     if init:
@@ -71,22 +71,22 @@ class Dense(Layer):
         object.__setattr__(self, "activation", _checks.choice("Dense", "activation", activation, ACTIVATIONS))
         object.__setattr__(self, "init", checked_init("Dense", init))
 
-    def _size(self, node: Node, site: Site) -> None:
+    def _size(self, node: LayerNode, site: Site) -> None:
         node.require_flat(site.call)
         node.output_shape, node.activation = (self.output_dim,), self.activation
         node.parameter_shapes = {"weights": (node.outputs, node.inputs), "biases": (node.outputs,)}
 
-    def _initialize(self, call: str, node: Node, random: Generator) -> None:
+    def _initialize(self, call: str, node: LayerNode, random: Generator) -> None:
         initialize(node, self.init, random)
 
-    def _emit(self, node: Node, x: StandIn, run: Pass) -> StandIn:
-        weights, biases = node.stand_ins(x)
+    def _emit(self, node: LayerNode, x: Tracer, context: ForwardContext) -> Tracer:
+        weights, biases = node.tracers(x)
         return dense(node, x, weights, biases, self.activation)
 
     def _saved(self) -> list[Any]:
         return [self.output_dim, self.activation]
 
-    def _to_torch(self, node: Node, tensors: list[Any], parts: Any) -> Iterator[Any]:
+    def _to_torch(self, node: LayerNode, tensors: list[Any], parts: Any) -> Iterator[Any]:
         # On the meta device a layer draws no weights, which would move torch's global generator.
         linear = parts.torch.nn.Linear(node.inputs, node.outputs, device="meta")
         linear.weight, linear.bias = tensors

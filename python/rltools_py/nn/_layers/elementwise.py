@@ -6,14 +6,14 @@ from typing import Any
 
 from rltools_py import _checks
 from rltools_py._native import core
-from rltools_py._trace.stand_in import StandIn, constant
-from rltools_py.nn._layers.base import Layer, Node, Pass, Site
+from rltools_py._trace.tracer import Tracer, constant
+from rltools_py.nn._layers.base import ForwardContext, Layer, LayerNode, Site
 
 ACTIVATIONS = {member.name.lower(): member for member in core.Activation}
 
 
-def activated(x: StandIn, name: str) -> StandIn:
-    return x if name == "identity" else x.like(x.op("activation", attributes=[ACTIVATIONS[name]]))
+def activated(x: Tracer, name: str) -> Tracer:
+    return x if name == "identity" else x.like(x.op("activation", activation=ACTIVATIONS[name]))
 
 
 def torch_activation(name: str, parts: Any) -> Iterator[Any]:
@@ -35,16 +35,16 @@ class Activation(Layer):
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", _checks.choice("Activation", "name", self.name, ACTIVATIONS))
 
-    def _size(self, node: Node, site: Site) -> None:
+    def _size(self, node: LayerNode, site: Site) -> None:
         node.activation = node.detail = self.name
 
-    def _emit(self, node: Node, x: StandIn, run: Pass) -> StandIn:
+    def _emit(self, node: LayerNode, x: Tracer, context: ForwardContext) -> Tracer:
         return activated(x, self.name)
 
     def _saved(self) -> list[Any]:
         return [self.name]
 
-    def _to_torch(self, node: Node, tensors: list[Any], parts: Any) -> Iterator[Any]:
+    def _to_torch(self, node: LayerNode, tensors: list[Any], parts: Any) -> Iterator[Any]:
         return torch_activation(self.name, parts)
 
 
@@ -59,10 +59,10 @@ class Scale(Layer):
     def __post_init__(self) -> None:
         object.__setattr__(self, "factor", _checks.real("Scale", "factor", self.factor))
 
-    def _size(self, node: Node, site: Site) -> None:
+    def _size(self, node: LayerNode, site: Site) -> None:
         node.detail = f"times {self.factor}"
 
-    def _emit(self, node: Node, x: StandIn, run: Pass) -> StandIn:
+    def _emit(self, node: LayerNode, x: Tracer, context: ForwardContext) -> Tracer:
         return x * self.factor
 
     def _saved(self) -> list[Any]:
@@ -70,7 +70,7 @@ class Scale(Layer):
 
     _options = _saved
 
-    def _to_torch(self, node: Node, tensors: list[Any], parts: Any) -> Iterator[Any]:
+    def _to_torch(self, node: LayerNode, tensors: list[Any], parts: Any) -> Iterator[Any]:
         yield parts.Scale(self.factor)
 
 
@@ -80,10 +80,10 @@ class Flatten(Layer):
 
     _kind = "flatten"
 
-    def _size(self, node: Node, site: Site) -> None:
+    def _size(self, node: LayerNode, site: Site) -> None:
         node.output_shape = (node.inputs,)
 
-    def _to_torch(self, node: Node, tensors: list[Any], parts: Any) -> Iterator[Any]:
+    def _to_torch(self, node: LayerNode, tensors: list[Any], parts: Any) -> Iterator[Any]:
         yield parts.torch.nn.Flatten(-len(node.input_shape))
 
 
@@ -102,18 +102,18 @@ class Dropout(Layer):
     def __post_init__(self) -> None:
         object.__setattr__(self, "p", _checks.real("Dropout", "p", self.p, 0, 1))
 
-    def _emit(self, node: Node, x: StandIn, run: Pass) -> StandIn:
+    def _emit(self, node: LayerNode, x: Tracer, context: ForwardContext) -> Tracer:
         stream, trace = node.memory.stream, x.trace
-        if not run.training or not self.p:
+        if not context.training or not self.p:
             return x
         assert stream
-        (keys,) = trace.effect("keys", [], 1, lambda graph, _: graph.draw_keys(stream, x.rows))
+        (keys,) = trace.effect("draw_keys", [], 1, generator=stream, rows=x.rows)
         scale = constant(trace, 1 / (1 - self.p) if self.p < 1 else 0.0)
         threshold = min(round(self.p * 2**32), 2**32 - 1)
-        return x.like(trace.emit("dropout", [x.value, keys, scale.value], [threshold])[0])
+        return x.like(trace.emit("dropout", [x.value, keys, scale.value], threshold=threshold)[0])
 
     def _saved(self) -> list[Any]:
         return [self.p]
 
-    def _to_torch(self, node: Node, tensors: list[Any], parts: Any) -> Iterator[Any]:
+    def _to_torch(self, node: LayerNode, tensors: list[Any], parts: Any) -> Iterator[Any]:
         yield parts.torch.nn.Dropout(self.p)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rltools_py import _checks
-from rltools_py.nn._layers.base import Node, Site
+from rltools_py.nn._layers.base import LayerNode, Site
 from rltools_py.nn._layers.recurrent import Recurrent
 
 
@@ -30,17 +30,17 @@ class GRU(Recurrent):
         object.__setattr__(self, "hidden_dim", _checks.width("GRU", "hidden_dim", self.hidden_dim))
         object.__setattr__(self, "fast_tanh", _checks.flag("GRU", "fast_tanh", self.fast_tanh))
 
-    def _size(self, node: Node, site: Site) -> None:
+    def _size(self, node: LayerNode, site: Site) -> None:
         super()._size(node, site)
         node.activation = "fast_tanh" if self.fast_tanh else "identity"
 
-    def _attributes(self, node: Node) -> list[int]:
-        return [node.memory.rounds, self.fast_tanh]
+    def _attributes(self, node: LayerNode) -> dict[str, bool]:
+        return super()._attributes(node) | {"fast_tanh": self.fast_tanh}
 
     def _saved(self) -> list[Any]:
         return [self.hidden_dim, True] if self.fast_tanh else [self.hidden_dim]
 
-    def _to_torch(self, node: Node, tensors: list[Any], parts: Any) -> Iterator[Any]:
+    def _to_torch(self, node: LayerNode, tensors: list[Any], parts: Any) -> Iterator[Any]:
         cell = (parts.FastGruCell if self.fast_tanh else parts.torch.nn.GRUCell)(
             node.inputs, node.outputs, device="meta"
         )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rltools_py import _checks
-from rltools_py.nn._layers.base import Node
+from rltools_py.nn._layers.base import LayerNode
 from rltools_py.nn._layers.recurrent import Recurrent
 
 
@@ -31,7 +31,7 @@ class LSTM(Recurrent):
     def _saved(self) -> list[Any]:
         return [self.hidden]
 
-    def _to_torch(self, node: Node, tensors: list[Any], parts: Any) -> Iterator[Any]:
+    def _to_torch(self, node: LayerNode, tensors: list[Any], parts: Any) -> Iterator[Any]:
         cell = parts.torch.nn.LSTMCell(node.inputs, node.outputs, device="meta")
         cell.weight_ih, cell.bias_ih, cell.weight_hh, cell.bias_hh = tensors
         yield parts.Lstm(cell, node.state_offset)

@@ -9,9 +9,9 @@ from numpy.random import Generator
 
 from rltools_py import _checks
 from rltools_py._trace.reductions import count
-from rltools_py._trace.stand_in import StandIn, constant
 from rltools_py._trace.trace import FLOAT64
-from rltools_py.nn._layers.base import Layer, Node, Pass, Site
+from rltools_py._trace.tracer import Tracer, constant
+from rltools_py.nn._layers.base import ForwardContext, Layer, LayerNode, Site
 
 EPSILON = 1e-5
 
@@ -27,14 +27,14 @@ class LayerNorm(Layer):
     def __post_init__(self) -> None:
         object.__setattr__(self, "eps", _checks.real("LayerNorm", "eps", self.eps, 0))
 
-    def _size(self, node: Node, site: Site) -> None:
+    def _size(self, node: LayerNode, site: Site) -> None:
         node.parameter_shapes = {"weights": node.input_shape, "biases": node.input_shape}
 
-    def _initialize(self, call: str, node: Node, random: Generator) -> None:
+    def _initialize(self, call: str, node: LayerNode, random: Generator) -> None:
         node.arrays["weights"][...] = 1
 
-    def _emit(self, node: Node, x: StandIn, run: Pass) -> StandIn:
-        return x.like(x.op("layer_norm", *node.stand_ins(x), constant(x.trace, self.eps)))
+    def _emit(self, node: LayerNode, x: Tracer, context: ForwardContext) -> Tracer:
+        return x.like(x.op("layer_norm", *node.tracers(x), constant(x.trace, self.eps)))
 
     def _saved(self) -> list[Any]:
         return [self.eps]
@@ -44,7 +44,7 @@ class LayerNorm(Layer):
         (eps,) = saved
         return cls(eps=eps)
 
-    def _to_torch(self, node: Node, tensors: list[Any], parts: Any) -> Iterator[Any]:
+    def _to_torch(self, node: LayerNode, tensors: list[Any], parts: Any) -> Iterator[Any]:
         norm = parts.torch.nn.LayerNorm(node.input_shape, self.eps, device="meta")
         norm.weight, norm.bias = tensors
         yield norm
@@ -68,19 +68,19 @@ class BatchNorm(Layer):
         object.__setattr__(self, "momentum", _checks.real("BatchNorm", "momentum", self.momentum, 0, 1))
         object.__setattr__(self, "eps", _checks.real("BatchNorm", "eps", self.eps, 0))
 
-    def _size(self, node: Node, site: Site) -> None:
+    def _size(self, node: LayerNode, site: Site) -> None:
         channels = node.input_shape[:1]
         node.parameter_shapes = {"weights": channels, "biases": channels}
         node.constant_shapes = {"running_mean": channels, "running_var": channels}
 
-    def _initialize(self, call: str, node: Node, random: Generator) -> None:
+    def _initialize(self, call: str, node: LayerNode, random: Generator) -> None:
         node.arrays["weights"][...] = node.arrays["running_var"][...] = 1
 
-    def _emit(self, node: Node, x: StandIn, run: Pass) -> StandIn:
-        weights, biases, *running = node.stand_ins(x)
+    def _emit(self, node: LayerNode, x: Tracer, context: ForwardContext) -> Tracer:
+        weights, biases, *running = node.tracers(x)
         grid = x.like(x.value, (*x.shape[:-1], weights.size, node.inputs // weights.size))
         axes = (*range(x.ndim - 1), x.ndim)
-        if run.training:
+        if context.training:
             mean = grid.mean(axes)
             centered = grid - mean[:, None]
             variance = np.square(centered).mean(axes)
@@ -91,11 +91,11 @@ class BatchNorm(Layer):
         y = centered * (weights / np.sqrt(variance + self.eps))[:, None] + biases[:, None]
         return x.like(y.with_rows(x.row_axes).value)
 
-    def _track(self, node: Node, numbers: StandIn, mean: StandIn, variance: StandIn) -> None:
+    def _track(self, node: LayerNode, numbers: Tracer, mean: Tracer, variance: Tracer) -> None:
         first, label = node.memory.offsets["running_mean"], f"Layer {node.name}, a BatchNorm,"
         running = node.memory.store.values[first : first + 2 * mean.size]
-        inputs = [numbers.held_as(FLOAT64).value, mean.with_rows(()).value, variance.with_rows(()).value]
-        mean.trace.effect("track", inputs, 0, lambda graph, x: graph.track_moments(x, running, self.momentum, label))
+        inputs = [numbers.cast(FLOAT64).value, mean.with_rows(()).value, variance.with_rows(()).value]
+        mean.trace.effect("track_moments", inputs, running=running, momentum=self.momentum, layer=label)
         mean.trace.overwrite(running)
 
     def _saved(self) -> list[Any]:
@@ -106,7 +106,7 @@ class BatchNorm(Layer):
         momentum, eps = saved
         return cls(momentum, eps=eps)
 
-    def _to_torch(self, node: Node, tensors: list[Any], parts: Any) -> Iterator[Any]:
+    def _to_torch(self, node: LayerNode, tensors: list[Any], parts: Any) -> Iterator[Any]:
         kind = getattr(parts.torch.nn, f"BatchNorm{max(len(node.input_shape) - 1, 1)}d")
         norm = kind(node.input_shape[0], self.eps, self.momentum)
         norm.weight, norm.bias, norm.running_mean, norm.running_var = tensors

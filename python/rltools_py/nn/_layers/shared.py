@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from rltools_py._trace.stand_in import StandIn
-from rltools_py.nn._layers.base import Layer, Node, Pass, Shareable, Site, emit_chain
+from rltools_py._trace.tracer import Tracer
+from rltools_py.nn._layers.base import ForwardContext, Layer, LayerNode, Shareable, Site, emit_chain
 from rltools_py.nn._layers.containers import place_inside
 
 
@@ -18,8 +18,8 @@ class Shared(Layer):
 
     model: Any
 
-    def _size(self, node: Node, site: Site) -> None:
-        theirs = self.model._plan
+    def _size(self, node: LayerNode, site: Site) -> None:
+        theirs = self.model._architecture
         # A branch's columns are flat, and may hold an image.
         if node.input_shape not in (theirs.input_shape, (math.prod(theirs.input_shape),)):
             raise node.misfit(site.call, str(theirs.input_shape))
@@ -30,8 +30,8 @@ class Shared(Layer):
         node.branches.append((slice(0, node.inputs), chain))
         node.output_shape = chain[-1].output_shape
 
-    def _emit(self, node: Node, x: StandIn, run: Pass) -> StandIn:
-        return emit_chain(node.branches[0][1], x, run)
+    def _emit(self, node: LayerNode, x: Tracer, context: ForwardContext) -> Tracer:
+        return emit_chain(node.branches[0][1], x, context)
 
     def _saved(self) -> list[Any]:
         return [self.model]
@@ -43,7 +43,7 @@ class Shared(Layer):
             raise ValueError("a shared layer is no model")
         return model._as_layer()
 
-    def _to_torch(self, node: Node, tensors: list[Any], parts: Any) -> Iterator[Any]:
+    def _to_torch(self, node: LayerNode, tensors: list[Any], parts: Any) -> Iterator[Any]:
         inner = node.branches[0][1][0].input_shape
         if inner != node.input_shape:
             yield parts.torch.nn.Unflatten(-1, inner)

@@ -8,11 +8,11 @@ from numpy.random import Generator
 
 from rltools_py import _checks
 from rltools_py._normalizer import RunningNormalizer
-from rltools_py._trace.stand_in import StandIn
-from rltools_py.nn._layers.base import Layer, Node, Pass, Site
+from rltools_py._trace.tracer import Tracer
+from rltools_py.nn._layers.base import ForwardContext, Layer, LayerNode, Site
 
 
-def standardized(x: StandIn, mean: StandIn, precision: StandIn, clip: StandIn) -> StandIn:
+def standardized(x: Tracer, mean: Tracer, precision: Tracer, clip: Tracer) -> Tracer:
     return ((x - mean) * precision).clip(-clip, clip)
 
 
@@ -31,19 +31,19 @@ class Standardize(Layer):
         if not isinstance(self.normalizer, RunningNormalizer | None):
             raise _checks.wrong_type("Standardize", "normalizer", self.normalizer, "a RunningNormalizer or None")
 
-    def _size(self, node: Node, site: Site) -> None:
+    def _size(self, node: LayerNode, site: Site) -> None:
         node.require_flat(site.call)
         node.constant_shapes = {"mean": (node.inputs,), "precision": (node.inputs,), "clip": (1,)}
 
-    def _initialize(self, call: str, node: Node, random: Generator) -> None:
+    def _initialize(self, call: str, node: LayerNode, random: Generator) -> None:
         normalizer = self.normalizer or RunningNormalizer(node.inputs, epsilon=0)
         for name, values in RunningNormalizer._constants(call, normalizer, node.inputs).items():
             node.arrays[name][...] = values
 
-    def _emit(self, node: Node, x: StandIn, run: Pass) -> StandIn:
-        return standardized(x, *node.stand_ins(x))
+    def _emit(self, node: LayerNode, x: Tracer, context: ForwardContext) -> Tracer:
+        return standardized(x, *node.tracers(x))
 
-    def _to_torch(self, node: Node, tensors: list[Any], parts: Any) -> Iterator[Any]:
+    def _to_torch(self, node: LayerNode, tensors: list[Any], parts: Any) -> Iterator[Any]:
         module = parts.Standardize()
         for name, tensor in zip(node.arrays, tensors, strict=True):
             module.register_buffer(name, tensor)

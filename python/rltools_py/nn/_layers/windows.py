@@ -7,8 +7,8 @@ from typing import Any, ClassVar, NamedTuple
 from numpy.random import Generator
 
 from rltools_py import _checks
-from rltools_py._trace.stand_in import Shape, StandIn
-from rltools_py.nn._layers.base import Layer, Node, Pass, Site
+from rltools_py._trace.tracer import Shape, Tracer
+from rltools_py.nn._layers.base import ForwardContext, Layer, LayerNode, Site
 from rltools_py.nn._layers.dense import Orthogonal, checked_init, initialize
 from rltools_py.nn._layers.elementwise import ACTIVATIONS, activated, torch_activation
 
@@ -25,7 +25,7 @@ class _Window(NamedTuple):
     stride: Pair
     padding: Pair = (0, 0)
 
-    def places(self, call: str, node: Node) -> Shape:
+    def output_size(self, call: str, node: LayerNode) -> Shape:
         """The height and the width of its output."""
         shape = node.input_shape
         least = [max(kernel - 2 * padding, 1) for kernel, padding in zip(self.kernel, self.padding, strict=True)]
@@ -37,10 +37,9 @@ class _Window(NamedTuple):
             for size, kernel, stride, padding in zip(shape[1:], *self, strict=True)
         )
 
-    def attributes(self, node: Node) -> list[int]:
+    def attributes(self, node: LayerNode) -> dict[str, Any]:
         """As ops/window.h reads them."""
-        down, across = zip(node.input_shape[1:], *self, strict=True)
-        return [node.input_shape[0], *down, *across]
+        return {"channels": node.input_shape[0], "size": node.input_shape[1:], **self._asdict()}
 
     def __str__(self) -> str:
         return ", ".join(f"{name} {pair[0]}x{pair[1]}" for name, pair in self._asdict().items() if any(pair))
@@ -85,21 +84,24 @@ class Conv2d(Layer):
     def _window(self) -> _Window:
         return _Window(self.kernel, self.stride, self.padding)
 
-    def _size(self, node: Node, site: Site) -> None:
-        node.output_shape = (self.channels, *self._window.places(site.call, node))
+    def _size(self, node: LayerNode, site: Site) -> None:
+        node.output_shape = (self.channels, *self._window.output_size(site.call, node))
         channels, height, width = node.input_shape
         padded = channels * (height + 2 * self.padding[0]) * (width + 2 * self.padding[1])
         _checks.size(site.call, f"the size of layer {node.name}'s padded input", padded, high=_checks.MAX_IMAGE)
         node.activation, node.detail = self.activation, str(self._window)
         node.parameter_shapes = {"weights": (self.channels, channels, *self.kernel), "biases": (self.channels,)}
 
-    def _initialize(self, call: str, node: Node, random: Generator) -> None:
+    def _initialize(self, call: str, node: LayerNode, random: Generator) -> None:
         initialize(node, self.init, random)
 
-    def _emit(self, node: Node, x: StandIn, run: Pass) -> StandIn:
+    def _emit(self, node: LayerNode, x: Tracer, context: ForwardContext) -> Tracer:
         is_relu = self.activation == "relu"  # which the op has built in
-        attributes = [*self._window.attributes(node), is_relu, node.memory.rounds]
-        y = x.like(x.op("convolution", *node.stand_ins(x), attributes=attributes), (*x.shape[:-1], node.outputs))
+        attributes = self._window.attributes(node) | {
+            "activation": ACTIVATIONS["relu" if is_relu else "identity"],
+            "bfloat16": node.memory.bfloat16,
+        }
+        y = x.like(x.op("convolution", *node.tracers(x), **attributes), (*x.shape[:-1], node.outputs))
         return y if is_relu else activated(y, self.activation)
 
     def _saved(self) -> list[Any]:
@@ -108,7 +110,7 @@ class Conv2d(Layer):
     def _options(self) -> list[Any]:
         return [*map(list, self._window)]
 
-    def _to_torch(self, node: Node, tensors: list[Any], parts: Any) -> Iterator[Any]:
+    def _to_torch(self, node: LayerNode, tensors: list[Any], parts: Any) -> Iterator[Any]:
         convolution = parts.torch.nn.Conv2d(node.input_shape[0], self.channels, *self._window, device="meta")
         convolution.weight, convolution.bias = tensors
         yield convolution
@@ -128,20 +130,20 @@ class _Pool(Layer):
         object.__setattr__(self, "kernel", _pair(call, "kernel", kernel))
         object.__setattr__(self, "stride", _pair(call, "stride", kernel if stride is None else stride))
 
-    def _size(self, node: Node, site: Site) -> None:
+    def _size(self, node: LayerNode, site: Site) -> None:
         window = _Window(self.kernel, self.stride)
-        node.output_shape, node.detail = (node.input_shape[0], *window.places(site.call, node)), str(window)
+        node.output_shape, node.detail = (node.input_shape[0], *window.output_size(site.call, node)), str(window)
 
-    def _emit(self, node: Node, x: StandIn, run: Pass) -> StandIn:
+    def _emit(self, node: LayerNode, x: Tracer, context: ForwardContext) -> Tracer:
         attributes = _Window(self.kernel, self.stride).attributes(node)
-        return x.like(x.op(self._op, attributes=attributes), (*x.shape[:-1], node.outputs))
+        return x.like(x.op(self._op, **attributes), (*x.shape[:-1], node.outputs))
 
     def _saved(self) -> list[Any]:
         return [list(self.kernel), list(self.stride)]
 
     _options = _saved
 
-    def _to_torch(self, node: Node, tensors: list[Any], parts: Any) -> Iterator[Any]:
+    def _to_torch(self, node: LayerNode, tensors: list[Any], parts: Any) -> Iterator[Any]:
         yield getattr(parts.torch.nn, self._torch_name)(self.kernel, self.stride)
 
 

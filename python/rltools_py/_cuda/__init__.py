@@ -1,1 +1,0 @@
-"""Memory and programs on a GPU. The CUDA library is compiled at its first use."""
