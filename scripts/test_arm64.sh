@@ -25,7 +25,7 @@ fi
 
 # The interpreter takes this script's name as its own, so the processes that it starts run under qemu too.
 cat > "$python" << END
-#!/usr/bin/env bash
+#!/bin/bash
 export PYTHONHOME=$(printf %q "$root/usr") PYTHONPATH=$(printf %q "$packages")
 exec qemu-aarch64 -cpu neoverse-n1 -L $(printf %q "$root") -0 "\$0" $(printf %q "$root/usr/bin/python3") "\$@"
 END
@@ -33,7 +33,7 @@ chmod +x "$python"
 version=$("$python" -c "import sysconfig; print(sysconfig.get_python_version())")
 
 if [ ! "$packages/.done" -nt pyproject.toml ]; then
-  "$bin/python" -m pip install --quiet --upgrade --target "$packages" --python-version "$version" --only-binary :all: \
+  "$bin/python" -m pip install --quiet --no-warn-conflicts --upgrade --target "$packages" --python-version "$version" --only-binary :all: \
     --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
     numpy filelock platformdirs tqdm zlib-ng gymnasium pytest pytest-xdist hypothesis nanobind
   touch "$packages/.done"
@@ -52,4 +52,4 @@ cp -r python/rltools_py "$bin"/../lib/python*/site-packages/rltools_py-*.dist-in
 # The emulator of CUDA, long trainings and measurements of memory say nothing more under qemu.
 CXX=aarch64-linux-gnu-g++ RLTOOLS_PY_CACHE=$folder/libraries RLTOOLS_PY_TESTS_NUMPY_ONLY=1 \
   RLTOOLS_PY_TESTS_RUNNER="qemu-aarch64 -L $(printf %q "$root")" \
-  "$python" -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal -m "not unsanitized and not nvcc" "$@"
+  "$python" -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal -m "not unsanitized and not nvcc and not native_speed" "$@"

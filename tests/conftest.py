@@ -28,10 +28,18 @@ os.environ.setdefault("RLTOOLS_PY_CACHE", _cache.name)
 
 
 @pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    report = yield
+    if report.failed and (package := optional.absent_in(str(report.longrepr))):
+        report.outcome, report.longrepr = "skipped", (str(collector.path), 0, f"it needs {package}")
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
     try:
         return (yield)
-    except Exception as error:
+    except (Exception, pytest.fail.Exception) as error:
         if package := optional.absent_cause(error):
             optional.skip_for(package)
         raise

@@ -1,5 +1,4 @@
 import os
-import re
 import subprocess
 import sys
 import textwrap
@@ -34,8 +33,8 @@ def python(code, *arguments, check=True, **environment):
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
     variables = os.environ | {name: str(value) for name, value in environment.items()}
     done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=300)
-    if (missing := re.search(r"No module named '(\w+)", done.stderr)) and missing[1] in optional.ABSENT:
-        optional.skip_for(missing[1])
+    if package := optional.absent_in(done.stderr):
+        optional.skip_for(package)
     assert not check or done.returncode == 0, done.stderr
     return done
 

@@ -5,6 +5,7 @@ Any other package that is missing is an error, so that an incomplete environment
 
 import importlib
 import os
+import re
 import sys
 
 import pytest
@@ -17,6 +18,11 @@ if os.environ.get("RLTOOLS_PY_TESTS_NUMPY_ONLY"):
 
 def skip_for(package):
     pytest.skip(f"it needs {package}", allow_module_level=True)
+
+
+def absent_in(traceback):
+    """The absent package that the text of a traceback names, if any."""
+    return next((name for name in re.findall(r"No module named '(\w+)", traceback) if name in ABSENT), None)
 
 
 def absent_cause(error):

@@ -11,7 +11,6 @@ import rltools_py as rlt
 from helpers import gradients, mixed, normalizer_for, values
 from rltools_py import envs, nn, optim
 from rltools_py.examples import ppo, sac
-from rltools_py.integrations import sb3
 
 FOLDER = Path(__file__).parent / "data" / "0e49086"
 ACTIVATIONS = ("identity", "relu", "tanh", "fast_tanh", "sigmoid", "rl_tools_gelu")
@@ -131,6 +130,8 @@ def plain_objects():
 
 def sb3_buffers():
     """Each holds 5 steps of 2 environments, the last two of 7 having overwritten the first."""
+    from rltools_py.integrations import sb3
+
     box = gymnasium.spaces.Box(-99, 99, (2,))
     made = {
         "box": sb3.ReplayBuffer(10, box, box, "cpu", 2, n_steps=2, gamma=0.5, seed=0),

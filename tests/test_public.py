@@ -3,6 +3,7 @@
 import ast
 import importlib
 import inspect
+import os
 import re
 import subprocess
 import sys
@@ -102,7 +103,16 @@ def test_each_function_class_method_and_property_has_a_docstring():
 def test_the_readmes_loop_passes_strict_mypy_and_a_mistake_does_not(tmp_path):
     (loop,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     (tmp_path / "loop.py").write_text(f"{loop}rlt.ReplayBuffer(3, 1, 10).sample('many')\n")
-    done = subprocess.run([sys.executable, "-m", "mypy", "--strict", "loop.py"], cwd=tmp_path, capture_output=True)
+    command = [
+        sys.executable,
+        "-m",
+        "mypy",
+        "--strict",
+        "--cache-dir",
+        f"{os.environ['RLTOOLS_PY_CACHE']}/mypy",
+        "loop.py",
+    ]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True)
     assert re.findall(rb"loop.py:(\d+): error", done.stdout) == [b"%d" % (loop.count("\n") + 1)], done.stdout
 
 

@@ -45,6 +45,7 @@ def test_runners_that_share_a_policy_and_a_normalizer_lose_no_rows():
     assert normalizer.count == 200 * 16 * 64
 
 
+@pytest.mark.native_speed
 def test_a_busy_thread_does_not_starve_another():
     policy, stop = nn.GaussianPolicy(mlp()), threading.Event()
     runner, deadline = rlt.OnPolicyRunner(envs.Pendulum(64), policy, 512), time.monotonic() + 60
@@ -67,6 +68,7 @@ def test_a_busy_thread_does_not_starve_another():
     "call",
     ["runner.collect()", "model(np.zeros((4_000_000, 3)))", "rlt.evaluate(envs.Pendulum(8), policy, 10**6)"],
 )
+@pytest.mark.native_speed
 def test_a_long_call_releases_the_gil_and_answers_ctrl_c(call):
     # The call would take minutes, and the signal comes from a thread that needs the GIL to send it.
     python(f"""{LONG_CALLS}
@@ -83,6 +85,7 @@ def test_a_long_call_releases_the_gil_and_answers_ctrl_c(call):
     """)
 
 
+@pytest.mark.native_speed
 def test_an_interrupted_pass_changes_nothing():
     python(f"""{LONG_CALLS}
     import signal

@@ -10,7 +10,9 @@
 namespace rltools_py {
 
 // A block of the result lives in registers: BLOCK_ROWS rows of BLOCK_VECTORS vectors.
-inline constexpr size_t BLOCK_ROWS = 6;
+// Beside it lie a line of the right factor and the left factor's numbers. On NEON each row's number
+// takes a register of its own, so a sixth row would spill.
+inline constexpr size_t BLOCK_ROWS = simd::IS_NEON ? 5 : 6;
 inline constexpr size_t BLOCK_VECTORS = simd::REGISTERS / 8;
 // The right factor is cut into panels, each as wide as a block.
 template <class T>

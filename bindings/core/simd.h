@@ -21,11 +21,13 @@ inline constexpr size_t BYTES = 32;
 inline constexpr size_t BYTES = 16;
 #endif
 
-#if defined(__AVX512F__) || defined(__aarch64__)
-inline constexpr size_t REGISTERS = 32;
+#if defined(__aarch64__)
+inline constexpr bool IS_NEON = true;
 #else
-inline constexpr size_t REGISTERS = 16;
+inline constexpr bool IS_NEON = false;
 #endif
+
+inline constexpr size_t REGISTERS = BYTES == 64 || IS_NEON ? 32 : 16;
 
 template <class T>
 struct VectorOf {

@@ -40,10 +40,11 @@ __global__ void __launch_bounds__(THREADS)
              *to = reinterpret_cast<char*>(c.target.at);
         int64_t rest = i;
         for (int axis = c.axes; axis-- > 0; rest /= c.shape[axis]) {
-            const int64_t place = rest % c.shape[axis];
-            from += (c.rows && !axis ? reinterpret_cast<const int64_t*>(c.rows)[place] : place) *
-                    c.source.strides[axis];
-            to += place * c.target.strides[axis];
+            const int64_t position = rest % c.shape[axis];
+            from +=
+                (c.rows && !axis ? reinterpret_cast<const int64_t*>(c.rows)[position] : position) *
+                c.source.strides[axis];
+            to += position * c.target.strides[axis];
         }
         const int bytes = c.target.item_bytes;
         const bool is_same = c.source.kind == c.target.kind && c.source.item_bytes == bytes;

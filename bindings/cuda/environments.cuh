@@ -80,8 +80,8 @@ __device__ __noinline__ void step_one(const Execution run, int r) {
     run.view<Random>(GENERATORS)(r) = random;
 }
 
-// (as StepSlot lists them; the step limit). The function is a place in ENVIRONMENTS of
-// envs/_on_device.py.
+// (as StepSlot lists them; the step limit). The function is an index into BUILT_IN of
+// _devices/cuda/environments.py.
 template <class T>
 __device__ void step(const Execution& run) {
     run.for_each(1, [&](int r, int) {

@@ -1,14 +1,14 @@
-// An instruction, as _cuda/code.py encodes it, and the threads that run it.
+// An instruction, as _devices/cuda/instructions.py encodes it, and the threads that run it.
 #pragma once
 
 #include "cuda/platform.cuh"
 
 namespace rltools_py::cuda {
 
-enum Place {
+enum Space {
     GLOBAL,
     TILE,      // `at` is an offset in shared memory
-    ARGUMENT,  // `at` is a place in the launch's table
+    ARGUMENT,  // `at` is an index into the launch's table
     PARTIAL,   // a row for each block, to add to
 };
 
@@ -18,7 +18,7 @@ struct Slot {
     int64_t step_bytes;
     int row_bytes, width;
     Dtype dtype;
-    Place place;
+    Space space;
 };
 
 // Its slots follow it, and then its attributes, of 8 bytes each.
@@ -62,9 +62,9 @@ struct Execution {
     template <class T>
     __device__ View<T> view(int index) const {
         const Slot s = slot(index);
-        if (s.place == TILE) return {dynamic_shared() + s.at, s.row_bytes, s.width};
-        const Address base = s.place == ARGUMENT ? arguments[s.at] : s.at;
-        const int64_t row = s.place == PARTIAL ? blockIdx.x : first;
+        if (s.space == TILE) return {dynamic_shared() + s.at, s.row_bytes, s.width};
+        const Address base = s.space == ARGUMENT ? arguments[s.at] : s.at;
+        const int64_t row = s.space == PARTIAL ? blockIdx.x : first;
         return {reinterpret_cast<char*>(base) + step * s.step_bytes + row * s.row_bytes,
                 s.row_bytes, s.width};
     }

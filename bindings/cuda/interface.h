@@ -60,7 +60,7 @@ struct Strided {
     Axes strides;  // in bytes
 };
 
-// Copies an array. `rows`, if there are any, says where each place of the first axis comes from.
+// Copies an array. `rows`, if there are any, says where each index of the first axis comes from.
 struct Conversion {
     Strided source, target;
     int axes;

@@ -108,12 +108,12 @@ __device__ void scatter(const Execution& run) {
 struct Axis {
     int length, inner;
 
-    // Of place k on the line that gives that column when the axis is reduced.
+    // Of position k on the line that gives that column when the axis is reduced.
     __device__ int column(int line, int k) const {
         return (line / inner * length + k) * inner + line % inner;
     }
     __device__ int line_of(int at) const { return at / (length * inner) * inner + at % inner; }
-    __device__ int place_of(int at) const { return at / inner % length; }
+    __device__ int position_of(int at) const { return at / inner % length; }
 };
 
 __device__ inline Axis axis_of(const Execution& run) {
@@ -139,7 +139,7 @@ __device__ void reduce(const Execution& run) {
         [&](int i, T result) { y(i / y.width, i % y.width) = result; });
 }
 
-// (x, places; length, inner)
+// (x, indices; length, inner)
 template <class T>
 __device__ void argmax(const Execution& run) {
     const auto x = run.view<T>(0);
@@ -181,14 +181,14 @@ __device__ void put(const Execution& run) {
         T sum = 0;
         for (int k = 0; k < taken.length; k++) {
             const int from = taken.column(axis.line_of(i), k);
-            if (checked_place(run, indices(r, from), axis.length) == axis.place_of(i))
+            if (checked_place(run, indices(r, from), axis.length) == axis.position_of(i))
                 sum += d(r, from);
         }
         y(r, i) = sum;
     });
 }
 
-// (probabilities, noise, places)
+// (probabilities, noise, indices)
 template <class T>
 __device__ void choose(const Execution& run) {
     const auto shares = run.view<T>(0), noise = run.view<T>(1);
@@ -214,19 +214,19 @@ __device__ void cumsum(const Execution& run) {
     });
 }
 
-// (x, places; length, inner). Each number counts those that go before it.
+// (x, indices; length, inner). Each number counts those that go before it.
 template <class T>
 __device__ void argsort(const Execution& run) {
     const auto x = run.view<T>(0);
     const auto y = run.view<double>(1);
     const Axis axis = axis_of(run);
     run.for_each(x.width, [&](int r, int i) {
-        const int line = axis.line_of(i), place = axis.place_of(i);
+        const int line = axis.line_of(i), position = axis.position_of(i);
         const auto own = ops::sorting_key(x(r, i));
         int rank = 0;
         for (int k = 0; k < axis.length; k++)
-            rank += ops::sorting_key(x(r, axis.column(line, k))) - (k < place) < own;
-        y(r, axis.column(line, rank)) = place;
+            rank += ops::sorting_key(x(r, axis.column(line, k))) - (k < position) < own;
+        y(r, axis.column(line, rank)) = position;
     });
 }
 

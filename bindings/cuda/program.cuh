@@ -42,7 +42,9 @@ __device__ inline const char* stage_code(const Launch& launch) {
 __global__ void __launch_bounds__(THREADS, 2)
     run_program(const __grid_constant__ Launch launch, const Faults faults) {
     const char *code = stage_code(launch), *end = code + launch.code_bytes;
-    const auto at = [](const char* place) { return reinterpret_cast<const Instruction*>(place); };
+    const auto at = [](const char* address) {
+        return reinterpret_cast<const Instruction*>(address);
+    };
     Execution run{
         nullptr, reinterpret_cast<const Address*>(launch.arguments), faults, 0, 0, 0, threadIdx.x,
         THREADS};

@@ -8,7 +8,7 @@
 namespace rltools_py::cuda::instructions {
 
 // xoshiro's state is linear in its bits, so n steps are a polynomial in one: x^n, modulo the
-// generator's own. _cuda/generators.py works those out.
+// generator's own. _devices/cuda/generators.py works those out.
 template <class Word>
 __device__ void jump(Word (&state)[4], const Word* polynomial) {
     constexpr int BITS = 8 * sizeof(Word);

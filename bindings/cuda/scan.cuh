@@ -71,7 +71,7 @@ struct Problem : rl::Gae<T> {
 };
 
 // Time first. A block takes `width` columns, and cuts their steps into blockDim.x / width
-// stretches.
+// chunks.
 template <class T>
 __global__ void __launch_bounds__(MOST_THREADS) gae_columns(const Problem<T> g, const int width) {
     __shared__ T edge[MOST_THREADS];
@@ -111,15 +111,15 @@ __device__ inline int sequence_of(const int64_t* offsets, int t, int low, int hi
     return low;
 }
 
-// ScanStep t of rows that lie end to end. Nothing is carried over a row's end.
+// Step t of rows that lie end to end. Nothing is carried over a row's end.
 template <class Rule, class T>
 __device__ ScanStep<T> step_in_row(const Problem<T>& g, size_t row, size_t t) {
     const rl::GaeSpan span = Rule::span(g, row);
-    const size_t place = t - span.first;
-    if (place >= span.length) return {{0, 0}, 0, false};
-    const GaeTerm<T> term = Rule::term(g, row, span, place);
-    return {{term.delta, place + 1 == span.length ? 0 : term.carry},
-            g.values[span.first_value + place],
+    const size_t position = t - span.first;
+    if (position >= span.length) return {{0, 0}, 0, false};
+    const GaeTerm<T> term = Rule::term(g, row, span, position);
+    return {{term.delta, position + 1 == span.length ? 0 : term.carry},
+            g.values[span.first_value + position],
             true};
 }
 

@@ -8,7 +8,7 @@
 namespace rltools_py::program {
 namespace {
 
-// An output is written where the caller wants it, so one that has a place already is copied.
+// An output is written where the caller wants it, so one that has an address already is copied.
 void give_outputs_their_own_values(Graph& graph, const Values& inputs, Values& outputs) {
     std::set<Value> placed(inputs.begin(), inputs.end());
     for (Value& output : outputs) {

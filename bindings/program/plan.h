@@ -1,4 +1,4 @@
-// A graph made ready to run: the ops that count, cut into stages, and a place for each value.
+// A graph made ready to run: the ops that count, cut into stages, and memory for each value.
 #pragma once
 
 #include "program/graph.h"
@@ -9,7 +9,7 @@ inline constexpr size_t TILE_ROWS = 256;
 
 struct Operand {
     Value value;
-    size_t stride;  // in bytes from a row to the next; 0 if every tile finds it in one place
+    size_t stride;  // in bytes from a row to the next; 0 if every tile finds it at one address
     size_t pass_stride = 0;  // the same from one pass over a tile to the next
 };
 
@@ -59,7 +59,7 @@ public:
     Values inputs, outputs;
     // The first stage has the ops that depend on no input, such as the packing of weights.
     std::vector<Stage> stages;
-    std::vector<char*> addresses;  // of the values whose place is fixed; null for the others
+    std::vector<char*> addresses;  // of the values whose address is fixed; null for the others
     Values shared, whole;          // values of one row, and of more, that outlive a tile
     size_t most_operands = 0;
 };

@@ -34,7 +34,7 @@ class Fields : public BoundTable {
     };
 
 public:
-    // `tree` nests dicts as the fields do, with each column's place at its leaf.
+    // `tree` nests dicts as the fields do, with each column's index at its leaf.
     Fields(nb::handle index, double alpha, const Columns& columns, nb::dict tree,
            size_t interleaved)
         : BoundTable(index, alpha, columns, {0, interleaved}, Dtype::FLOAT32),

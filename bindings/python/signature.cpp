@@ -71,7 +71,7 @@ Any describe(nb::handle call, nb::handle value, nb::handle roles, nb::list leave
     return checked(PyList_AsTuple(key.ptr()));
 }
 
-// The place of the first (holder, name, value) from `start` on whose variable is bound to something
+// The index of the first (holder, name, value) from `start` on whose variable is bound to something
 // else, or -1. A holder is a cell or a dict of globals.
 ptrdiff_t first_rebound(const nb::list& variables, size_t start, nb::handle unbound) {
     for (size_t i = start; i < variables.size(); i++) {

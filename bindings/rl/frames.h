@@ -20,7 +20,7 @@ public:
     void reserve_step() { reserve(std::min(used_ + 2 * depth, most)); }
     void reserve(size_t count);
     // Writes the numbers of a stack's frames to `ids`. It shares a frame with the stack `before`,
-    // which may be null, and likeliest with the one that is `shift` places later there.
+    // which may be null, and likeliest with the one that is `shift` frames later there.
     void store(const char* stack, const Id* before, size_t shift, Id* ids);
     // A stored stack gets another holder, or loses one.
     void retain(const Id* ids);

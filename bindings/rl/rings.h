@@ -57,7 +57,8 @@ public:
 
     // Writing takes three steps, so that a process killed in between leaves no torn row in a file:
     // `vacate` gives up the oldest rows, the caller copies, and `commit` takes the new ones in.
-    // Of more rows than fit, the caller copies only the last; this returns the first one's place.
+    // Of more rows than fit, the caller copies only the last; this returns the first one's
+    // position.
     size_t vacate(size_t ring, size_t rows) {
         Cursor& cursor = memory_.cursors[ring];
         if (rows > length) {

@@ -47,7 +47,7 @@ constexpr auto to_rl_tools(Activation activation) {
 
 }  // namespace rltools_py::components
 
-// Python replaces these stand-ins by the groups' names, and declares them.
+// Python replaces these placeholders by the groups' names, and declares them.
 template <size_t NUMBER>
 struct rl_tools::nn::group::CodeName<rltools_py::components::Tag<NUMBER>> {
     static constexpr char VALUE[] = {

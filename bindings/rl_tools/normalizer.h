@@ -1,5 +1,5 @@
 // The AveragingRule interface on rl-tools' running normalizer. A batch's length is a template
-// argument there, so it gets a stand-in for the batch, whose columns answer with their statistics.
+// argument there, so it gets a proxy for the batch, whose columns answer with their statistics.
 #pragma once
 
 #include "rl_tools/device.h"
@@ -13,7 +13,7 @@ namespace rltools_py::components {
 struct Summarized {};
 using NormalizerDevice = Device<Summarized>;
 
-// The stand-in's two rows are the means and the deviations.
+// The proxy's two rows are the means and the deviations.
 template <class Spec>
 double mean(NormalizerDevice&, rlt::Matrix<Spec>& column) {
     return rlt::get(column, 0, 0);

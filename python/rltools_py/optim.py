@@ -31,7 +31,7 @@ Decay = float | Mapping[str, float]
 
 
 def _gather(call: str, model: Models) -> dict[str, Parameter]:
-    """Every parameter once. With several models, a name starts with its model's place in the list."""
+    """Every parameter once. With several models, a name starts with its model's index in the list."""
     listed = isinstance(model, list | tuple)
     named: list[tuple[str, Parameter]] = []
     for index, item in enumerate(model if isinstance(model, list | tuple) else [model]):
@@ -197,7 +197,7 @@ class Optimizer(Component):
     ) -> Array:
         """Inside `jit`: set the gradients to those of a scalar, clip them and step. Returns their norm before the clip.
 
-        No other parameter's gradient is worked out, and a frozen one's is 0.
+        No other parameter's gradient is computed, and a frozen one's is 0.
         """
         call = f"{self._rule}.minimize"
         traced, selection = checked_loss(call, loss), self._selection(call, freeze, update)
@@ -228,7 +228,7 @@ class Optimizer(Component):
     def moments(self) -> dict[str, tuple[Array, ...]]:
         """Views of each parameter's first and second moment; for SGD, of its velocity alone.
 
-        With a list of models, a name starts with the model's place in it: "1/0.weights".
+        With a list of models, a name starts with the model's index in it: "1/0.weights".
         """
         kept = 1 if self._rule == "SGD" else 2
         return {

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from helpers import gymnasium_score, same, values
-from rltools_py.examples import ppo, ppo_torch
+from rltools_py.examples import ppo
 
 
 @pytest.mark.unsanitized
@@ -60,4 +60,6 @@ def test_other_environments_train(env):
 
 @pytest.mark.unsanitized
 def test_the_torch_example_learns():
+    from rltools_py.examples import ppo_torch
+
     assert gymnasium_score(ppo_torch.train(ppo_torch.Config(total_steps=200_000, progress=False))) > -400

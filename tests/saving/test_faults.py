@@ -1,9 +1,9 @@
 import contextlib
+import importlib
 import os
 
 import numpy as np
 import pytest
-import safetensors.numpy
 
 import everything
 import fuzzing
@@ -42,7 +42,10 @@ def setting(name, value):
         (lambda data: data[:-12] + b"1234" + data[-8:], "damaged"),
         (lambda data: data.replace(b'"version": "1"', b'"version": "2"'), "newer"),
         (lambda data: b"\x80\x04a pickle" * 9, "not an rltools_py checkpoint"),
-        (lambda data: safetensors.numpy.save({"x": np.ones(2)}), "not an rltools_py checkpoint"),
+        (
+            lambda data: importlib.import_module("safetensors.numpy").save({"x": np.ones(2)}),
+            "not an rltools_py checkpoint",
+        ),
         (setting("layers", [["dense", 2**20, "relu"], ["dense", 999, "relu"]]), r"do not fit.*expected \(1048576, 1\)"),
         (setting("layers", [["dense", 1, "RELU>; evil"]]), "do not fit"),
         (lambda data: fuzzing.resealed(data.replace(b'Sequential\\"', b'Custom\\"    ')), "do not fit.*Custom"),

@@ -7,12 +7,11 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-import safetensors
 
 import everything
 import rltools_py as rlt
 from helpers import close, mlp, python, same, values
-from optional import torch
+from optional import safetensors, torch
 from rltools_py import envs, nn
 from rltools_py.examples import ppo, sac
 

@@ -70,7 +70,7 @@ class DeviceArray(StridedMemory):
         return self.shape[0]
 
     def _viewed(self, function: Callable[[Array], Array]) -> "DeviceArray":
-        """NumPy works out the view, on an array whose memory it never reads."""
+        """NumPy computes the view, on an array whose memory it never reads."""
         like = np.lib.stride_tricks.as_strided(np.empty(1, self.dtype), self.shape, self._strides)
         view = function(like)
         address = self._address + view.ctypes.data - like.ctypes.data

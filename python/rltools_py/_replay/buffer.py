@@ -124,7 +124,7 @@ class ReplayBuffer(Replay):
             storage.whole,
             self._horizon,
             None
-            if storage.lie_apart
+            if storage.is_separate
             else _compile.find(templates.replay(stored_dtype.name, math.prod(shape), acted, privileged)),
             storage.frames,
             storage.like if is_stacked else None,
@@ -339,8 +339,8 @@ class ReplayBuffer(Replay):
 
     @staticmethod
     def _check_sizes(settings: dict[str, Any], shapes: Shapes) -> None:
-        lie_apart = "observation_dtype" in settings or "frame_stack" in settings
-        observed = 0 if lie_apart else math.prod(_checks.shape("it", "observation_dim", settings["observation_dim"]))
+        is_separate = "observation_dtype" in settings or "frame_stack" in settings
+        observed = 0 if is_separate else math.prod(_checks.shape("it", "observation_dim", settings["observation_dim"]))
         width = 2 * (observed + (settings["privileged_dim"] or 0)) + settings["action_dim"] + 3
         require_shapes(shapes, {"rows": (shapes["rows"][0], width), "cursors": (settings["num_envs"] or 1, 2)})
 

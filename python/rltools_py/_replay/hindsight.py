@@ -11,11 +11,11 @@ from rltools_py._trace.tracer import constant
 
 
 class Hindsight:
-    """For `sample(hindsight=)`: the share `ratio` of the rows gets a goal that their episode went on to achieve.
+    """For `sample(hindsight=)`: relabels rows with goals that their episodes went on to reach.
 
-    `achieved` and `desired` are slices of the observation. Such a row's goal, in both its observations, is the one
-    achieved after a step drawn evenly from its own to its episode's last stored one. Its reward is
-    `reward(achieved_next, desired)`, a function on batches; in `jit` that is traced. Its flags stay as they were.
+    `achieved` and `desired` are slices of the observation, and `ratio` is the share of rows that are relabelled. Each
+    gets, in both its observations, a goal that was reached at that step or later in its episode, chosen uniformly.
+    Its reward becomes `reward(achieved_next, desired)`, a function on batches, which `jit` traces. Its flags stay.
     """
 
     def __init__(self, achieved: slice, desired: slice, reward: Callable[[Any, Any], Any], ratio: float = 0.8) -> None:

@@ -28,7 +28,7 @@ _FRAME_NUMBER = np.dtype("uint32")
 
 
 class Storage:
-    """`rows` are rl-tools' own. Observations of another dtype lie apart, and stacked ones are numbers of `frames`.
+    """`rows` are rl-tools' own. Observations of another dtype are stored separately, and stacks as frame ids.
 
     `widths` has those of the actions, the privileged observations and the states.
     """
@@ -44,13 +44,13 @@ class Storage:
         is_stacked: bool,
     ) -> None:
         acted, privileged, state = widths
-        self.lie_apart = is_stacked or observation_dtype != dtype
-        observed = 0 if self.lie_apart else math.prod(shape)
+        self.is_separate = is_stacked or observation_dtype != dtype
+        observed = 0 if self.is_separate else math.prod(shape)
         self.like = np.broadcast_to(np.zeros((), observation_dtype), (1, *shape))  # one observation
         stored_shape, stored_dtype = (shape[:1], _FRAME_NUMBER) if is_stacked else (shape, observation_dtype)
         row_width = 2 * (observed + privileged) + acted + 3
         number_bytes = -(-count * (row_width + 2 * state) * dtype.itemsize // 64) * 64
-        apart_bytes = 2 * count * math.prod(stored_shape) * stored_dtype.itemsize if self.lie_apart else 0
+        apart_bytes = 2 * count * math.prod(stored_shape) * stored_dtype.itemsize if self.is_separate else 0
         frame_bytes = self.like[0, 0].nbytes if is_stacked else 0
         _checks.fits_in_memory(call, number_bytes + apart_bytes + count * frame_bytes)
         self.frames = None
@@ -71,7 +71,7 @@ class Storage:
             self.columns[name] = self.rows[:, start] if width is None else self.rows[:, start : start + width]
             start += 1 if width is None else width
         apart = self.whole[number_bytes:].view(stored_dtype).reshape(2, -1)
-        both = apart if self.lie_apart else [self.columns[name] for name in OBSERVED]
+        both = apart if self.is_separate else [self.columns[name] for name in OBSERVED]
         self.columns |= {
             name: column.reshape(count, *stored_shape) for name, column in zip(OBSERVED, both, strict=True)
         }
@@ -97,7 +97,7 @@ class Storage:
 
     @property
     def saved_columns(self) -> dict[str, Array]:
-        names = ("states", "next_states", *(OBSERVED if self.lie_apart else ()))
+        names = ("states", "next_states", *(OBSERVED if self.is_separate else ()))
         return {"rows": self.rows} | {name: self.columns[name] for name in names}
 
     def saved_frames(self, incoming: Peek | None) -> dict[str, Pieces]:

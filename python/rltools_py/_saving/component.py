@@ -57,14 +57,14 @@ class Component:
 
     @staticmethod
     def _check_sizes(settings: dict[str, Any], shapes: Shapes) -> None:
-        """Hold a file's settings against its arrays, before anything is allocated."""
+        """Check a file's settings against its arrays, before anything is allocated."""
 
     def _kind(self) -> Any:
         """What must be the same, beside the arrays' shapes, for a state to fit."""
         return None
 
     def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
-        """The state: views where it lies in arrays, and else copies. With `incoming`, the places for that state."""
+        """The state, as views where it is in arrays and else as copies. With `incoming`, the arrays to load into."""
         raise NotImplementedError
 
     def _validate(self, incoming: Peek) -> None:
@@ -74,7 +74,7 @@ class Component:
         """Called before the memory is written."""
 
     def _loaded(self, memory: dict[str, Any], linked: bool) -> None:
-        """Called after. `linked` says that what lies outside our components was copied along, as by pickle."""
+        """Called after it is written. `linked` says that outside objects were copied too, as by pickle."""
 
     def _members(self) -> dict[str, "Component"]:
         """The linked components whose state is part of this one's `state_dict`."""

@@ -15,7 +15,7 @@ def tracers(operands: Sequence[Any]) -> list[Tracer]:
 
 
 def joint_kind(operands: Sequence[Tracer]) -> tuple[str, StorageDtype]:
-    """The kind of a result of them all, and what it is worked out in."""
+    """The kind of their joint result, and the dtype that it is computed in."""
     kind = max((x.kind for x in operands), key="bif".index)
     return kind, FLOAT64 if kind == "i" else None
 

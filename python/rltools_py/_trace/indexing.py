@@ -64,8 +64,8 @@ def _one_of_each_row(x: Tracer, entries: list[Any]) -> Tracer | None:
     if not np.array_equal(rows, np.arange(x.shape[others[0]])):
         return None
     x = _sliced(x, [entry if isinstance(entry, slice) else slice(None) for entry in entries])
-    places = choices[tuple(slice(None) if axis == others[0] else None for axis in range(x.ndim))]
-    return dropped(take_along_axis(x, places, others[1]), [others[1]])
+    positions = choices[tuple(slice(None) if axis == others[0] else None for axis in range(x.ndim))]
+    return dropped(take_along_axis(x, positions, others[1]), [others[1]])
 
 
 def _gathered(x: Tracer, key: Any, entries: list[Any]) -> Tracer:
@@ -73,10 +73,10 @@ def _gathered(x: Tracer, key: Any, entries: list[Any]) -> Tracer:
     flat = x.promoted().with_rows(())
     given = key if isinstance(key, tuple) else (key,)
     at_zero = tuple(np.zeros(entry.shape, int) if isinstance(entry, Tracer) else entry for entry in given)
-    places: Any = np.asarray(flat.columns()[at_zero])
-    shape = places.shape
+    positions: Any = np.asarray(flat.columns()[at_zero])
+    shape = positions.shape
     if not any(isinstance(entry, Tracer) for entry in entries):
-        return flat.selected(places, shape, ())
+        return flat.selected(positions, shape, ())
 
     # The arrays' joint axes stand where the arrays do if those adjoin, and else first.
     picking = [i for i, entry in enumerate(given) if not isinstance(entry, slice | None) and entry is not ...]
@@ -87,9 +87,9 @@ def _gathered(x: Tracer, key: Any, entries: list[Any]) -> Tracer:
         if isinstance(entry, Tracer):
             offsets = np.arange(x.shape[axis]) * math.prod(x.shape[axis + 1 :])
             chosen = take_along_axis(offsets, reshape(entry.with_rows(()), -1).with_rows(()), 0)
-            places = places + chosen.like(chosen.value, (*entry.shape, *[1] * after))
-    places = expanded(places, shape, ())
-    return flat.like(flat.op("take", places, length=x.size, inner=1), shape)
+            positions = positions + chosen.like(chosen.value, (*entry.shape, *[1] * after))
+    positions = expanded(positions, shape, ())
+    return flat.like(flat.op("take", positions, length=x.size, inner=1), shape)
 
 
 def index(x: Tracer, key: Any) -> Tracer:

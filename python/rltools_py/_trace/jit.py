@@ -96,7 +96,7 @@ class Jit(Generic[Result]):
 
     def _changing_argument(self, compiled: CompiledFunction, call: Invocation) -> str:
         named = list(inspect.signature(self._function).parameters)[: len(call.arguments)]
-        named += [f"number {place}" for place in range(len(named), len(call.arguments))] + list(call.options)
+        named += [f"number {index}" for index in range(len(named), len(call.arguments))] + list(call.options)
         pairs = zip(named, compiled.argument_keys, self._last.argument_keys if self._last else (), strict=False)
         changed = [repr(name) for name, new, old in pairs if new != old]
         return f"the argument {' and '.join(changed) or 'list'} has a new value, shape or dtype"

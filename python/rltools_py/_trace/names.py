@@ -109,11 +109,11 @@ class Watch:
 
     def rebound(self) -> str | None:
         """The name of one that has changed. An equal number or text is no change."""
-        place = core.first_rebound(self._bound, 0, _UNBOUND)
-        while place >= 0:
-            holder, name, old = self._bound[place]
+        index = core.first_rebound(self._bound, 0, _UNBOUND)
+        while index >= 0:
+            holder, name, old = self._bound[index]
             new = Binding(holder, name).read()
             if type(new) is not type(old) or not isinstance(old, int | float | str) or repr(new) != repr(old):
                 return name
-            place = core.first_rebound(self._bound, place + 1, _UNBOUND)
+            index = core.first_rebound(self._bound, index + 1, _UNBOUND)
         return None

@@ -51,7 +51,7 @@ def _within_rows(name: str, x: Tracer, axes: Sequence[int]) -> Tracer:
 
 
 def _total(x: Tracer, axes: Shape) -> Tracer:
-    """Keeps the axes. A sum over the rows is held in float64."""
+    """Keeps the axes. A sum over the rows is stored in float64."""
     over_rows = bool(x.row_axes) and all(axis in axes for axis in x.row_axes)
     x = _within_rows("sum", x if over_rows else x.without_rows_on(axes), axes)
     if not over_rows:
@@ -126,16 +126,16 @@ def argmax(a: Tracer, axis: int | None = None, *, keepdims: bool = False) -> Tra
 
 
 def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Tracer:
-    source, places = tracers([arr, indices])
+    source, positions = tracers([arr, indices])
     x, axis = on_one_axis(source, axis)
-    if places.kind != "i":
+    if positions.kind != "i":
         raise IndexError("indices must be integers")
-    if places.ndim != x.ndim:
-        raise ValueError(f"indices of shape {places.shape} do not have the axes of an array of shape {x.shape}")
-    others = joint_shape([resized(x.shape, [axis]), resized(places.shape, [axis])])
-    row_axes = joint_rows([x, places.without_rows_on([axis])])
-    x, places = (expanded(each, resized(others, [axis], each.shape[axis]), row_axes) for each in (x, places))
-    return x.like(x.op("take", places, **along(x, axis)), places.shape)
+    if positions.ndim != x.ndim:
+        raise ValueError(f"indices of shape {positions.shape} do not have the axes of an array of shape {x.shape}")
+    others = joint_shape([resized(x.shape, [axis]), resized(positions.shape, [axis])])
+    row_axes = joint_rows([x, positions.without_rows_on([axis])])
+    x, positions = (expanded(each, resized(others, [axis], each.shape[axis]), row_axes) for each in (x, positions))
+    return x.like(x.op("take", positions, **along(x, axis)), positions.shape)
 
 
 def argmin(a: Tracer, axis: int | None = None, *, keepdims: bool = False) -> Tracer:

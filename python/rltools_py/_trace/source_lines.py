@@ -22,8 +22,8 @@ def _first_of_users(frames: Iterable[tuple[FrameType, int]]) -> str:
         file = frame.f_code.co_filename
         if is_users(file):
             source = linecache.getline(file, line).strip()
-            place = f"({os.path.basename(file)}:{line}, in {frame.f_code.co_name}{': ' if source else ''}{source})"
-            return place.encode(errors="backslashreplace").decode()
+            location = f"({os.path.basename(file)}:{line}, in {frame.f_code.co_name}{': ' if source else ''}{source})"
+            return location.encode(errors="backslashreplace").decode()
     return ""
 
 
@@ -34,6 +34,6 @@ def users_line() -> str:
 
 def name_the_line(error: Exception) -> None:
     """Adds to an error's text the user's innermost line that it came through."""
-    place = _first_of_users(reversed(list(traceback.walk_tb(error.__traceback__))))
-    if len(error.args) == 1 and isinstance(error.args[0], str) and not error.args[0].endswith(place):
-        error.args = (f"{error.args[0]} {place}",)
+    location = _first_of_users(reversed(list(traceback.walk_tb(error.__traceback__))))
+    if len(error.args) == 1 and isinstance(error.args[0], str) and not error.args[0].endswith(location):
+        error.args = (f"{error.args[0]} {location}",)

@@ -138,8 +138,8 @@ class Tracer(NDArrayOperatorsMixin):
         source = self if now == wanted else self.promoted()
         value = source.value
         if now != wanted:
-            places = np.arange(self.size).reshape([self.shape[axis] for axis in now])
-            columns = places.transpose([now.index(axis) for axis in wanted]).ravel().tolist()
+            positions = np.arange(self.size).reshape([self.shape[axis] for axis in now])
+            columns = positions.transpose([now.index(axis) for axis in wanted]).ravel().tolist()
             value = self.trace.emit("select", [source.op("reshape", rows=1)], columns=columns)[0]
         return source.like(self.trace.emit("reshape", [value], rows=target.rows)[0], row_axes=row_axes)
 

@@ -61,9 +61,10 @@ class _InCpp(NativeEnv):
 
 
 class _BuiltIn(_InCpp):
-    @property
-    def _type_name(self) -> str:
-        return next(kind.__name__ for kind in type(self).__mro__ if _BuiltIn in kind.__bases__)
+    _type_name: str  # in C++. A user's subclass inherits it
+
+    def __init_subclass__(cls) -> None:
+        cls._type_name = getattr(cls, "_type_name", cls.__name__)
 
     def _template(self, dtype: str) -> templates.Template:
         return templates.environment(dtype, self._type_name)

@@ -22,19 +22,19 @@ def _reset(random: Any, count: int) -> Any:
 
 
 def _step(states: Any, actions: Any, random: Any) -> tuple[Any, Any, Any]:
-    place, speed, angle, spin = states.T
+    position, speed, angle, spin = states.T
     sine, cosine = np.sin(angle), np.cos(angle)
     push = 2 * FORCE / MASS * actions - FORCE / MASS + LEVER * spin**2 * sine
     turning = (GRAVITY * sine - cosine * push) / (4 / 3 * HALF_LENGTH - LEVER * cosine**2)
     acceleration = push - LEVER * turning * cosine
-    place, angle = place + SECONDS * speed, angle + SECONDS * spin
-    following = np.stack([place, speed + SECONDS * acceleration, angle, spin + SECONDS * turning], -1)
-    return following, np.ones(len(states)), (np.abs(place) > MOST_DISTANCE) | (np.abs(angle) > MOST_ANGLE)
+    position, angle = position + SECONDS * speed, angle + SECONDS * spin
+    following = np.stack([position, speed + SECONDS * acceleration, angle, spin + SECONDS * turning], -1)
+    return following, np.ones(len(states)), (np.abs(position) > MOST_DISTANCE) | (np.abs(angle) > MOST_ANGLE)
 
 
 @saveable
 class CartPole(Functional):
-    """Gymnasium's CartPole-v1, step for step. As there, the state is float64: place, speed, angle and its speed."""
+    """Gymnasium's CartPole-v1, step for step. As there, the state is float64: position, velocity, angle and spin."""
 
     _computes_in, _own_limit = FLOAT64, 500
 

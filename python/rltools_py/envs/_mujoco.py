@@ -199,7 +199,7 @@ class MuJoCo(TracedEnv):
         self._start(task or self._recipe_in(settings["env"], MujocoRecipe), **options)
 
     def _kind(self) -> Any:
-        return f"a {self._dtype} MuJoCo {self._task or list(self._simulator.places)}"
+        return f"a {self._dtype} MuJoCo {self._task or list(self._simulator.columns)}"
 
     def __repr__(self) -> str:
         return f"MuJoCo({self._task or os.fspath(self._recipe.path)!r}, num_envs={self.num_envs})"

@@ -19,7 +19,7 @@ _PICTURE = (240, 320)
 
 
 class Simulator:
-    """`places` says where each field that a function has read lies in a row of state: see rl/mujoco.h."""
+    """`columns` says where each field that a function has read lies in a row of state: see rl/mujoco.h."""
 
     def __init__(self, path: Path, *, is_users: bool) -> None:
         self._is_users = is_users  # and so they can do something about its warnings
@@ -42,7 +42,7 @@ class Simulator:
             raise ValueError(f"MuJoCo: the model in {path} enables sleep, which a saved state cannot hold.")
         self._signature = int(mujoco.mjtState.mjSTATE_INTEGRATION)
         self.width = self._integration_size = mujoco.mj_stateSize(model, self._signature)
-        self.places = {"time": (0, ()), "qpos": (1, (model.nq,)), "qvel": (1 + model.nq, (model.nv,))}
+        self.columns = {"time": (0, ()), "qpos": (1, (model.nq,)), "qvel": (1 + model.nq, (model.nv,))}
         self._fields: list[str] = []  # that lie after the integration state
         self._renderer: Any = None
 
@@ -69,18 +69,18 @@ class Simulator:
     def at_rest(self, name: str) -> Array:
         """A field's value before any step. From now on, a row of state has it."""
         value = getattr(self._blank, name, None)
-        if name not in self.places:
+        if name not in self.columns:
             if not isinstance(value, np.ndarray) or value.dtype != np.float64 or not value.size:
                 raise AttributeError(
                     f"MuJoCo: data.{name} cannot be read, expected an array of MjData's that has a fixed size in this "
                     "model, such as qpos, qvel, xpos or sensordata."
                 )
-            self.places[name], self.width = (self.width, value.shape), self.width + value.size
+            self.columns[name], self.width = (self.width, value.shape), self.width + value.size
             self._fields.append(name)
         return np.array(value)
 
     def field(self, rows: Any, name: str) -> Any:
-        first, shape = self.places[name]
+        first, shape = self.columns[name]
         return rows[:, first : first + math.prod(shape)].reshape(len(rows), *shape)
 
     def physics(self, frame_skip: int, count: int) -> tuple[core.Mujoco, Any]:
@@ -93,7 +93,7 @@ class Simulator:
             integration_size=self._integration_size,
             integration_signature=self._signature,
             position_and_velocity_signature=int(mujoco.mjtState.mjSTATE_QPOS) | int(mujoco.mjtState.mjSTATE_QVEL),
-            field_sizes=[math.prod(self.places[name][1]) for name in fields],
+            field_sizes=[math.prod(self.columns[name][1]) for name in fields],
             needs_forces=bool({"cacc", "cfrc_int", "cfrc_ext"}.intersection(fields)),
             needs_momenta=bool({"subtree_linvel", "subtree_angmom"}.intersection(fields)),
             step_work=2e4 * self.model.nv * frame_skip,

@@ -52,7 +52,7 @@ def explore(observations: Any, policy: nn.SquashedGaussianPolicy, random: rlt.Ra
 def build(config: Config, env: Any, spec: envs.Spec) -> dict[str, Any]:
     """All that a training consists of, and so all that a checkpoint holds."""
     observed, acted, seed = spec.observation_dim, spec.action_dim, 3 * config.seed
-    # Only this policy's mode is used: the tanh of its model's means, stretched to the bounds.
+    # Only this policy's mode is used: the tanh of its model's means, scaled to the bounds.
     actor = nn.MLP(observed, config.hidden, 2 * acted, seed=seed)
     policy = nn.SquashedGaussianPolicy(actor, bounds=(spec.action_low.ravel(), spec.action_high.ravel()))
     droq: dict[str, Any] = {"dropout": config.dropout, "norm": "layer" if config.dropout else None}

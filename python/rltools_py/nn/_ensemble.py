@@ -95,7 +95,7 @@ class Ensemble(Trainable):
         return np.sum(found, 0) if input_gradient else None
 
     def copy_from(self, other: "Ensemble", tau: float = 1.0, *, select: Selection | None = None) -> None:
-        """Each member's `copy_from`, from the other's in the same place."""
+        """Each member's `copy_from`, from the other's member of the same index."""
         call = "Ensemble.copy_from"
         if not isinstance(other, Ensemble):
             raise _checks.wrong_type(call, "other", other, "an nn.Ensemble")
@@ -104,7 +104,7 @@ class Ensemble(Trainable):
         self._copier(call, other, other._models, tau, select)
 
     def parameters(self) -> dict[str, Parameter]:
-        """The members', each name after its member's place: `"1/0.weights"`. One that they share comes once."""
+        """The members', each name prefixed by its member's index: `"1/0.weights"`. One that they share comes once."""
         return distinct((f"{i}/{name}", p) for i, model in enumerate(self) for name, p in model.parameters().items())
 
     def to_torch(self) -> TorchModule:
@@ -123,7 +123,7 @@ class Ensemble(Trainable):
 
     @property
     def flat_gradients(self) -> Array:
-        """A single member's. Those of several lie apart, and have no one view."""
+        """A single member's. Several members' gradients are not contiguous, and have no one view."""
         if len(self) > 1:
             raise ValueError("Ensemble.flat_gradients: the members' gradients lie apart. Use each member's.")
         return self._models[0].flat_gradients
@@ -138,7 +138,7 @@ class Ensemble(Trainable):
         return ["Ensemble", len(self)]
 
     def _members(self) -> dict[str, Component]:
-        return {str(place): model for place, model in enumerate(self._models)}
+        return {str(index): model for index, model in enumerate(self._models)}
 
     def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
         return {}

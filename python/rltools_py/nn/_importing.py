@@ -71,7 +71,7 @@ def _arrays(call: str, nodes: list[LayerNode], records: list[Record]) -> Iterato
 
 
 def _checked(call: str, records: list[Record], given: Shape | None) -> tuple[Shape, list[Layer], dict[str, Array]]:
-    """Every size is held against the numbers that are there, before anything is allocated."""
+    """Every size is checked against the numbers that are there, before anything is allocated."""
     if not records:
         raise ValueError(f"{call}: there is no layer to convert.")
     if (inputs := given or input_width(records)) is None:

@@ -305,7 +305,7 @@ class Sequential(Trainable, Shareable):
 
     @property
     def flat_gradients(self) -> Array:
-        """One flat view of all the gradients, as for reducing them between processes. A shared model's lie apart."""
+        """One flat view of all the gradients, as for reducing them between processes. A shared model has its own."""
         stores = {parameter._store for parameter in self._parameters.values()} or {self._store}
         if len(stores) > 1:
             raise ValueError("Sequential.flat_gradients: a shared model's gradients lie apart. Use each parameter's.")
