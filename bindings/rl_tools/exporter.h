@@ -71,7 +71,7 @@ using Dense = layers::dense::BindConfiguration<
 // groups, since rl-tools' code for a convolution compiles only without them.
 template <class T, Index CHANNELS, Activation FUNCTION, Index... WINDOW>
 struct Convolution {
-    static constexpr Index W[] = {WINDOW...};
+    static constexpr Index W[sizeof...(WINDOW)] = {WINDOW...};
     using Type = layers::conv2d::BindConfiguration<layers::conv2d::Configuration<
         Types<T>, Index, CHANNELS, W[0], W[1], W[2], W[3], W[4], W[5], to_rl_tools(FUNCTION)>>;
 };
