@@ -27,7 +27,7 @@ fi
 cat > "$python" << END
 #!/bin/bash
 export PYTHONHOME=$(printf %q "$root/usr") PYTHONPATH=$(printf %q "$packages")
-exec qemu-aarch64 -cpu neoverse-n1 -L $(printf %q "$root") -0 "\$0" $(printf %q "$root/usr/bin/python3") "\$@"
+exec $(printf %q "$(command -v qemu-aarch64)") -cpu neoverse-n1 -L $(printf %q "$root") -0 "\$0" $(printf %q "$root/usr/bin/python3") "\$@"
 END
 chmod +x "$python"
 version=$("$python" -c "import sysconfig; print(sysconfig.get_python_version())")

@@ -20,6 +20,12 @@ def skip_for(package):
     pytest.skip(f"it needs {package}", allow_module_level=True)
 
 
+def require(package):
+    """For a test whose code turns the ImportError into another kind of error."""
+    if package in ABSENT:
+        skip_for(package)
+
+
 def absent_in(traceback):
     """The absent package that the text of a traceback names, if any."""
     return next((name for name in re.findall(r"No module named '(\w+)", traceback) if name in ABSENT), None)

@@ -3,6 +3,7 @@ import statistics
 import numpy as np
 import pytest
 
+import optional
 from helpers import gymnasium_score, same, values
 from rltools_py.examples import ppo
 
@@ -20,6 +21,7 @@ def test_a_seed_repeats_a_training():
 
 
 def test_the_command_line_trains_evaluates_and_plots(tmp_path, capsys):
+    optional.require("matplotlib")
     ppo.main(
         [
             "--total-steps",

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import everything
+import optional
 import rltools_py as rlt
 from helpers import close, mlp, python, same, values
 from optional import safetensors, torch
@@ -150,6 +151,8 @@ def test_an_unwritten_dict_buffer_takes_a_states_fields():
     ("example", "method", "calls", "steps"), [(ppo, "update", 3, 20_480), (sac, "update", 150, 500)], ids=["ppo", "sac"]
 )
 def test_an_example_saves_on_ctrl_c_and_resumes_exactly(example, method, calls, steps, tmp_path, monkeypatch):
+    optional.require("tensorboardX")
+
     def interrupted(*arguments):
         if not next(countdown):
             signal.raise_signal(signal.SIGINT)
