@@ -353,15 +353,19 @@ simd::Vector<T> dot_rows(const T* matrix, size_t rows, size_t depth, const T* ve
     const T* lines[MOST];
 #pragma GCC unroll 16
     for (size_t i = 0; i < MOST; i++) lines[i] = matrix + std::min(i, rows - 1) * depth;
-    const auto accumulate = [&](size_t k, Vector<T> factor) {
+    for (size_t k = 0; k + W <= depth; k += W) {
+        const Vector<T> factor = load(vector + k);
 #pragma GCC unroll 16
         for (size_t i = 0; i < MOST; i++) sums[i] += factor * load(lines[i] + k);
-    };
-    for (size_t k = 0; k + W <= depth; k += W) accumulate(k, load(vector + k));
+    }
     if (depth % W) {
-        // The last vector overlaps the one before it; the lanes already counted are zeroed.
-        accumulate(depth - W,
-                   lane_numbers<T>() < T(W - depth % W) ? Vector<T>{} : load(vector + depth - W));
+        // The last vector overlaps the one before it. The lanes already counted keep their sums:
+        // a factor of 0 would turn an infinity there into NaN.
+        const auto is_counted = lane_numbers<T>() < T(W - depth % W);
+        const Vector<T> factor = load(vector + depth - W);
+#pragma GCC unroll 16
+        for (size_t i = 0; i < MOST; i++)
+            sums[i] = is_counted ? sums[i] : sums[i] + factor * load(lines[i] + depth - W);
     }
     return sum_each<T>(sums);
 }

@@ -123,9 +123,17 @@ struct Clip : Function<3> {
     }
     static void gradient(Backward& b) {
         const Term x = b.input(0), low = b.input(1), high = b.input(2);
-        b.give(0, (x == b.output()).where(b.d(), 0.0));
+        b.give(0, x.apply("within", {low, high}).where(b.d(), 0.0));
         b.give(1, ((x < low) * (low < high)).where(b.d(), 0.0));
         b.give(2, (high < x.apply("maximum", {low})).where(b.d(), 0.0));
+    }
+};
+
+// within(x, low, high), which is never true if the bounds cross.
+struct Within : ConstantFunction<3> {
+    template <class V>
+    RLTOOLS_PY_EVERYWHERE static V value(V x, V low, V high) {
+        return low <= x ? truth<V>(x <= high) : V{};
     }
 };
 

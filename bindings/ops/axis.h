@@ -1,9 +1,24 @@
 // An axis within a row, which is seen as [outer, length, inner].
 #pragma once
 
+#include <cmath>
+
 #include "ops/op.h"
 
 namespace rltools_py::ops {
+
+[[noreturn]] inline void refuse_index(double index, double size) {
+    throw std::out_of_range("The index " + std::to_string(std::llround(index)) +
+                            " is out of bounds for an axis of size " +
+                            std::to_string(size_t(size)) + ".");
+}
+
+// A negative index counts from the end.
+inline size_t position_of(double index, size_t length) {
+    const double size = double(length);
+    if (!(index >= -size && index < size)) refuse_index(index, size);
+    return size_t(int64_t(index < 0 ? index + size : index));
+}
 
 struct Axis {
     size_t outer, length, inner;
@@ -19,15 +34,6 @@ struct Axis {
     Attributes attributes() const { return {{"length", length}, {"inner", inner}}; }
     size_t width() const { return outer * length * inner; }
     size_t reduced_width() const { return outer * inner; }
-
-    // The columns for `select` that repeat a reduced row along the axis.
-    Integers repeated() const {
-        Integers columns(width());
-        for (size_t j = 0; j < columns.size(); j++) {
-            columns[j] = int64_t(j / (length * inner) * inner + j % inner);
-        }
-        return columns;
-    }
 
     // Calls function(offset of the line, its number) on each line along the axis. A line's
     // numbers lie `inner` apart.

@@ -1,5 +1,6 @@
-// cast(x; dtype). Integers are worked on as float64, so one that this cannot hold is an error.
+// cast(x; dtype). Most ops take integers as float64, so one that this cannot hold is an error.
 #include <cmath>
+#include <cstring>
 #include <type_traits>
 
 #include "ops/backward.h"
@@ -53,7 +54,28 @@ Values cast(const Request& request) {
     return request.add(std::make_shared<Cast>(request));
 }
 
-const Registration CAST{"cast", cast};
+// reinterpret(x) has the same bits: a float64 for an int64, and an int64 for a float64.
+struct Reinterpret final : Op {
+    explicit Reinterpret(const Request& request) {
+        const Type x = request.type(0);
+        request.require(item_bytes(x.dtype) == 8, "numbers of 8 bytes");
+        outputs = {{is_float(x.dtype) ? Dtype::INT64 : Dtype::FLOAT64, rows = x.rows, x.width}};
+        work = MOVE * x.width;
+        is_constant = true;
+    }
+
+    void run(const KernelCall& call) const override {
+        std::memcpy(call.operands[1], call.operands[0], call.rows * outputs[0].row_bytes());
+    }
+};
+
+Values reinterpret(const Request& request) {
+    const Node* producer = request.builder.producer(request.inputs.at(0));
+    if (producer && producer->name == "reinterpret") return producer->inputs;
+    return request.add(std::make_shared<Reinterpret>(request));
+}
+
+const Registration ALL[] = {{"cast", cast}, {"reinterpret", reinterpret}};
 
 }  // namespace
 }  // namespace rltools_py::ops

@@ -5,6 +5,7 @@
 #include "ops/backward.h"
 #include "ops/dense_kernel.h"
 #include "ops/patches.h"
+#include "ops/view.h"
 
 namespace rltools_py::ops {
 namespace {
@@ -191,7 +192,10 @@ Values convolution(const Request& given) {
     const size_t channels = request.type(2).width;
     request.attributes.emplace("output_channels", channels);
     request.inputs.push_back(packed_weights(request, 1, request.type(1).width / channels, BLOCK));
-    return request.builder.apply("transpose", emit<Convolution>(request), {{"columns", channels}});
+    const Values channels_last = emit<Convolution>(request);
+    const size_t pixels = request.builder.type(channels_last[0]).width / channels;
+    return request.builder.apply("view", channels_last,
+                                 view_of(0, {channels, pixels}, {1, channels}));
 }
 
 const Registration ALL[] = {{"convolution", convolution},

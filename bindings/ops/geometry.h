@@ -56,6 +56,14 @@ struct Floor : Function<1> {
     static void gradient(Backward& b) { b.give(0, b.d().number(0)); }
 };
 
+// Toward 0, on the way to an integer.
+struct Truncate : ConstantFunction<1> {
+    template <class V>
+    RLTOOLS_PY_EVERYWHERE static V value(V x) {
+        return x < 0 ? 0 - Floor::value(-x) : Floor::value(x);
+    }
+};
+
 // With the divisor's sign, as in Python.
 struct Remainder : Function<2, 3> {
     template <class V>

@@ -37,77 +37,119 @@ struct Argmax final : Op {
     }
 };
 
-[[noreturn]] void refuse_index(double index, double size) {
-    throw std::out_of_range("The index " + std::to_string(std::llround(index)) +
-                            " is out of bounds for an axis of size " +
-                            std::to_string(size_t(size)) + ".");
-}
+// A lookup along an axis of [outer, length, inner]. Its indices are [outer, taken, inner], or with
+// the attribute `blocks` [outer, taken], and each then names `inner` adjoining numbers.
+struct Lookup {
+    size_t outer, length, inner, taken, block;
 
-// Calls function(number of the index, number that it names) for indices [outer, taken, inner].
-template <class Function>
-void for_each_index(const double* indices, size_t blocks, size_t taken, size_t length, size_t inner,
-                    Function function) {
-    const auto position = [size = double(length)](double index) {
-        if (!(index >= -size && index < size)) refuse_index(index, size);
-        return size_t(int64_t(index < 0 ? index + size : index));
-    };
-    if (taken == 1 && inner == 1) {  // an action's log-probability or value
-        for (size_t at = 0; at < blocks; at++) function(at, at * length + position(indices[at]));
-        return;
+    size_t index_width() const { return outer * taken * inner / block; }
+    Attributes attributes(size_t given_length) const {
+        return {{"length", given_length}, {"inner", inner}, {"blocks", block > 1}};
     }
-    for (size_t block = 0, at = 0; block < blocks; block++) {
-        for (size_t k = 0; k < taken; k++) {
-            for (size_t i = 0; i < inner; i++, at++)
-                function(at, (block * length + position(indices[at])) * inner + i);
+
+    // Calls function(offset among the taken numbers, offset in the tables) for each index.
+    template <class Function>
+    void for_each(const double* indices, size_t rows, size_t table_stride,
+                  Function function) const {
+        if (index_width() == 1) {  // an action's log-probability or value
+            for (size_t row = 0; row < rows; row++)
+                function(row * inner,
+                         row * table_stride + position_of(indices[row], length) * inner);
+            return;
+        }
+        for (size_t row = 0, at = 0; row < rows; row++) {
+            for (size_t line = 0; line < outer; line++) {
+                const size_t first = row * table_stride + line * length * inner;
+                for (size_t k = 0; k < taken; k++) {
+                    for (size_t i = 0; i < inner; i += block, at += block)
+                        function(at, first + position_of(*indices++, length) * inner + i);
+                }
+            }
         }
     }
+};
+
+size_t block_of(const Request& request) {
+    return request.get<bool>("blocks") ? request.size("inner") : 1;
 }
 
-// take(x, indices; length, inner) is NumPy's take_along_axis.
+// take(x, indices; length, inner, blocks) is NumPy's take_along_axis. x may be one row for all.
 template <class T>
 struct Take final : Op {
-    Axis axis;
-    size_t taken;
+    Lookup lookup;
+    size_t table_stride;
 
-    explicit Take(const Request& request)
-        : axis(request), taken(request.type(1).width / axis.reduced_width()) {
-        outputs = {request.type(0).with_width(taken * axis.reduced_width())};
-        request.expect(1, {Dtype::FLOAT64, rows = outputs[0].rows, outputs[0].width});
+    explicit Take(const Request& request) {
+        const Axis axis(request);
+        const Type x = request.type(0), indices = request.type(1);
+        const size_t block = block_of(request),
+                     taken = indices.width * block / axis.reduced_width();
+        lookup = {axis.outer, axis.length, axis.inner, taken, block};
+        table_stride = x.is_shared() ? 0 : x.width;
+        rows = x.is_shared() ? indices.rows : x.rows;
+        outputs = {{x.dtype, rows, taken * axis.reduced_width()}};
+        request.expect(1, {Dtype::FLOAT64, rows, lookup.index_width()});
         work = 2 * MOVE * outputs[0].width;
     }
 
     void run(const KernelCall& call) const override {
         const T* x = call.at<T>(0);
         T* y = call.at<T>(2);
-        for_each_index(call.at<double>(1), call.rows * axis.outer, taken, axis.length, axis.inner,
-                       [&](size_t at, size_t named) { y[at] = x[named]; });
+        const auto each = [&](auto function) {
+            lookup.for_each(call.at<double>(1), call.rows, table_stride, function);
+        };
+        if (lookup.block == 1) return each([=](size_t at, size_t named) { y[at] = x[named]; });
+        each([=, block = lookup.block](size_t at, size_t named) {
+            simd::map(block, y + at, [](auto numbers) { return numbers; }, x + named);
+        });
     }
 
+    // All rows add to a table that they share, in their order, so threads change no bit.
     void gradient(Backward& b) const override {
-        const Attributes sizes{
-            {"length", taken}, {"inner", axis.inner}, {"output_length", axis.length}};
-        b.give(0, b.d().apply("put", {b.input(1)}, sizes));
+        Term d = b.d(), indices = b.input(1);
+        size_t taken = lookup.taken;
+        if (!table_stride && rows > 1) {
+            if (lookup.outer > 1) return Op::gradient(b);
+            d = d.apply("reshape", {}, {{"rows", 1}});
+            indices = indices.apply("reshape", {}, {{"rows", 1}});
+            taken *= rows;
+        }
+        Attributes attributes = lookup.attributes(taken);
+        attributes.emplace("output_length", lookup.length);
+        b.give(0, d.apply("put", {indices}, attributes));
     }
 };
 
-// put(d, indices; length, inner, output_length) is take's gradient.
+// put(d, indices; length, inner, blocks, output_length) adds each number to the one of zeros that
+// its index names. It is take's gradient, and take is its own.
 template <class T>
 struct Put final : Op {
-    Axis axis;
-    size_t length;
+    Lookup lookup;
 
-    explicit Put(const Request& request) : axis(request), length(request.size("output_length")) {
-        outputs = {request.type(0).with_width(length * axis.reduced_width())};
-        request.expect(1, {Dtype::FLOAT64, rows = outputs[0].rows, axis.width()});
-        work = 2 * MOVE * outputs[0].width;
+    explicit Put(const Request& request) {
+        const Axis axis(request);
+        lookup = {axis.outer, request.size("output_length"), axis.inner, axis.length,
+                  block_of(request)};
+        outputs = {request.type(0).with_width(lookup.length * axis.reduced_width())};
+        request.expect(1, {Dtype::FLOAT64, rows = outputs[0].rows, lookup.index_width()});
+        work = 2 * MOVE * double(outputs[0].width + axis.width());
     }
 
     void run(const KernelCall& call) const override {
         const T* d = call.at<T>(0);
         T* y = call.at<T>(2);
         std::fill_n(y, call.rows * outputs[0].width, T(0));
-        for_each_index(call.at<double>(1), call.rows * axis.outer, axis.length, length, axis.inner,
-                       [&](size_t at, size_t named) { y[named] += d[at]; });
+        const auto each = [&](auto function) {
+            lookup.for_each(call.at<double>(1), call.rows, outputs[0].width, function);
+        };
+        if (lookup.block == 1) return each([=](size_t at, size_t named) { y[named] += d[at]; });
+        each([=, block = lookup.block](size_t at, size_t named) {
+            simd::map(block, y + named, [](auto a, auto b) { return a + b; }, y + named, d + at);
+        });
+    }
+
+    void gradient(Backward& b) const override {
+        b.give(0, b.d().apply("take", {b.input(1)}, lookup.attributes(lookup.length)));
     }
 };
 

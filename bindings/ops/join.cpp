@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ops/backward.h"
+#include "ops/view.h"
 
 namespace rltools_py::ops {
 namespace {
@@ -47,12 +47,9 @@ public:
     }
 
     void gradient(Backward& b) const override {
-        int64_t first = 0;
-        for (size_t input = 0; input < widths_.size(); input++) {
-            Integers columns(widths_[input]);
-            std::iota(columns.begin(), columns.end(), first);
-            first += int64_t(columns.size());
-            if (b.wanted[input]) b.give(input, b.d().apply("select", {}, {{"columns", columns}}));
+        for (size_t input = 0, first = 0; input < widths_.size(); first += widths_[input++]) {
+            if (b.wanted[input])
+                b.give(input, b.d().apply("view", {}, view_of(first, {widths_[input]}, {1})));
         }
     }
 

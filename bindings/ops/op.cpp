@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "ops/backward.h"
+#include "ops/view.h"
 
 namespace rltools_py::ops {
 namespace {
@@ -43,7 +43,7 @@ void Request::expect(size_t input, const Type& expected) const {
 
 Value Builder::broadcast(Value value, const Type& to) {
     if (type(value).width != to.width)
-        value = apply("select", {value}, {{"columns", Integers(to.width, 0)}})[0];
+        value = apply("view", {value}, view_of(0, {to.width}, {0}))[0];
     if (type(value).rows != to.rows) value = apply("repeat_rows", {value}, {{"rows", to.rows}})[0];
     return value;
 }

@@ -63,7 +63,7 @@ struct Argsort final : Op {
         axis.for_each_line(call.rows, [&](size_t start, size_t) {
             for (size_t k = 0; k < length; k++)
                 keys[k] = sorting_key(call.at<T>(0)[start + k * axis.inner]);
-            length <= SHORT ? count_ranks(keys, order) : sort(keys, order);
+            length <= SHORT ? count_ranks(keys, order) : sort(keys, order, call.progress);
             for (size_t k = 0; k < length; k++)
                 call.at<double>(1)[start + k * axis.inner] = double(int64_t(order[k]));
         });
@@ -78,9 +78,10 @@ struct Argsort final : Op {
         }
     }
 
-    void sort(const Key* keys, size_t* order) const {
+    void sort(const Key* keys, size_t* order, Progress& progress) const {
         std::iota(order, order + axis.length, size_t(0));
         std::sort(order, order + axis.length, [&](size_t a, size_t b) {
+            progress.advance(MOVE);
             return std::pair(keys[a], a) < std::pair(keys[b], b);
         });
     }

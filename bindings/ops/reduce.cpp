@@ -3,7 +3,7 @@
 
 #include "core/vector_math.h"
 #include "ops/axis.h"
-#include "ops/backward.h"
+#include "ops/view.h"
 
 namespace rltools_py::ops {
 namespace {
@@ -71,10 +71,10 @@ public:
 
     // Equal extremes share the gradient, as in torch's amax.
     void gradient(Backward& b) const override {
+        const Attributes repeated =
+            view_of(0, {axis_.outer, axis_.length, axis_.inner}, {axis_.inner, 0, 1});
         const auto spread = [&](const Term& term) {
-            return term.type().width == 1
-                       ? term
-                       : term.apply("select", {}, {{"columns", axis_.repeated()}});
+            return term.type().width == 1 ? term : term.apply("view", {}, repeated);
         };
         if (SUMS) return b.give(0, spread(b.d()));
         const Term extreme = b.input(0) == spread(b.output());

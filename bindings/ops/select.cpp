@@ -1,9 +1,9 @@
-// select(x; columns) is x[:, columns]: every slice, transposition and broadcast within a row.
+// select(x; columns) is x[:, columns], for any list. A view of narrow rows becomes one too.
 // scatter(d; width, columns) is its gradient, which adds d[:, j] to column columns[j] of zeros.
 #include <algorithm>
 
 #include "core/simd.h"
-#include "ops/backward.h"
+#include "ops/view.h"
 
 namespace rltools_py::ops {
 namespace {
@@ -32,14 +32,6 @@ std::vector<ColumnRun> runs_of(const Request& request, const Integers& columns, 
         runs.push_back({column, j, 1, false});
     }
     return runs;
-}
-
-// Calls function(offset) on vectors that cover a run, of which the last may overlap.
-template <class T, class Function>
-void cover(size_t length, Function function) {
-#pragma GCC unroll 4
-    for (size_t i = 0; i + LANES<T> < length; i += LANES<T>) function(i);
-    function(length - LANES<T>);
 }
 
 template <class T>

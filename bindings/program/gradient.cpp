@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/backward.h"
+#include "ops/view.h"
 
 namespace rltools_py::program {
 namespace {
@@ -11,7 +11,7 @@ namespace {
 class Backpropagation {
 public:
     Backpropagation(Graph& graph, const Values& targets)
-        : graph_(graph), learns_(graph.value_count()), gradients_(graph.value_count(), NONE) {
+        : graph_(graph), learns_(graph.value_count()), terms_(graph.value_count()) {
         for (Value target : targets) learns_.at(target) = true;
         for (const Node& node : graph.nodes()) {
             const auto learns = [&](Value input) { return bool(learns_[input]); };
@@ -24,17 +24,30 @@ public:
 
     void add(Value value, Value gradient) {
         if (!learns_.at(value)) return;
-        Value& sum = gradients_[value];
-        sum = sum == NONE ? gradient : graph_.apply("add", {sum, gradient})[0];
+        Values& terms = terms_[value];
+        const Node* producer = graph_.producer(gradient);
+        const bool waits = producer && producer->name == "unview";  // for others to join it with
+        terms.push_back(gradient);
+        if (!waits) sum(value);
+    }
+
+    Value sum(Value value) {
+        Values& terms = terms_[value];
+        if (terms.empty()) return NONE;
+        const Values joined = ops::join_unviews(graph_, terms);
+        terms = {joined[0]};
+        for (size_t i = 1; i < joined.size(); i++)
+            terms = graph_.apply("add", {terms[0], joined[i]});
+        return terms[0];
     }
 
     Value whole(Value value) {
-        const Value gradient = gradients_[value];
+        const Value gradient = sum(value);
         return gradient == NONE ? NONE : graph_.broadcast(gradient, graph_.type(value));
     }
 
     bool reaches(const Node& node) const {
-        const auto reached = [&](Value output) { return gradients_[output] != NONE; };
+        const auto reached = [&](Value output) { return !terms_[output].empty(); };
         const auto learns = [&](Value input) { return bool(learns_[input]); };
         return !node.op->is_constant &&
                std::any_of(node.inputs.begin(), node.inputs.end(), learns) &&
@@ -46,7 +59,7 @@ public:
         const bool lazy = node.op->broadcasts_gradient;
         ops::Backward backward{graph_, node, {}, {}, Values(node.inputs.size(), NONE)};
         for (Value output : node.outputs)
-            backward.d_outputs.push_back(lazy ? gradients_[output] : whole(output));
+            backward.d_outputs.push_back(lazy ? sum(output) : whole(output));
         for (Value input : node.inputs) backward.wanted.push_back(learns_[input]);
         node.op->gradient(backward);
         for (size_t i = 0; i < node.inputs.size(); i++) {
@@ -69,7 +82,7 @@ private:
 
     Graph& graph_;
     std::vector<bool> learns_;
-    Values gradients_;
+    std::vector<Values> terms_;  // of each value's gradient
 };
 
 }  // namespace

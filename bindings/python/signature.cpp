@@ -72,13 +72,24 @@ Any describe(nb::handle call, nb::handle value, nb::handle roles, nb::list leave
 }
 
 // The index of the first (holder, name, value) from `start` on whose variable is bound to something
-// else, or -1. A holder is a cell or a dict of globals.
+// else, or -1. Holders are as in `Binding` of _trace/names.py. A list may have been emptied.
 ptrdiff_t first_rebound(const nb::list& variables, size_t start, nb::handle unbound) {
     for (size_t i = start; i < variables.size(); i++) {
         PyObject* entry = PyList_GET_ITEM(variables.ptr(), i);
         PyObject *holder = PyTuple_GET_ITEM(entry, 0), *name = PyTuple_GET_ITEM(entry, 1);
-        PyObject* now = PyCell_Check(holder) ? PyCell_GET(holder) : PyDict_GetItem(holder, name);
-        if ((now ? now : unbound.ptr()) != PyTuple_GET_ITEM(entry, 2)) return ptrdiff_t(i);
+        PyObject *old = PyTuple_GET_ITEM(entry, 2), *now;
+        if (PyCell_Check(holder)) {
+            now = PyCell_GET(holder);
+        } else if (PyDict_Check(holder)) {
+            now = PyDict_GetItem(holder, name);
+        } else if (PyList_Check(holder)) {
+            const Py_ssize_t index = PyLong_AsSsize_t(name);
+            now = index >= 0 && index < PyList_GET_SIZE(holder) ? PyList_GET_ITEM(holder, index)
+                                                                : old;
+        } else {
+            now = nb::getattr(holder, name, unbound).ptr();  // of which only the address is used
+        }
+        if ((now ? now : unbound.ptr()) != old) return ptrdiff_t(i);
     }
     return -1;
 }

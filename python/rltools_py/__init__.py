@@ -20,6 +20,7 @@ from rltools_py._runners.on_policy import OnPolicyRunner
 from rltools_py._runners.rollout import Minibatch, Rollout
 from rltools_py._saving.checkpoint import load, save
 from rltools_py._threads import get_num_threads, set_num_threads
+from rltools_py._trace.creation import array, one_hot
 from rltools_py._trace.functions import huber, log_softmax, logsumexp, sigmoid, softmax, softplus, stop_gradient
 from rltools_py._trace.jit import jit
 from rltools_py.nn._gradients import backward
@@ -51,6 +52,7 @@ __all__ = [
     "RunningNormalizer",
     "SACActorLoss",
     "TrajectoryBuffer",
+    "array",
     "backward",
     "envs",
     "evaluate",
@@ -66,6 +68,7 @@ __all__ = [
     "logsumexp",
     "mse_loss",
     "nn",
+    "one_hot",
     "optim",
     "ppo_loss",
     "sac_actor_loss",

@@ -11,10 +11,11 @@ from rltools_py import _checks
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._native import core
 from rltools_py._trace.functions import gradients
+from rltools_py._trace.operands import constant
 from rltools_py._trace.reductions import count
 from rltools_py._trace.routines import Signature
 from rltools_py._trace.trace import BOOL
-from rltools_py._trace.tracer import Tracer, constant
+from rltools_py._trace.tracer import Tracer
 
 
 class PPOLoss(NamedTuple):

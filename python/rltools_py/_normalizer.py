@@ -16,9 +16,10 @@ from rltools_py._saving.component import Peek, Pieces, Shapes, require_shapes, s
 from rltools_py._signals import uninterrupted
 from rltools_py._trace.broadcasting import in_float64
 from rltools_py._trace.dispatch import traced_as
+from rltools_py._trace.operands import as_traced, constant
 from rltools_py._trace.products import as_rows
 from rltools_py._trace.trace import FLOAT64, Trace, refuse_in_a_trace
-from rltools_py._trace.tracer import Tracer, as_traced, constant
+from rltools_py._trace.tracer import Tracer
 from rltools_py._types import DTypeLike
 
 

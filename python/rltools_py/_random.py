@@ -1,5 +1,6 @@
 """Random numbers that a traced function draws afresh at each call."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,13 @@ from rltools_py._checks import Array, ArrayLike
 from rltools_py._generator import Generator
 from rltools_py._moving import Movable
 from rltools_py._saving.component import saveable
-from rltools_py._trace.broadcasting import expanded
+from rltools_py._trace.broadcasting import checked, expanded
+from rltools_py._trace.creation import array
 from rltools_py._trace.dispatch import traced_as
 from rltools_py._trace.functions import numbers
+from rltools_py._trace.operands import constant
 from rltools_py._trace.trace import active
-from rltools_py._trace.tracer import Shape, Tracer, constant, leading_axes
+from rltools_py._trace.tracer import Shape, Tracer, holds_a_tracer, leading_axes
 from rltools_py._types import Size
 
 
@@ -27,9 +30,39 @@ def _shape(call: str, size: Any, *parameters: Any) -> Shape:
     return shape
 
 
+def _required(call: str, name: str, x: Any, is_valid: Any, expected: str) -> Any:
+    if isinstance(x, Tracer):
+        return checked(x, is_valid, f"{call}: {name} is wrong, expected {expected}.")
+    if not is_valid.all():
+        raise _checks.wrong_value(call, name, x.tolist(), expected)
+    return x
+
+
+def _scale(call: str, given: Any) -> Any:
+    scale = numbers(call, "scale", given)
+    return _required(call, "scale", scale, ~(scale < 0), "no number below 0")
+
+
+def _probabilities(call: str, given: Any, count: int, least: int) -> Any:
+    shares = numbers(call, "p", given)
+    if shares.shape != (count,):
+        raise ValueError(f"{call}: p has shape {shares.shape}, expected ({count},).")
+    is_valid = (shares >= 0) & (abs(shares.sum() - 1) < 1e-3) & ((shares > 0).sum() >= least)
+    return _required(call, "p", shares, is_valid, f"probabilities that add up to 1, with at least {least} above 0")
+
+
+def _population(call: str, name: str, given: Any) -> Any:
+    if isinstance(given, Tracer) and not given.ndim:
+        raise TypeError(f"{call}: {name} is a traced number, expected an integer or an array. Use integers().")
+    if not holds_a_tracer(given) and not np.ndim(given):
+        _checks.fits_in_memory(call, 32 * _checks.size(call, name, given, 0))
+        return array(np.arange(given))
+    return array(given)
+
+
 @saveable
 class Random(Generator, Movable):
-    """NumPy's `normal`, `uniform`, `integers` and `random`, with the same numbers in and out of `jit`.
+    """Draws as NumPy's `Generator` does, with the same numbers in and out of `jit`.
 
     Floats have float32's resolution. The stream is not NumPy's.
     """
@@ -41,9 +74,7 @@ class Random(Generator, Movable):
     def normal(self, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, size: Size = None) -> Array:
         """`loc + scale * noise`, through which gradients flow."""
         call = "Random.normal"
-        loc, scale = numbers(call, "loc", loc), numbers(call, "scale", scale)
-        if not isinstance(scale, Tracer) and (scale < 0).any():
-            raise _checks.wrong_value(call, "scale", scale.tolist(), "no number below 0")
+        loc, scale = numbers(call, "loc", loc), _scale(call, scale)
         return loc + scale * self._draw(_shape(call, size, loc, scale))
 
     @traced_as()
@@ -69,6 +100,50 @@ class Random(Generator, Movable):
         if low.dtype.kind != "i" or high.dtype.kind != "i":
             raise TypeError(f"{call}: a bound is {low.dtype} or {high.dtype}, expected integers.")
         return low + self._below(call, high - low, _shape(call, size, low, high))
+
+    @traced_as()
+    def exponential(self, scale: ArrayLike = 1.0, size: Size = None) -> Array:
+        """With a mean of `scale`."""
+        scale = _scale("Random.exponential", scale)
+        return scale * -np.log1p(-self._draw(_shape("Random.exponential", size, scale), normal=False))
+
+    @traced_as()
+    def gumbel(self, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, size: Size = None) -> Array:
+        """`loc + scale * noise`, which is always finite. The `argmax` of logits plus this noise samples from them."""
+        call = "Random.gumbel"
+        loc, scale = numbers(call, "loc", loc), _scale(call, scale)
+        shares = np.maximum(self._draw(_shape(call, size, loc, scale), normal=False), 2.0**-25)
+        return loc - scale * np.log(-np.log(shares))
+
+    @traced_as()
+    def permutation(self, x: ArrayLike, axis: int = 0) -> Array:
+        """A copy of `x` that is shuffled along the axis, or for an integer, `np.arange(x)` shuffled."""
+        given = _population("Random.permutation", "x", x)
+        return np.take(given, self._order(np.size(given, axis)), axis)
+
+    @traced_as()
+    def choice(self, a: ArrayLike, size: Size = None, replace: bool = True, p: ArrayLike | None = None) -> Array:
+        """Rows of `a`, or for an integer, numbers below it. `p` has their probabilities, which are equal by default."""
+        call = "Random.choice"
+        given, shape = _population(call, "a", a), _shape(call, size)
+        count, wanted = len(given), math.prod(shape)
+        if wanted > count and not (count and _checks.flag(call, "replace", replace)):
+            raise _checks.wrong_value(call, "size", size, f"at most the {count} that there are to choose from")
+        if p is None:
+            return given[
+                self._below(call, np.array(count), shape) if replace else self._order(count)[:wanted].reshape(shape)
+            ]
+        shares = _probabilities(call, p, count, 1 if replace else wanted)
+        if not replace:  # each arrives after an exponential time
+            times = np.where(shares > 0, self.exponential(size=count) / np.where(shares > 0, shares, 1.0), np.inf)
+            return given[np.argsort(times, kind="stable")[:wanted].reshape(shape)]
+        ends = np.cumsum(shares)
+        return given[np.searchsorted(ends / ends[-1], self._draw(shape, normal=False), "right")]
+
+    def _order(self, count: int) -> Any:
+        """Two keys for each, since 24 bits would often tie."""
+        first, second = (np.argsort(self._draw((count,), normal=False), kind="stable") for _ in range(2))
+        return first[second]
 
     def _below(self, call: str, spans: Any, shape: Shape) -> Any:
         trace = active.trace

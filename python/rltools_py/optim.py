@@ -17,8 +17,9 @@ from rltools_py._native import core
 from rltools_py._saving.component import Component, Peek, Pieces, saveable
 from rltools_py._trace.dispatch import traced_as
 from rltools_py._trace.functions import float64_value, setting
+from rltools_py._trace.operands import as_traced
 from rltools_py._trace.trace import FLOAT64, Trace, active, refuse_in_a_trace
-from rltools_py._trace.tracer import Tracer, as_traced
+from rltools_py._trace.tracer import Tracer
 from rltools_py.nn._gradients import add_gradients, checked_loss
 from rltools_py.nn._parameters import Parameter, Trainable, distinct
 from rltools_py.nn._policy import Policy

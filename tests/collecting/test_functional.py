@@ -167,7 +167,7 @@ GOOD = {"reset": start, "step": drift, "action_space": ([0, 0], 1), "observe": l
         ({"reset": lambda random, count: np.zeros(count)}, r"reset returns states of shape \(7,\).*\[count, width\]"),
         ({"reset": lambda random, count: np.zeros((7, 3))}, "reset returns states"),
         ({"reset": lambda random, count: np.arange(3.0 * count).reshape(count, 3)}, "reset gives an environment other"),
-        ({"reset": lambda random, count: np.random.rand(count, 3)}, "reset gives an environment other"),
+        ({"reset": lambda random, count: np.random.rand(count, 3)}, "reset draws from NumPy"),
         ({"step": lambda s, a, random: (s[:, :2], s[:, 0], s[:, 0] > 0)}, r"step returns states .*\[count, 3\]"),
         (
             {"step": lambda s, a, random: (s, s[:, 0] - a[:, :1], s[:, 0] > 0)},

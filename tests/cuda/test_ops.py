@@ -7,6 +7,7 @@ from hypothesis import given, settings
 import differentiating
 import rltools_py as rlt
 from helpers import close, on_gpu, same
+from tracing import test_functions, test_integers, test_writing
 from tracing import test_ops as on_cpu
 from tracing.test_random_programs import PROGRAMS, SHAPES, check_program
 
@@ -25,6 +26,10 @@ test_rearranging = on_cpu.test_rearranging
 test_matrix_products = on_cpu.test_matrix_products
 test_ties_and_kinks_go_as_in_torch = on_cpu.test_ties_and_kinks_go_as_in_torch
 test_integers_and_bools_stay_so = on_cpu.test_integers_and_bools_stay_so
+test_views_of_wide_rows = on_cpu.test_views_of_wide_rows
+test_a_function_with_gradients = test_functions.test_a_function_with_gradients
+test_a_write = test_writing.test_a_write
+test_wide_integers = test_integers.test_wide_integers
 
 
 @pytest.mark.parametrize("ours", on_cpu.REDUCTIONS, ids=lambda function: function.__name__)

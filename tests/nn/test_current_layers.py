@@ -168,7 +168,7 @@ def test_bytes_go_in_as_they_are(dtype, random):
     close(model.backward(expected, input_gradient=True), d_x, 1e-12), close(gradients(model), wanted, 1e-12)
     close(model(images[1, 2]), expected[1, 2], 1e-12), close(rlt.jit(model)(images[1, 2]), expected[1, 2], 1e-12)
     assert model(images[0, :0]).shape == (0, model.output_dim)
-    same(rlt.jit(lambda x: x[0] * 2 + 200)(images), x[0] * 2 + 200)
+    same(rlt.jit(lambda x: x[0].astype(int) * 2 + 200)(images), x[0] * 2 + 200)
 
 
 @pytest.mark.parametrize(

@@ -21,14 +21,28 @@ def at_the_line_of(function):
     [
         (lambda x: np.fft.fft(x), TypeError, "np.fft cannot be traced"),
         (lambda x: np.cbrt(x), TypeError, "np.cbrt cannot be traced"),
-        (lambda x: np.add.accumulate(x), TypeError, "np.add.accumulate"),
+        (lambda x: np.subtract.accumulate(x), TypeError, "np.subtract.accumulate"),
+        (lambda x: np.cumsum(x, 0, None, None), TypeError, "np.cumsum cannot be traced with these arguments"),
+        (lambda x: np.ones(3)[x.argmax()], TypeError, "rlt.array"),
+        (lambda x: np.ones(3).__iadd__(x[0]), TypeError, "rlt.array"),
+        (lambda x: x.__setitem__(0, 1), TypeError, "an argument"),
+        (lambda x: x.trace(), TypeError, "np.trace"),
+        (lambda x: f"{x.sum():.2f}", TypeError, "float"),
+        (lambda x: x[x.argmax() :], TypeError, "np.arange"),
+        (lambda x: np.bincount(x.argmax(1)), TypeError, "minlength"),
+        (lambda x: np.bincount(x.argmax(1) + 3, minlength=3), ValueError, "minlength of 3"),
+        (lambda x: np.linalg.inv(x[:3]), ValueError, "singular"),
+        (lambda x: np.unravel_index(x.argmax() + 6, (2, 3)), ValueError, "out of bounds"),
+        (lambda x: rlt.one_hot(x.argmax(1) - 1, 3), ValueError, "from 0 to 2"),
+        (lambda x: x.astype(np.uint8) + 256, OverflowError, "out of bounds for uint8"),
+        (lambda x: nn.Categorical(x).log_prob(x[:, 0] * 1.7), ValueError, "whole numbers"),
+        (lambda x: nn.Categorical(x).log_prob(x.argmax(1) - 1), ValueError, "whole numbers"),
         (lambda x: 1 if x.sum() > 0 else 2, TypeError, "`if`"),
         (lambda x: float(x.sum()), TypeError, "float"),
         (lambda x: np.asarray(x), TypeError, "cannot be traced"),
         (lambda x: x[x > 0], TypeError, "np.where"),
-        (lambda x: x.diagonal(), AttributeError, "diagonal"),
+        (lambda x: x.nonzero(), AttributeError, "nonzero cannot be traced"),
         (lambda x: x + np.ones(2), ValueError, "broadcast"),
-        (lambda x: x[:0], ValueError, "at least one number"),
         (lambda x: MODEL(x.T), ValueError, "expected"),
         (lambda x: MODEL(x) + DOUBLES(x), ValueError, "mixes float32 and float64"),
         (lambda x: MODEL.forward(X), TypeError, "forward cannot be traced"),
@@ -54,9 +68,10 @@ def test_an_error_names_the_line_and_changes_nothing(function, error, text):
     assert MODEL(X).shape == (4, 1) and len(BUFFER) == 0
 
 
-def test_a_stand_in_that_escaped_is_refused_wherever_it_is_used():
+def test_a_tracer_that_escaped_is_refused_wherever_it_is_used():
     kept = []
-    rlt.jit(lambda x: kept.append(x))(X)
+    with pytest.warns(UserWarning, match="kept after"):
+        rlt.jit(lambda x: kept.append(x))(X)
     uses = [
         lambda: kept[0] + 1,
         lambda: float(kept[0]),
@@ -96,8 +111,6 @@ def test_bad_calls():
     for argument in object(), {1}, np.array(["a"]), X.astype(complex):
         with pytest.raises(TypeError, match="argument"):
             rlt.jit(lambda x: x)(argument)
-    with pytest.raises(ValueError, match="at least one number"):
-        rlt.jit(np.sum)(X[:0])
     with pytest.raises(ValueError, match="count"):
         rlt.jit(np.sum).repeat(-1, X)
     with pytest.raises(IndexError, match="out of bounds"):

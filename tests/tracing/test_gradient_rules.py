@@ -20,7 +20,6 @@ def slopes(y, x):
     [
         (rlt.huber, "huber_gradient"),
         (lambda x: np.square(x[:, 1:]), "scatter"),
-        (lambda x: np.square(np.take_along_axis(x, x.argmax(-1, keepdims=True), -1)), "put"),
         (nn.MLP(3, [4], 1, "tanh", dtype="float64", seed=0), "dense_inputs"),
     ],
 )

@@ -166,10 +166,15 @@ def test_rearranging(ours, theirs):
         ((2, 3, 5), (2, 5, 4)),
         ((5,), (2, 5, 4)),
         ((3, 5), (2, 5, 4)),
+        ((3, 2, 9, 17), (3, 2, 17, 11)),
+        ((2, 1, 8, 8), (3, 8, 33)),
+        ((2, 40, 3), (2, 3, 2)),
     ],
 )
 def test_matrix_products(first, second):
     check(operator.matmul, operator.matmul, normal(first), normal(second, 1))
+    if len(second) > 1:
+        check(*[lambda x, y: x @ y.swapaxes(-1, -2)] * 2, normal(first), normal(second, 1).swapaxes(-1, -2))
 
 
 @pytest.mark.parametrize(
@@ -180,6 +185,8 @@ def test_matrix_products(first, second):
         (lambda x: x.min(), lambda x: x.min()),
         (abs, abs),
         (lambda x: x.clip(0, 1),) * 2,
+        (lambda x: x.clip(x[:1] + 2, x[1:]),) * 2,
+        (lambda x: np.linalg.norm(x, 3, -1), lambda x: x.norm(3, -1)),
         (lambda x: np.linalg.norm(x, axis=-1), lambda x: x.norm(dim=-1)),
         (lambda x: np.sort(x), lambda x: x.sort(stable=True).values),
         (lambda x: np.logaddexp(x, 0.0), lambda x: torch.logaddexp(x, 0 * x.detach())),
@@ -217,6 +224,45 @@ def test_numbers_that_are_not_finite_go_as_in_numpy():
     same(rlt.jit(rlt.logsumexp)(np.full((2, 3), -np.inf)), [-np.inf] * 2)
 
 
+@pytest.mark.parametrize("depth", [5, 9, 17, 35])
+def test_an_infinity_in_a_product_stays_one(depth):
+    for place in range(depth):
+        x = np.ones((5, depth), np.float32)
+        x[2, place] = np.inf
+        for y in np.ones((depth, 1), np.float32), np.ones((depth, 20), np.float32):
+            same(rlt.jit(np.matmul)(x, y), x @ y)
+            same(rlt.jit(np.matmul)(x[2:3], y), x[2:3] @ y)
+
+
+def test_a_division_by_zero_goes_as_in_numpy():
+    x, y = np.array([1.0, -1, 0, np.inf, 7, -7]), np.array([0.0, 0, 0, 2, np.inf, np.inf])
+    with np.errstate(all="ignore"):
+        same(rlt.jit(divmod)(x, y), divmod(x, y))
+
+
+def test_integers_that_are_broadcast_meet_float32():
+    def expectation(y):
+        return (rlt.softmax(y.reshape(8, 3, 5)) * np.arange(5)).sum(-1)
+
+    y = normal((8, 15)).astype(np.float32)
+    close(rlt.jit(expectation)(y), expectation(y))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.swapaxes(1, 2),
+        lambda x: x.swapaxes(0, 2) * 2,
+        lambda x: x[:, 1::2, 3:],
+        lambda x: x - x.sum(-1, keepdims=True) * x.mean(1, keepdims=True),
+        lambda x: sum(x[:, t] * t for t in range(0, 70, 3)) + x[:, 3] + x[:, 0:2, :].sum(1),
+        lambda x: x[..., None] * x[:, :, None, :3],
+    ],
+)
+def test_views_of_wide_rows(function):
+    check(function, function, normal((3, 70, 33)))
+
+
 def test_rows_of_all_pairs_go_in_short_passes_with_the_same_numbers():
     def pairs(x, y):
         return (abs(x[:, :, None] - y[:, None]) ** 2).mean((1, 2))
@@ -228,21 +274,3 @@ def test_rows_of_all_pairs_go_in_short_passes_with_the_same_numbers():
     for function in pairs, across_a_product:
         for widths in (25, 46), (25, 7):
             check(function, function, normal((270, widths[0])), normal((270, widths[1]), 1), tolerance=1e-8)
-
-
-def test_in_place_arithmetic_works_unless_another_name_would_see_it():
-    def fine(x):
-        y = (x * 2)[:, 0]
-        y -= x[:, 1]
-        return y
-
-    def through_a_view(x):
-        y = x * 2
-        y[0].sort()
-        return y
-
-    close(rlt.jit(fine)(normal((3, 2))), fine(normal((3, 2))))
-    with pytest.raises(ValueError, match="changed in place"):
-        rlt.jit(through_a_view)(normal((3, 2)))
-    with pytest.raises(TypeError, match="in place"):
-        rlt.jit(lambda x: operator.iadd(x, 1))(normal(3))

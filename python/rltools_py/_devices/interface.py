@@ -160,3 +160,8 @@ class Accelerator(Device[AcceleratorProgram]):
 
 def mixed_devices(call: str, what: str, device: object, others: str, expected: object) -> ValueError:
     return ValueError(f"{call}: {what} is on {device}, and {others} on {expected}. Expected one device.")
+
+
+def columns_of_view(offset: int, sizes: Sequence[int], strides: Sequence[int]) -> Array:
+    """Those that the op `view` reads, for a device or a format that has no strides."""
+    return offset + np.tensordot(strides, np.indices(sizes), 1).ravel()

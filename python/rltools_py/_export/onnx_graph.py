@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rltools_py import _checks
+from rltools_py._devices.interface import columns_of_view
 from rltools_py._files import replacing
 from rltools_py._native import core
 from rltools_py._trace.trace import Trace, TracedOp
@@ -58,6 +59,9 @@ class _OnnxGraph:
 
     def _select(self, attributes: Any, x: str) -> str:
         return self.columns(attributes["columns"], x)
+
+    def _view(self, attributes: Any, x: str) -> str:
+        return self.columns(columns_of_view(**attributes), x)
 
     def columns(self, columns: Any, x: str) -> str:
         return self.op("Gather", x, self.integers(columns), axis=-1)

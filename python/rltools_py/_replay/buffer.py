@@ -23,8 +23,8 @@ from rltools_py._replay.storage import ROLES, Storage
 from rltools_py._replay.tracing import SampleRequest
 from rltools_py._saving.component import Component, Peek, Pieces, Shapes, mixing_in, require_shapes, saveable
 from rltools_py._trace.dispatch import traced_as
+from rltools_py._trace.operands import as_traced
 from rltools_py._trace.trace import Trace, active, refuse_in_a_trace
-from rltools_py._trace.tracer import as_traced
 from rltools_py._types import DTypeLike
 
 if TYPE_CHECKING:

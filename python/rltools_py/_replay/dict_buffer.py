@@ -23,8 +23,8 @@ from rltools_py._replay.tracing import SampleRequest
 from rltools_py._saving.component import Component, Peek, Pieces, construct, saveable
 from rltools_py._signals import uninterrupted
 from rltools_py._trace import trees
+from rltools_py._trace.operands import as_traced
 from rltools_py._trace.trace import active
-from rltools_py._trace.tracer import as_traced
 
 Fields = Mapping[str, Any]
 

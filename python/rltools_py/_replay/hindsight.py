@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from rltools_py import _checks
+from rltools_py._trace.operands import constant
 from rltools_py._trace.trace import active
-from rltools_py._trace.tracer import constant
 
 
 class Hindsight:

@@ -11,8 +11,8 @@ from rltools_py import _checks, _seeds
 from rltools_py._checks import Array
 from rltools_py._native import zeros
 from rltools_py._saving.component import Component, Peek, Pieces, saveable
+from rltools_py._trace.operands import as_traced
 from rltools_py._trace.trace import active, refuse_in_a_trace
-from rltools_py._trace.tracer import as_traced
 
 
 @saveable

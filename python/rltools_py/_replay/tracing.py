@@ -13,8 +13,9 @@ from rltools_py._native import core, native_dtype
 from rltools_py._replay.index import Index, Prioritized
 from rltools_py._trace.dispatch import run_as_program
 from rltools_py._trace.functions import float64_value, setting
+from rltools_py._trace.operands import constant, from_program_type, program_type
 from rltools_py._trace.trace import BOOL, FLOAT64, INT64, UINT8, Trace, refuse_in_a_trace
-from rltools_py._trace.tracer import Tracer, constant, from_program_type, program_type
+from rltools_py._trace.tracer import Tracer
 
 _STEP_ARGUMENTS = (
     *("observation", "action", "reward", "next_observation", "terminated", "truncated"),

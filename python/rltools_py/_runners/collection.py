@@ -14,8 +14,9 @@ from rltools_py._devices.cpu import CPU
 from rltools_py._devices.residency import host_locks
 from rltools_py._native import core, native_dtype, zeros
 from rltools_py._normalizer import RunningNormalizer
+from rltools_py._trace.operands import new_input, ports
 from rltools_py._trace.trace import UINT8, Trace
-from rltools_py._trace.tracer import Shape, Tracer, new_input, ports
+from rltools_py._trace.tracer import Shape, Tracer
 from rltools_py.envs import _sources
 from rltools_py.envs._gym import GymSource
 from rltools_py.envs._infos import ActionMasks

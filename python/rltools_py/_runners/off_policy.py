@@ -17,10 +17,12 @@ from rltools_py._runners import traced_loop
 from rltools_py._runners.collection import Loop, PolicyProgram, check_parts, require_shape, warn_if_out_of_range
 from rltools_py._runners.runner import Runner
 from rltools_py._saving.component import saveable
+from rltools_py._trace.broadcasting import checked
 from rltools_py._trace.dispatch import run_as_program
 from rltools_py._trace.jit import Jit
+from rltools_py._trace.operands import constant
 from rltools_py._trace.trace import active
-from rltools_py._trace.tracer import Tracer, constant
+from rltools_py._trace.tracer import Tracer
 from rltools_py._types import EnvLike, ModelLike
 from rltools_py.envs import _sources
 from rltools_py.envs._gym import GymSource
@@ -69,12 +71,16 @@ class _ActionSource:
             actions.trace.suggest(self._dtype)
             if actions.trace.dtype != self._dtype:
                 raise ValueError(f"{call}: act is {actions.trace.dtype}, expected the buffer's {self._dtype}.")
-        elif self._is_discrete:
-            rows = actions.reshape(self.shape)
-            if (rows != np.clip(np.floor(rows), *self.bounds)).any():
-                highest = ", ".join(f"{each:.0f}" for each in self.bounds[1])
-                raise _checks.wrong_value(call, name, actions.tolist(), f"whole numbers from 0 to {highest}")
-        return actions.astype(float).reshape(self.shape)
+        rows = actions.astype(float).reshape(self.shape)
+        if not self._is_discrete:
+            return rows
+        is_valid = rows == np.clip(np.floor(rows), *self.bounds)
+        expected = "whole numbers from 0 to " + ", ".join(f"{each:.0f}" for each in self.bounds[1])
+        if isinstance(rows, Tracer):
+            return checked(rows, is_valid, f"{call}: {name} is no choice, expected {expected}.")
+        if not is_valid.all():
+            raise _checks.wrong_value(call, name, actions.tolist(), expected)
+        return rows
 
     def random(self, observations: Any) -> Any:
         if not np.isfinite(self.bounds).all():
@@ -248,7 +254,7 @@ class OffPolicyRunner(Runner):
             leaves: list[Any] = []
             compiled = traced._program((self._example, *given), {}, leaves)
             if is_native:
-                return compiled.plan, leaves, host_locks(_COLLECT, [], [self._buffer])
+                return compiled.plan, compiled.inputs(leaves), host_locks(_COLLECT, [], [self._buffer])
         function: Callable[..., Any] = self._random if random else self._on_flat_rows
         return lambda observations: self._actions.checked(function(observations, *given)), None, nothing
 

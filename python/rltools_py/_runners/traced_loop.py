@@ -15,8 +15,9 @@ from rltools_py._native import core
 from rltools_py._normalizer import RunningNormalizer
 from rltools_py._runners.collection import Loop
 from rltools_py._trace.broadcasting import in_float64
+from rltools_py._trace.operands import new_input
 from rltools_py._trace.trace import FLOAT64, Trace, tracing
-from rltools_py._trace.tracer import Tracer, new_input
+from rltools_py._trace.tracer import Tracer
 from rltools_py.envs._native import NativeEnv, NativeSource
 from rltools_py.envs._step_op import emit_step, require_finite
 from rltools_py.nn._policy import Policy

@@ -1,3 +1,15 @@
 """Turns NumPy code into the extension's ops."""
 
-from rltools_py._trace import functions as functions  # fills the tracers' tables
+# Each of these fills a part of the tracers' table of functions.
+from rltools_py._trace import (  # noqa: F401
+    arithmetic,
+    assignment,
+    creation,
+    linear_algebra,
+    mathematics,
+    overrides,
+    products,
+    rearranging,
+    searching,
+    statistics,
+)

@@ -1,28 +1,41 @@
 """One trace of a function, as a native program."""
 
+import gc
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rltools_py import _checks
 from rltools_py._devices import residency
-from rltools_py._devices.array import DeviceArray
+from rltools_py._devices.array import DeviceArray, converted
 from rltools_py._devices.cpu import CPU
 from rltools_py._devices.interface import Device, Port, mixed_devices
 from rltools_py._native import core
 from rltools_py._trace import names, trees
+from rltools_py._trace.live_views import live_views
+from rltools_py._trace.operands import constant, new_input
 from rltools_py._trace.source_lines import name_the_line
-from rltools_py._trace.trace import BOOL, FLOAT64, INT64, UINT8, Trace, tracing
-from rltools_py._trace.tracer import Tracer, constant, leading_axes, new_input
+from rltools_py._trace.trace import BOOL, FLOAT64, INT64, UINT8, UINT64, Trace, tracing
+from rltools_py._trace.tracer import Tracer, is_empty, leading_axes
 
 
 class _OutputIndex:
     """Where a result's array is among the program's."""
 
-    def __init__(self, index: int) -> None:
-        self.index = index
+    def __init__(self, index: int, dtype: np.dtype[Any] | None) -> None:
+        self.index, self.dtype = index, dtype  # if that is an integer dtype which programs lack
+
+    def among(self, arrays: tuple[Any, ...]) -> Any:
+        x = arrays[self.index]
+        return (
+            x
+            if self.dtype is None
+            else converted(x, self.dtype)
+            if isinstance(x, DeviceArray)
+            else x.astype(self.dtype)
+        )
 
 
 class Invocation(NamedTuple):
@@ -30,71 +43,105 @@ class Invocation(NamedTuple):
     arguments: tuple[Any, ...]
     options: dict[str, Any]
 
-    def traced(self, trace: Trace) -> Any:
-        trace.bindings += names.variables_of(self.function)
-        return names.with_live_views(self.function, trace)(*self.arguments, **self.options)
+    def traced(self, trace: Trace, name: str, fixed: Sequence[Any] = ()) -> Any:
+        """`fixed` are those of its arguments that are no run-time values, and whose attributes it may name."""
+        named = names.Names(self.function, fixed)
+        streams = _random_states(named)
+        with live_views(named.reached, trace):
+            result = self.function(*self.arguments, **self.options)
+        if streams != _random_states(named):
+            warnings.warn(
+                f"{name}: NumPy's and Python's random numbers are drawn once, as it is traced. Use rlt.Random.",
+                stacklevel=7,
+            )
+        bindings = [*named.guarded, *names.Names(self.function, fixed).guarded]  # it may have rebound some
+        trace.bindings += [binding for binding in bindings if not isinstance(binding.read(), Tracer)]
+        return result
 
 
-def _numpys_streams(variables: list[names.Binding]) -> list[str]:
-    values = [variable.read() for variable in variables]
-    named = [value for value in values if isinstance(value, np.random.Generator)]
+def _random_states(named: names.Names) -> list[str]:
     _, key, position, *_ = np.random.get_state()
-    return [repr((key[:2], position)), *(repr(each.bit_generator.state) for each in named)]
+    return [repr((key[:2], position)), *named.random_states()]
+
+
+def _warn_of_kept_tracers(name: str, trace: Trace) -> None:
+    if trace.line_of_a_kept_tracer() is not None:
+        gc.collect()  # which is slow, and so done only if one may be left in a cycle
+    if (line := trace.line_of_a_kept_tracer()) is not None:
+        warnings.warn(
+            f"{name}: a traced value is kept after the tracing, as in a dict, an attribute or a global. That write "
+            f"happens once, and holds no numbers. Return the value, and pass it in again as an argument. {line}",
+            stacklevel=5,
+        )
 
 
 class CompiledFunction:
     """`leaves` are the call's run-time values. With `finish`, the program gives what that makes of the result."""
 
     def __init__(
-        self, name: str, call: Invocation, leaves: list[Any], finish: Callable[[Any], Any] | None = None
+        self,
+        name: str,
+        call: Invocation,
+        leaves: list[Any],
+        finish: Callable[[Any], Any] | None,
+        dtype: np.dtype[Any] | None = None,
     ) -> None:
         floats = [leaf.dtype for leaf in leaves if not isinstance(leaf, float) and leaf.dtype.kind == "f"]
         is_single = floats and all(dtype.itemsize <= 4 for dtype in floats)
-        trace = Trace(np.dtype("float32") if is_single else FLOAT64, names_lines=True)
+        trace = Trace((np.dtype("float32") if is_single else FLOAT64) if dtype is None else dtype, names_lines=True)
         trace.has_float_arguments = bool(floats)
         inputs: list[int] = []
-        outputs: list[Tracer] = []
+        outputs: list[Port] = []
         self._fixed: list[Any] = []  # kept, since a trace is looked up by the identity of some
+
+        unseen = iter(leaves)
+        self._converts = any(is_empty(x) or (isinstance(x, np.ndarray) and x.dtype == UINT64) for x in leaves)
 
         def take(leaf: Any) -> Any:
             if not trees.is_run_time(leaf):
                 self._fixed.append(leaf)
                 return leaf
-            made = _argument(name, trace, leaves[len(inputs)])
+            given = next(unseen)
+            if is_empty(given):
+                return given.copy()
+            made = _argument(name, trace, given)
+            made.is_array = not isinstance(leaf, float | np.generic)
             inputs.append(made.value)
             return made
 
         def give(leaf: Any) -> Any:
             if not isinstance(leaf, Tracer) and not (isinstance(leaf, np.ndarray | DeviceArray) and leaf.size):
                 return leaf
-            outputs.append(_result(trace, leaf))
-            return _OutputIndex(len(outputs) - 1)
+            x = constant(trace, leaf)
+            outputs.append(_result(x))
+            return _OutputIndex(len(outputs) - 1, x.dtype if x.kind == "i" and x.dtype != INT64 else None)
 
-        own = names.variables_of(call.function)
-        streams = _numpys_streams(own)
         try:
             with tracing(trace):
-                result = Invocation(call.function, *trees.mapped((call.arguments, call.options), take)).traced(trace)
+                result = Invocation(call.function, *trees.mapped((call.arguments, call.options), take)).traced(
+                    trace, name, self._fixed
+                )
                 self._result = trees.mapped(finish(result) if finish else result, give)
-        except (TypeError, ValueError, IndexError, AttributeError) as error:
+                del result
+        except (TypeError, ValueError, IndexError, AttributeError, OverflowError) as error:
             name_the_line(error)
             raise
-        if streams != _numpys_streams(own):
-            warnings.warn(
-                f"{name}: NumPy's random numbers are drawn once, as it is traced. Use rlt.Random.", stacklevel=5
-            )
-        self.watch = names.Watch(trace.bindings)
-        results = [Port(x.value, shape=x.shape) for x in outputs]
-        self._program = trace.compile(_device_for(name, trace, leaves), [*map(Port, inputs)], results, name)
+        self.watch, trace.bindings = names.Watch(trace.bindings), []
+        _warn_of_kept_tracers(name, trace)
+        self._program = trace.compile(_device_for(name, trace, leaves), [*map(Port, inputs)], outputs, name)
         self.plan: core.Program = getattr(self._program, "plan", self._program)
         self.moves, self._buffers = residency.moves.count, [(x, residency.buffers_of(x)) for x in trace.components]
         self.labels = {trace.lowered[value]: label for value, label in trace.labels.items()}
         self.labels |= {trace.lowered[value]: f"argument{index}" for index, value in enumerate(inputs)}
         self._name = name
+        # If the function read `x.dtype` before a component changed that, it must be traced again in this.
+        self.settled_dtype = trace.dtype if trace.shown_dtypes - {trace.dtype} else None
         self.argument_keys = [
             core.describe(name, x, trees.ROLES, []) for x in (*call.arguments, *call.options.values())
         ]
-        self._is_flat = type(self._result) is tuple and all(type(leaf) is _OutputIndex for leaf in self._result)
+        self._is_flat = type(self._result) is tuple and all(
+            type(leaf) is _OutputIndex and leaf.dtype is None for leaf in self._result
+        )
 
     def has_moved(self) -> bool:
         """Whether one of its components has gone to another device. Ask only if `moves` is out of date."""
@@ -103,15 +150,23 @@ class CompiledFunction:
         self.moves = residency.moves.count
         return False
 
+    def inputs(self, leaves: list[Any]) -> list[Any]:
+        """A program takes no empty array, and takes uint64 as its bits."""
+        if not self._converts:
+            return leaves
+        return [
+            x.view(INT64) if isinstance(x, np.ndarray) and x.dtype == UINT64 else x for x in leaves if not is_empty(x)
+        ]
+
     def run(self, count: int, leaves: list[Any]) -> Any:
-        arrays = self._program.run(self._name, leaves, count)
+        arrays = self._program.run(self._name, self.inputs(leaves) if self._converts else leaves, count)
         if self._result is None:  # the usual results need no walk
             return None
         if self._is_flat:
             return arrays
         if type(self._result) is _OutputIndex:
-            return arrays[0]
-        return trees.mapped(self._result, lambda leaf: arrays[leaf.index] if type(leaf) is _OutputIndex else leaf)
+            return self._result.among(arrays)
+        return trees.mapped(self._result, lambda leaf: leaf.among(arrays) if type(leaf) is _OutputIndex else leaf)
 
 
 def _device_for(call: str, trace: Trace, leaves: list[Any]) -> Device[Any]:
@@ -125,17 +180,19 @@ def _device_for(call: str, trace: Trace, leaves: list[Any]) -> Device[Any]:
 
 def _argument(call: str, trace: Trace, leaf: Any) -> Tracer:
     if isinstance(leaf, float):
-        return new_input(trace, (), (), FLOAT64)
+        made = new_input(trace, (), (), FLOAT64)
+        made.is_python_float = True
+        return made
     dtype = (leaf if isinstance(leaf, DeviceArray) else _checks.array(call, "an argument", leaf)).dtype
     if not leaf.size:
         raise ValueError(f"{call}: an argument has shape {leaf.shape}, expected at least one number.")
     storage = UINT8 if dtype == UINT8 else {"f": None, "b": BOOL}.get(dtype.kind, INT64)
     made = new_input(trace, leaf.shape, leading_axes(leaf.shape), storage)
-    made.aliases = None
+    made.is_read_only, made.integer_dtype = True, np.dtype(dtype.name) if made.kind == "i" else INT64
     return made
 
 
-def _result(trace: Trace, leaf: Any) -> Tracer:
-    """In C's order, and in the dtype that the caller gets."""
-    x = constant(trace, leaf)
-    return x.in_order().cast(None if x.kind == "f" else x.dtype)
+def _result(x: Tracer) -> Port:
+    """In C's order."""
+    storage = {"f": FLOAT64 if x.is_python_float else None, "i": INT64, "b": BOOL}[x.kind]
+    return Port(x.in_order().cast(storage).value, shape=x.shape)

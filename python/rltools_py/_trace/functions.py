@@ -1,4 +1,4 @@
-"""Functions that NumPy lacks, for tracers and plain arrays. Importing this makes NumPy's own traceable."""
+"""Functions that NumPy lacks, for tracers and plain arrays."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,9 +8,10 @@ import numpy as np
 from rltools_py import _checks
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._native import core
-from rltools_py._trace import arithmetic, indexing, products, shapes  # noqa: F401
+from rltools_py._trace import arithmetic
+from rltools_py._trace.operands import as_traced, constant, owner_of
 from rltools_py._trace.trace import FLOAT64, Trace
-from rltools_py._trace.tracer import Tracer, as_traced, constant, owner_of
+from rltools_py._trace.tracer import Tracer
 from rltools_py._types import Axes
 
 

@@ -1,103 +1,233 @@
 """NumPy's indexing, on tracers."""
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
 
-from rltools_py._trace.broadcasting import expanded, joint_shape
-from rltools_py._trace.reductions import dropped, take_along_axis
-from rltools_py._trace.shapes import reshape
-from rltools_py._trace.tracer import FUNCTIONS, Tracer
+from rltools_py._checks import Array
+from rltools_py._trace.broadcasting import expanded, joint_rows, joint_shape, with_ndim
+from rltools_py._trace.operands import constant, owner_of, read_rows, unread_source
+from rltools_py._trace.reductions import along
+from rltools_py._trace.shapes import transpose
+from rltools_py._trace.tracer import FUNCTIONS, Shape, Tracer, holds_a_tracer
+from rltools_py._trace.views import View
+
+_WHOLE = slice(None)
 
 
-def _is_array(entry: Any) -> bool:
+def is_array(entry: Any) -> bool:
     return isinstance(entry, Tracer | np.ndarray)
 
 
-def _spelled_out(x: Tracer, key: Any) -> list[Any]:
-    """The key with `...` as slices and masks as integers: one entry for each axis, besides the Nones."""
-    entries: list[Any] = []
-    for given in key if isinstance(key, tuple) else [key]:
-        entry = np.asarray(given) if isinstance(given, list | tuple | range | bool | np.bool_) else given
-        if isinstance(entry, Tracer) and entry.kind == "b":
-            raise TypeError("jit: a mask would give a shape that changes from call to call. Use np.where.")
-        if _is_array(entry) and entry.dtype.kind not in "biu":
-            raise IndexError("arrays used as indices must be of integer type: use astype(int)")
-        entries += entry.nonzero() if _is_array(entry) and entry.dtype.kind == "b" else [entry]
-    dots = [place for place, entry in enumerate(entries) if entry is ...]
-    missing = x.ndim - sum(entry is not None and entry is not ... for entry in entries)
-    if len(dots) > 1 or missing < 0:
+def _entry(x: Tracer, given: Any) -> Any:
+    if isinstance(given, slice):
+        if holds_a_tracer([given.start, given.stop, given.step]):
+            raise TypeError("jit: a slice's bounds cannot be traced values. Index with start + np.arange(length).")
+        return given
+    if holds_a_tracer(given) or (
+        isinstance(given, np.ndarray) and given.dtype.kind in "iu" and owner_of(given) is not None
+    ):
+        entry: Any = constant(x.trace, given)
+    elif isinstance(given, list | tuple | range | bool | np.bool_ | np.ndarray):
+        entry = np.asarray(given) if np.size(given) or is_array(given) else np.asarray(given, int)
+    elif given is None or given is ... or hasattr(given, "__index__"):
+        return given if given is None or given is ... else operator.index(given)
+    else:
+        raise IndexError("only integers, slices, `...`, None and arrays of integers or bools are valid indices")
+    if entry.dtype.kind not in "biu":
+        raise IndexError("arrays used as indices must be of integer type: use astype(int)")
+    return entry
+
+
+def spelled_out(x: Tracer, key: Any) -> tuple[list[Any], bool]:
+    """An entry for each axis besides the Nones, and whether no slice or `...` stands between the key's arrays."""
+    given = [_entry(x, each) for each in (key if isinstance(key, tuple) else [key])]
+    picking = [place for place, each in enumerate(given) if is_array(each) or isinstance(each, int)]
+    axes = [np.ndim(each) if _is_mask(each) else int(each is not None and each is not ...) for each in given]
+    if sum(each is ... for each in given) > 1 or sum(axes) > x.ndim:
         raise IndexError(f"too many indices for an array of shape {x.shape}")
-    place = dots[0] if dots else len(entries)
-    return [*entries[:place], *[slice(None)] * missing, *entries[place + 1 :]]
+    entries: list[Any] = []
+    if not any(each is ... for each in given):
+        given.append(...)
+    for each in given:
+        axis = sum(entry is not None for entry in entries)
+        if _is_mask(each):
+            entries += _indices_of(each, x.shape[axis : axis + each.ndim])
+        else:
+            entries += [_WHOLE] * (x.ndim - sum(axes)) if each is ... else [each]
+    return entries, not picking or picking[-1] - picking[0] == len(picking) - 1
 
 
-def _sliced(x: Tracer, entries: list[Any]) -> Tracer:
+def _is_mask(entry: Any) -> bool:
+    return is_array(entry) and entry.dtype.kind == "b"
+
+
+def _indices_of(mask: Any, shape: Shape) -> tuple[Array, ...]:
+    if isinstance(mask, Tracer):
+        raise TypeError("jit: a mask would give a shape that changes from call to call. Use np.where.")
+    if not mask.ndim:
+        raise TypeError("jit: a single bool cannot be traced as an index. Use None to add an axis.")
+    if mask.shape != shape:
+        raise IndexError(f"a mask of shape {mask.shape} does not match axes of shape {shape}")
+    return mask.nonzero()
+
+
+def with_zeros_for_tracers(x: Tracer, key: Any) -> Any:
+    """What NumPy gives for the key, on an array that takes no memory."""
+    given = [_entry(x, each) for each in (key if isinstance(key, tuple) else [key])]
+    plain = [np.zeros(each.shape, int) if isinstance(each, Tracer) else each for each in given]
+    return np.broadcast_to(x.dtype.type(0), x.shape)[tuple(plain)]
+
+
+def positions_on(entry: int | slice, size: int) -> range:
+    if isinstance(entry, slice):
+        return range(size)[entry]
+    if not -size <= entry < size:
+        raise IndexError(f"index {entry} is out of bounds for an axis of size {size}")
+    return range(entry % size, entry % size + 1)
+
+
+def selects_nothing(x: Tracer, entries: list[Any]) -> bool:
+    on_axes = zip((entry for entry in entries if entry is not None), x.shape, strict=True)
+    return any(not (entry.size if is_array(entry) else positions_on(entry, size)) for entry, size in on_axes)
+
+
+def sliced(x: Tracer, entries: list[Any]) -> Tracer:
     """By slices, integers and None."""
     on_axes = [entry for entry in entries if entry is not None]
-
-    def is_whole(axis: int) -> bool:
-        entry, size = on_axes[axis], x.shape[axis]
-        return isinstance(entry, slice) and entry.indices(size) == (0, size, 1)
-
-    x = x.with_rows(tuple(filter(is_whole, x.row_axes)))
-    columns = np.asarray(x.columns()[tuple(entries)])
-    shape, moved, axis = list(columns.shape), {}, 0
-    kept_entries = 0
+    chosen = [positions_on(entry, size) for entry, size in zip(on_axes, x.shape, strict=True)]
+    x = x.with_rows(tuple(axis for axis in x.row_axes if chosen[axis] == range(x.shape[axis])))
+    shape: list[int] = []
+    strides, moved, old = [], {}, iter(enumerate(x.strides))
     for entry in entries:
-        if entry is not None and axis in x.row_axes:
-            moved[axis], shape[kept_entries] = kept_entries, x.shape[axis]
-        kept_entries += entry is None or isinstance(entry, slice)
-        axis += entry is not None
-    return x.selected(columns, tuple(shape), tuple(moved[axis] for axis in x.row_axes))
+        axis, stride = (-1, 0) if entry is None else next(old)
+        if not isinstance(entry, int):
+            moved[axis] = len(shape)
+            shape.append(1 if entry is None else len(chosen[axis]))
+            strides.append(stride * chosen[axis].step if shape[-1] > 1 else 0)
+    offset = sum(positions[0] * stride for positions, stride in zip(chosen, x.strides, strict=True))
+    return x.viewed(strides, tuple(shape), tuple(moved[axis] for axis in x.row_axes), offset)
 
 
-def _one_of_each_row(x: Tracer, entries: list[Any]) -> Tracer | None:
-    """`x[np.arange(n), actions]`, perhaps among slices, which stays within the rows. None for any other key."""
-    others = [axis for axis, entry in enumerate(entries) if not isinstance(entry, slice)]
-    if len(others) != 2 or others[1] != others[0] + 1:
+def in_range(indices: Any, size: int, stride: int = 1) -> Any:
+    """Counted from the start, and times the stride. One that is out of bounds is an IndexError, at each call."""
+    offsets = np.arange(size) * stride
+    return index(constant(indices.trace, offsets), indices) if isinstance(indices, Tracer) else offsets[indices]
+
+
+class Lookup:
+    """A key with arrays, as one `take` along the middle of `[*outer, length, inner]`, by indices of `[*outer, count]`.
+
+    The key's slices come first, and give `part`. `order` then brings the indexed axes of that together.
+    """
+
+    def __init__(self, x: Tracer, entries: list[Any], adjoin: bool) -> None:
+        axes = [axis for axis, entry in enumerate(entries) if is_array(entry) or isinstance(entry, int)]
+        self.slices = [_WHOLE if axis in axes else entry for axis, entry in enumerate(entries)]
+        self.part = x if all(entry == _WHOLE for entry in self.slices) else sliced(x, self.slices)
+        before = range(axes[0] if adjoin else 0)
+        after = [axis for axis in range(len(before), self.part.ndim) if axis not in axes]
+        self.order = [*before, *axes, *after]
+        sizes, arrays = [self.part.shape[axis] for axis in axes], [entries[axis] for axis in axes]
+        try:
+            picked = joint_shape([np.shape(each) for each in arrays])
+        except ValueError as error:
+            raise IndexError(f"in the indices, {error}") from None
+        self.outer, self.inner = self.part.shape[: len(before)], math.prod(self.part.shape[axis] for axis in after)
+        self.shape = (*self.outer, *picked, *(self.part.shape[axis] for axis in after))
+        self._ndim = len(self.outer) + len(picked)
+        if len(arrays) > 1 and _counts_up(arrays[0], sizes[0], picked):  # `x[np.arange(n), actions]` stays in its rows
+            self.outer, sizes, arrays = (*self.outer, sizes[0]), sizes[1:], arrays[1:]
+        self.length, self._is_checked = math.prod(sizes), len(arrays) > 1 or not isinstance(arrays[0], Tracer)
+        if self._is_checked:
+            arrays = [in_range(each, sizes[i], math.prod(sizes[i + 1 :])) for i, each in enumerate(arrays)]
+        self._positions = constant(x.trace, sum(arrays[1:], arrays[0])).promoted()
+
+    def table(self) -> Tracer:
+        moved = self.part if self.order == sorted(self.order) else transpose(self.part, self.order)
+        moved = moved.with_rows(tuple(axis for axis in moved.row_axes if axis < len(self.outer)))
+        return moved.like(moved.value, (*self.outer, self.length, self.inner)).movable()
+
+    def indices(self, row_axes: Shape) -> Tracer:
+        spread = expanded(self._positions, self.shape[: self._ndim], row_axes)
+        return spread.like(spread.value, (*self.outer, spread.size // math.prod(self.outer)))
+
+    def from_the_start(self, indices: Tracer) -> Tracer:
+        """Its indices, checked, and with none that is negative."""
+        return indices if self._is_checked else in_range(indices, self.length).with_rows(indices.row_axes)
+
+    def row_axes(self, *others: Tracer) -> Shape:
+        """The outer axes that are the rows of the table, the indices or the others."""
+        candidates = [self.table(), with_ndim(self._positions, self._ndim), *others]
+        return tuple(axis for axis in joint_rows(candidates) if axis < len(self.outer))
+
+    def taken(self) -> Tracer:
+        table = self.table()
+        if self.outer:
+            row_axes = self.row_axes()
+            table, indices = table.with_rows(row_axes), self.indices(row_axes)
+        else:  # all rows of the indices share the table
+            indices = expanded(
+                self._positions, self.shape[: self._ndim], with_ndim(self._positions, self._ndim).row_axes
+            )
+            table.value = table.trace.without_copy(table.value)
+        return table.like(take(table, indices), self.shape, indices.row_axes)
+
+    def restored(self, table: Tracer) -> Tracer:
+        """A new table in the shape of `part`."""
+        moved = table.like(table.value, tuple(self.part.shape[axis] for axis in self.order))
+        return moved if self.order == sorted(self.order) else transpose(moved, np.argsort(self.order).tolist())
+
+
+def take(table: Tracer, indices: Tracer) -> int:
+    return table.op("take", indices, **along(table, table.ndim - 2), blocks=True)
+
+
+def _counts_up(entry: Any, size: int, picked: Shape) -> bool:
+    is_first_axis = isinstance(entry, np.ndarray) and bool(picked) and entry.shape == (size, *[1] * (len(picked) - 1))
+    return is_first_axis and picked[0] == size and np.array_equal(entry.ravel(), np.arange(size))
+
+
+def _from_component(x: Tracer, view: Array, entries: list[Any]) -> Tracer | None:
+    """Reads no more of a component's view than the key needs, where that is simple."""
+    first, *others = entries
+    if not any(map(is_array, entries)):
+        return constant(x.trace, view[(*entries, ...)])
+    if not is_array(first) or any(is_array(entry) or entry != _WHOLE for entry in others):
         return None
-    rows, choices = entries[others[0]], entries[others[1]]
-    if not isinstance(rows, np.ndarray) or not _is_array(choices) or choices.shape != rows.shape:
-        return None
-    if not np.array_equal(rows, np.arange(x.shape[others[0]])):
-        return None
-    x = _sliced(x, [entry if isinstance(entry, slice) else slice(None) for entry in entries])
-    positions = choices[tuple(slice(None) if axis == others[0] else None for axis in range(x.ndim))]
-    return dropped(take_along_axis(x, positions, others[1]), [others[1]])
+    indices = constant(x.trace, first).promoted().in_order()
+    return read_rows(x.trace, view, indices)
 
 
-def _gathered(x: Tracer, key: Any, entries: list[Any]) -> Tracer:
-    """By any arrays. NumPy says where each number is with the traced indices at 0; their offsets are added."""
-    flat = x.promoted().with_rows(())
-    given = key if isinstance(key, tuple) else (key,)
-    at_zero = tuple(np.zeros(entry.shape, int) if isinstance(entry, Tracer) else entry for entry in given)
-    positions: Any = np.asarray(flat.columns()[at_zero])
-    shape = positions.shape
-    if not any(isinstance(entry, Tracer) for entry in entries):
-        return flat.selected(positions, shape, ())
-
-    # The arrays' joint axes stand where the arrays do if those adjoin, and else first.
-    picking = [i for i, entry in enumerate(given) if not isinstance(entry, slice | None) and entry is not ...]
-    first = next(i for i, entry in enumerate(entries) if not isinstance(entry, slice | None))
-    start = first if picking[-1] - picking[0] == len(picking) - 1 else 0
-    after = len(shape) - start - len(joint_shape([entry.shape for entry in entries if _is_array(entry)]))
-    for axis, entry in enumerate(entry for entry in entries if entry is not None):
-        if isinstance(entry, Tracer):
-            offsets = np.arange(x.shape[axis]) * math.prod(x.shape[axis + 1 :])
-            chosen = take_along_axis(offsets, reshape(entry.with_rows(()), -1).with_rows(()), 0)
-            positions = positions + chosen.like(chosen.value, (*entry.shape, *[1] * after))
-    positions = expanded(positions, shape, ())
-    return flat.like(flat.op("take", positions, length=x.size, inner=1), shape)
+def _read(x: Tracer, entries: list[Any], adjoin: bool) -> Tracer:
+    view = unread_source(x)
+    if view is not None and entries and (made := _from_component(x, view, entries)) is not None:
+        return made
+    return Lookup(x, entries, adjoin).taken() if any(map(is_array, entries)) else sliced(x, entries)
 
 
-def index(x: Tracer, key: Any) -> Tracer:
-    entries = _spelled_out(x, key)
-    if not any(map(_is_array, entries)):
-        return _sliced(x, entries).as_view_of(x)
-    in_rows = _one_of_each_row(x, entries)
-    return _gathered(x, key, entries) if in_rows is None else in_rows
+def index(x: Tracer, key: Any) -> Any:
+    entries, adjoin = spelled_out(x, key)
+    if selects_nothing(x, entries):
+        return with_zeros_for_tracers(x, key).copy()
+    has_dots = any(each is ... for each in (key if isinstance(key, tuple) else [key]))
+    is_basic = all(isinstance(entry, Tracer) and entry.is_scalar for entry in entries if is_array(entry))
+    if is_basic and any(map(is_array, entries)):  # as with NumPy's integer scalars, the axes only go
+        adjoin = False
+    made = _read(x, entries, adjoin)
+    if not is_basic or not (made.ndim or has_dots):
+        return made.like(made.value)
+    if made.source is not None:
+        return made
+
+    def read(base: Any) -> Any:
+        if isinstance(base, Tracer):
+            return _read(base, entries, adjoin)
+        return base[(*(0 if is_array(entry) else entry for entry in entries), ...)]
+
+    return made.as_view(View(x, read, lambda base, numbers: FUNCTIONS["assigned"](base, key, numbers), key=key))
 
 
 FUNCTIONS["index"] = index

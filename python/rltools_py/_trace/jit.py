@@ -3,9 +3,9 @@
 import functools
 import inspect
 import sys
-import threading
 import warnings
 from collections.abc import Callable
+from types import MethodType
 from typing import Any, Generic, TypeVar
 
 from rltools_py import _checks
@@ -22,6 +22,17 @@ MOST_TRACES = 32
 _RELIEF, _WARNING_LIMIT = 4, 8
 
 
+class _Methods:
+    """An instance's traced methods. Its deep copies and pickles get none."""
+
+    def __init__(self, instance: object) -> None:
+        self.instance = instance
+        self.bound: dict[Jit[Any], Jit[Any]] = {}
+
+    def __reduce__(self) -> Any:
+        return tuple, ()
+
+
 class Jit(Generic[Result]):
     """What `rlt.jit` returns. Call it as the function."""
 
@@ -34,14 +45,13 @@ class Jit(Generic[Result]):
         self._name = name or str(getattr(function, "__name__", type(function).__name__))
         self._traces: dict[tuple[Any, ...], CompiledFunction] = {}
         self._last: CompiledFunction | None = None
-        self._tracing = threading.RLock()
         self._retraces, self._has_warned = 0, name is not None
-        self._attribute: str | None = None
+        self._is_method = False
 
     def __call__(self, /, *arguments: Any, **options: Any) -> Result:
         """One call. Inside another traced function, it is traced through."""
         if active.trace:
-            return Invocation(self._function, arguments, options).traced(active.trace)
+            return Invocation(self._function, arguments, options).traced(active.trace, self._name)
         leaves: list[Any] = []
         return self._program(arguments, options, leaves).run(1, leaves)
 
@@ -78,21 +88,22 @@ class Jit(Generic[Result]):
     def _trace(
         self, key: tuple[Any, ...], call: Invocation, leaves: list[Any], rebound: str | None
     ) -> CompiledFunction:
-        with self._tracing:
-            compiled = CompiledFunction(self._name, call, leaves, self._finish)
-            self._traces[key] = compiled
-            if len(self._traces) > MOST_TRACES:
-                del self._traces[next(iter(self._traces))]
-            self._retraces += 1
-            if self._retraces >= _WARNING_LIMIT and not self._has_warned:
-                self._has_warned = True
-                cause = f"the variable {rebound!r} is rebound" if rebound else self._changing_argument(compiled, call)
-                warnings.warn(
-                    f"{self._name} is traced again at nearly every call, because {cause}. "
-                    "Pass what changes as a float, or as an array of one shape.",
-                    stacklevel=4,
-                )
-            return compiled
+        compiled = CompiledFunction(self._name, call, leaves, self._finish)
+        if compiled.settled_dtype is not None:
+            compiled = CompiledFunction(self._name, call, leaves, self._finish, compiled.settled_dtype)
+        self._traces[key] = compiled
+        for oldest in list(self._traces)[:-MOST_TRACES]:
+            self._traces.pop(oldest, None)  # which another thread may have done
+        self._retraces += 1
+        if self._retraces >= _WARNING_LIMIT and not self._has_warned:
+            self._has_warned = True
+            cause = f"the variable {rebound} is rebound" if rebound else self._changing_argument(compiled, call)
+            warnings.warn(
+                f"{self._name} is traced again at nearly every call, because {cause}. "
+                "Pass what changes as a float, or as an array of one shape.",
+                stacklevel=4,
+            )
+        return compiled
 
     def _changing_argument(self, compiled: CompiledFunction, call: Invocation) -> str:
         named = list(inspect.signature(self._function).parameters)[: len(call.arguments)]
@@ -102,13 +113,20 @@ class Jit(Generic[Result]):
         return f"the argument {' and '.join(changed) or 'list'} has a new value, shape or dtype"
 
     def __set_name__(self, owner: type, name: str) -> None:
-        self._attribute = name
+        self._is_method = True
 
     def __get__(self, instance: Any, owner: type | None = None) -> "Jit[Result]":
         """As a method, each instance has traces of its own."""
-        if instance is None or self._attribute is None:
+        if instance is None or not self._is_method:
             return self
-        return vars(instance).setdefault(self._attribute, Jit(functools.partial(self._function, instance)))
+        if not hasattr(instance, "__dict__"):
+            raise TypeError(f"jit: the method {self._name} keeps its traces in __dict__. Add that to __slots__.")
+        methods = vars(instance).get("_jit_methods")
+        if not isinstance(methods, _Methods) or methods.instance is not instance:  # as after copy.copy
+            methods = vars(instance)["_jit_methods"] = _Methods(instance)
+        if self not in methods.bound:
+            methods.bound[self] = Jit(MethodType(self._function, instance))
+        return methods.bound[self]
 
     def __reduce__(self) -> Any:
         """As a function is: by its name, where it has taken that."""
@@ -123,8 +141,8 @@ def jit(function: Callable[..., Result]) -> Jit[Result]:
     """Runs a function of NumPy and components once on tracers, and from then on replays it natively.
 
     Arrays and floats are run-time values. A new integer, bool, text, shape or dtype is traced again, and so is the
-    function if a variable that it names has been rebound. Components and their views are read at each call; other
-    arrays and attributes are copied as it is traced.
+    function if a variable or an attribute that it names has been rebound. Components and their views are read at each
+    call; other arrays are copied as it is traced.
 
     The result is called as the function is. Its `repeat(count, *arguments)` makes that many calls with no Python
     between them, and returns the last result. Its `explain(*arguments)` gives the program as text, and runs nothing.

@@ -9,12 +9,13 @@ import numpy as np
 from rltools_py._devices.cpu import CPU
 from rltools_py._devices.interface import Port
 from rltools_py._native import core
+from rltools_py._trace.operands import constant, new_input
 from rltools_py._trace.source_lines import name_the_line
 from rltools_py._trace.trace import INT64, StorageDtype, Trace, tracing
-from rltools_py._trace.tracer import Shape, Tracer, constant, new_input
+from rltools_py._trace.tracer import Shape, Tracer
 
 # Other ops with several inputs take a shared one as it is.
-_TAKING_ROWS_ALONE = ("join", "take", "choose")
+_TAKING_ROWS_ALONE = ("join", "put", "choose", "matmul", "checked")
 
 
 class MappedTrace(Trace):
@@ -61,6 +62,8 @@ class MappedTrace(Trace):
         if not self._with_rows.intersection(inputs):
             return super().emit(name, inputs, outputs, **attributes)
         given = [*map(self._in_every_row, inputs)] if name in _TAKING_ROWS_ALONE else inputs
+        if name == "take":  # whose table may be shared
+            given = [inputs[0], self._in_every_row(inputs[1])]
         made = super().emit(name, given, outputs, **attributes)
         self._with_rows.update(made)
         return made
@@ -71,7 +74,7 @@ class MappedTrace(Trace):
             with tracing(self):
                 results = [constant(self, x).astype(float).promoted().cast(storage) for x, storage in write()]
                 outputs = [self._in_every_row(x.value) for x in results]
-        except (TypeError, ValueError, IndexError, AttributeError) as error:
+        except (TypeError, ValueError, IndexError, AttributeError, OverflowError) as error:
             name_the_line(error)
             raise
         return self.compile(CPU, [*map(Port, self._inputs)], [*map(Port, outputs)])

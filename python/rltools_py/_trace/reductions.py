@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from rltools_py._trace.broadcasting import elementwise, expanded, joint_rows, joint_shape, tracers
+from rltools_py._trace.operands import constant
 from rltools_py._trace.trace import FLOAT64
-from rltools_py._trace.tracer import FUNCTIONS, Shape, Tracer, constant
+from rltools_py._trace.tracer import FUNCTIONS, Shape, Tracer
 
 
 def axes_of(ndim: int, axis: Any) -> Shape:
     """Each of the axes as a number from 0. None is all of them."""
-    given = range(ndim) if axis is None else axis if isinstance(axis, tuple | list) else [axis]
+    given = range(ndim) if axis is None else axis if isinstance(axis, tuple | list | range | np.ndarray) else [axis]
     for each in given:
         if not -ndim <= each < ndim:
             raise np.exceptions.AxisError(each, ndim)
@@ -56,7 +57,14 @@ def _total(x: Tracer, axes: Shape) -> Tracer:
     x = _within_rows("sum", x if over_rows else x.without_rows_on(axes), axes)
     if not over_rows:
         return x
-    return Tracer(x.trace, x.op("sum_rows", dtype=FLOAT64), resized(x.shape, axes), (), x.kind, FLOAT64)
+    total = x.like(x.op("sum_rows", dtype=FLOAT64), resized(x.shape, axes), ())
+    total.storage = FLOAT64
+    return total
+
+
+def widened(a: Tracer) -> Tracer:
+    """In the dtype of NumPy's sums and products."""
+    return a if a.kind == "f" else a.astype(np.uint64 if a.dtype.kind == "u" else int)
 
 
 def count(x: Tracer, axes: Shape) -> Tracer:
@@ -70,8 +78,7 @@ def count(x: Tracer, axes: Shape) -> Tracer:
 
 def sum(a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Tracer:
     axes = axes_of(a.ndim, axis)
-    counted = Tracer(a.trace, a.value, a.shape, a.row_axes, "i", a.storage) if a.kind == "b" else a
-    total = _total(counted.promoted(), axes).promoted()
+    total = _total(widened(a).promoted(), axes).promoted()
     return total if keepdims else dropped(total, axes)
 
 
@@ -93,14 +100,11 @@ def var(a: Tracer, axis: Any = None, *, ddof: float = 0, keepdims: bool = False)
 
 def root(x: Any) -> Any:
     """The square root, with a gradient of 0 at 0, as torch's `std` and `norm` have."""
-    return np.where(x == 0, 0.0, np.sqrt(np.where(x == 0, 1.0, x)))
+    made: Any = np.where(x == 0, 0.0, np.sqrt(np.where(x == 0, 1.0, x)))
+    return made.like(made.value)
 
 
-def std(a: Tracer, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Tracer:
-    return root(var(a, axis, ddof=ddof, keepdims=keepdims))
-
-
-def _extreme(name: str) -> Any:
+def extreme(name: str) -> Any:
     def traced(a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Tracer:
         axes = axes_of(a.ndim, axis)
         result = _within_rows(name, a.promoted().without_rows_on(axes), axes)
@@ -135,11 +139,12 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Tracer:
     others = joint_shape([resized(x.shape, [axis]), resized(positions.shape, [axis])])
     row_axes = joint_rows([x, positions.without_rows_on([axis])])
     x, positions = (expanded(each, resized(others, [axis], each.shape[axis]), row_axes) for each in (x, positions))
-    return x.like(x.op("take", positions, **along(x, axis)), positions.shape)
+    return x.like(x.op("take", positions, **along(x, axis), blocks=False), positions.shape)
 
 
 def argmin(a: Tracer, axis: int | None = None, *, keepdims: bool = False) -> Tracer:
-    return argmax(0 - a, axis, keepdims=keepdims)
+    x = a.promoted()
+    return argmax(x.like(x.op("negative")), axis, keepdims=keepdims)
 
 
 def any_of(a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Tracer:
@@ -151,7 +156,7 @@ def all_of(a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Tracer:
 
 
 def cumsum(a: Tracer, axis: int | None = None) -> Tracer:
-    x, axis = on_one_axis(a.astype(int) if a.kind == "b" else a, axis)
+    x, axis = on_one_axis(widened(a), axis)
     return x.like(x.op("cumsum", **along(x, axis), reverse=False))
 
 
@@ -165,7 +170,5 @@ def sort(a: Tracer, axis: int | None = -1, kind: Any = None, *, stable: Any = No
     return take_along_axis(x, argsort(x, axis), axis)
 
 
-FUNCTIONS |= {np.argmin: argmin, np.any: any_of, np.all: all_of, np.cumsum: cumsum, np.sort: sort, np.argsort: argsort}
-FUNCTIONS |= {np.sum: sum, np.mean: mean, np.var: var, np.std: std, np.argmax: argmax}
-FUNCTIONS |= {np.max: _extreme("max"), np.amax: _extreme("max"), np.min: _extreme("min"), np.amin: _extreme("min")}
+FUNCTIONS |= {np.argmax: argmax, np.argmin: argmin, np.cumsum: cumsum, np.sort: sort, np.argsort: argsort}
 FUNCTIONS[np.take_along_axis] = take_along_axis

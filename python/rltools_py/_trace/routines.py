@@ -8,8 +8,9 @@ from rltools_py._checks import LARGEST
 from rltools_py._devices.cpu import CPU
 from rltools_py._devices.interface import Port
 from rltools_py._native import core
+from rltools_py._trace.operands import new_input
 from rltools_py._trace.trace import StorageDtype, Trace
-from rltools_py._trace.tracer import Shape, Tracer, new_input
+from rltools_py._trace.tracer import Shape, Tracer
 
 
 class Signature:

@@ -2,19 +2,21 @@
 
 import contextlib
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from rltools_py._checks import Array
 from rltools_py._devices.interface import Compiled, Device, Port
 from rltools_py._native import core, native_dtype
-from rltools_py._trace.source_lines import users_line
+from rltools_py._trace.source_lines import Line, format_line, users_frame, users_line
 
 # The dtype that a value is stored in. None is the trace's float dtype, which may be settled only at its end.
 StorageDtype = np.dtype[Any] | None
-FLOAT64, INT64, BOOL, UINT8 = map(np.dtype, ("float64", "int64", "bool", "uint8"))
+FLOAT64, INT64, BOOL, UINT8, UINT64 = map(np.dtype, ("float64", "int64", "bool", "uint8", "uint64"))
+BITS = np.dtype("V8")  # those of an integer, in a value that the extension takes for float64
 # Adds an entry to the extension's graph, given its inputs there; returns its outputs.
 Lowering = Callable[[core.Graph, list[int]], Sequence[int]]
 
@@ -45,12 +47,28 @@ class Trace:
         self._copies: list[tuple[Array, Array]] | None = [] if on_copies else None
         self._memory: dict[tuple[int, int], int] = {}  # by address and size
         self._outdated: list[tuple[tuple[int, int], int]] = []  # the same, from before a write
+        self._copied: dict[int, int] = {}  # the memory that a value is a copy of
         self.is_open = True
         self.has_float_arguments = self._has_component = False
         self.components: list[core.Lock] = []
         self.labels: dict[int, str] = {}
         self.devices: list[Device[Any]] = []  # of the arrays that it reads
         self.bindings: list[Any] = []  # of the variables that the traced functions name
+        self.shown_dtypes: set[np.dtype[Any]] = set()  # to the user's code, as a tracer's
+        self.effects = 0  # so far, of those that may change a component
+        self._tracers: list[tuple[weakref.ref[Any], Line | None]] = []
+
+    def __call__(self, *arguments: Any, **options: Any) -> NoReturn:
+        """Reached by `x.trace()`, since a tracer's attribute of that name is this object."""
+        raise TypeError("jit: an array's method trace cannot be traced. Use np.trace(x).")
+
+    def register(self, tracer: object) -> None:
+        if self._names_lines:
+            self._tracers.append((weakref.ref(tracer), users_frame()))
+
+    def line_of_a_kept_tracer(self) -> str | None:
+        """Where the last one was made that something still refers to."""
+        return next((format_line(line) for tracer, line in reversed(self._tracers) if tracer() is not None), None)
 
     def require_open(self) -> None:
         if not self.is_open:
@@ -83,6 +101,7 @@ class Trace:
         for value in attributes.values():
             if isinstance(value, core.Lock):
                 self.use(value)
+        self.effects += name != "read"
         return self._append(name, inputs, outputs, attributes, self.source_line())
 
     def source_line(self) -> str:
@@ -131,9 +150,19 @@ class Trace:
             self.labels[self._memory[key]] = f"{label}{list(view.shape)}"
         return self._memory[key]
 
+    def copy_of(self, memory: int) -> int:
+        """Which keeps its numbers when the memory is overwritten."""
+        (value,) = self.emit("copy", [memory])
+        self._copied[value] = memory
+        return value
+
+    def without_copy(self, value: int) -> int:
+        """The memory itself, if the value is a copy of that and it has not been overwritten since."""
+        return self._copied[value] if self._copied.get(value) in self._memory.values() else value
+
     def overwrite(self, view: Array) -> None:
         """From here on, that memory holds other numbers."""
-        start = view.ctypes.data
+        start, self.effects = view.ctypes.data, self.effects + 1
         for key in [key for key in self._memory if start - key[1] < key[0] < start + view.nbytes]:
             self._outdated.append((key, self._memory.pop(key)))
 
@@ -152,7 +181,7 @@ class Trace:
 
     def constant(self, array: Array, storage: StorageDtype, rows: int) -> int:
         def lowering(graph: core.Graph, _: list[int]) -> list[int]:
-            if array.size == 1:
+            if array.size == 1 and storage is not INT64:
                 return [graph.number(self.native(storage), float(array.item()))]
             with np.errstate(over="ignore"):
                 return [graph.constant(np.ascontiguousarray(array, self.resolve(storage)), rows)]

@@ -1,28 +1,31 @@
 """What traced code has in place of an array."""
 
 import math
-import mmap
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from rltools_py import _checks
 from rltools_py._checks import Array
-from rltools_py._devices import residency
 from rltools_py._devices.array import DeviceArray
-from rltools_py._devices.interface import Port
-from rltools_py._native import core
-from rltools_py._trace.trace import BOOL, FLOAT64, INT64, StorageDtype, Trace, active
+from rltools_py._trace.source_lines import is_users
+from rltools_py._trace.trace import BITS, BOOL, FLOAT64, INT64, UINT8, UINT64, StorageDtype, Trace
+from rltools_py._trace.views import View
 
 Shape = tuple[int, ...]
 
 # Each NumPy function and ufunc that can be traced, with what traces it.
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 
+_UNSURE = (
+    "jit: this array and a reshape of it may share memory, and one of them was changed in place. "
+    "Reshape a copy() there."
+)
 
-def _method(function: Callable[..., Any]) -> Callable[..., Any]:
+
+def _method(function: Any) -> Callable[..., Any]:
     def method(self: "Tracer", *arguments: Any, **options: Any) -> Any:
         return function(self, *arguments, **options)
 
@@ -37,47 +40,90 @@ def _refusal(what: str, advice: str) -> Callable[..., NoReturn]:
     return method
 
 
-def _traced(function: Any, name: str, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
-    if function not in FUNCTIONS:
-        raise TypeError(f"jit: {name} cannot be traced. The manual lists the functions that can.")
-    options = {key: value for key, value in options.items() if value is not None or key not in ("out", "dtype")}
-    if "out" in options or ("dtype" in options and function not in _TAKING_DTYPE):
-        raise TypeError(f"jit: {name} cannot be traced with out= or dtype=.")
-    return FUNCTIONS[function](*arguments, **options)
-
-
-_TAKING_DTYPE = (np.zeros_like, np.ones_like, np.full_like)
+def _in_place(ufunc: np.ufunc) -> Callable[["Tracer", Any], "Tracer"]:
+    return lambda self, other: FUNCTIONS["in place"](ufunc, self, other)
 
 
 class Tracer(NDArrayOperatorsMixin):
     """An array of `shape` whose numbers are the trace's `value`.
 
     That is a matrix. Its rows run over the `row_axes`, in their order, and its columns over the other axes. Rows are
-    what tiles and threads share. `kind` is "f", "i" or "b"; integers are worked on as float64, and bools as 0 and 1.
+    what tiles and threads share. `kind` is "f", "i" or "b". Bools are 0 and 1; for integers, see integers.py.
     """
+
+    view: View | None = None
+    source: Array | DeviceArray | None = None  # a component's memory, which is read again after an effect
+    read_source: Callable[[], "Tracer"]
+    is_read_only = is_c_contiguous = False
+    is_array = False  # even with no axes, and so it can be written to
+    is_unknown = False  # after a write to an array that may share its memory
+    is_python_float = False  # it stays in float64 until it meets an array of floats
+    integer_dtype = INT64
+    python_int: int | None = None  # if it is one, which takes on the dtype of the integers that it meets
+    largest = math.inf  # the magnitude of its numbers, if they are fixed integers
+    writes = _version_of_value = 0
 
     def __init__(
         self, trace: Trace, value: int, shape: Shape, row_axes: Shape, kind: str = "f", storage: StorageDtype = None
     ) -> None:
         self.trace, self._value, self.shape, self.kind, self.storage = trace, value, shape, kind, storage
-        # Those that NumPy would make views of one array; None if that is an argument or a component's.
-        self.aliases: list[Tracer] | None = []
-        self._is_stale = False
         self.row_axes = () if trace.is_mapped else tuple(axis for axis in row_axes if shape[axis] != 1)
+        trace.register(self)
+
+    @property
+    def version(self) -> int:
+        """It rises whenever its memory may have changed."""
+        total, x = self.writes, self
+        while x.view:
+            x = x.view.base
+            total += x.writes
+        return total if x.source is None else total + self.trace.effects
 
     @property
     def value(self) -> int:
-        if self._is_stale:
-            raise ValueError("jit: this array shares memory with one that was changed in place. Write x = x + y there.")
+        """As of this point in the trace."""
+        if self.is_out_of_date and self.trace.is_open:
+            self._read_again()
         return self._value
 
     @value.setter
     def value(self, value: int) -> None:
-        self._value = value
+        self._value, self._version_of_value = value, self.version
+
+    def _read_again(self) -> None:
+        is_shared = self.view.is_shared() if self.view else True
+        if self.is_unknown or is_shared is None:
+            raise ValueError(_UNSURE)
+        if not is_shared:
+            self.value = self._value
+            return
+        now = self.view.read(self.view.base) if self.view else self.read_source()
+        self.value = now.with_rows(self.row_axes).cast(self.storage).value
+
+    @property
+    def is_out_of_date(self) -> bool:
+        return self._version_of_value != self.version
+
+    def become(self, numbers: "Tracer") -> None:
+        self.value, self.row_axes, self.storage, self.is_unknown = (
+            numbers.value,
+            numbers.row_axes,
+            numbers.storage,
+            False,
+        )
+
+    @property
+    def is_scalar(self) -> bool:
+        """Like NumPy's scalars, it never changes."""
+        return not self.shape and not self.is_array
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return {"f": self.trace.dtype, "i": INT64, "b": BOOL}[self.kind]
+        if self.kind != "f" or self.is_python_float:
+            return {"f": FLOAT64, "i": self.integer_dtype, "b": BOOL}[self.kind]
+        if is_users(sys._getframe(1).f_code.co_filename):
+            self.trace.shown_dtypes.add(self.trace.dtype)
+        return self.trace.dtype
 
     @property
     def ndim(self) -> int:
@@ -103,31 +149,64 @@ class Tracer(NDArrayOperatorsMixin):
     def like(self, value: int, shape: Shape | None = None, row_axes: Shape | None = None) -> "Tracer":
         """Another value of this kind, by default also of this shape and layout."""
         axes = self.row_axes if row_axes is None else row_axes
-        return Tracer(self.trace, value, self.shape if shape is None else shape, axes, self.kind, self.storage)
+        made = Tracer(self.trace, value, self.shape if shape is None else shape, axes, self.kind, self.storage)
+        made.is_python_float, made.integer_dtype = self.is_python_float and not made.shape, self.integer_dtype
+        return made
 
     def op(self, name: str, *others: "Tracer", **attributes: Any) -> int:
         return self.trace.emit(name, [self.value, *(other.value for other in others)], **attributes)[0]
 
+    @property
+    def has_all_bits(self) -> bool:
+        return self.kind == "i" and (self.storage is INT64 or self.storage is BITS)
+
+    def _stored(self, value: int, storage: StorageDtype) -> "Tracer":
+        made = Tracer(self.trace, value, self.shape, self.row_axes, self.kind, storage)
+        made.integer_dtype = self.integer_dtype
+        return made
+
+    def rounded_to_float64(self) -> "Tracer":
+        """For an integer that has all its bits."""
+        bits = self.cast(BITS)
+        return self._stored(bits.op("unsigned_to_float" if self.dtype == UINT64 else "integer_to_float"), FLOAT64)
+
     def cast(self, storage: StorageDtype) -> "Tracer":
+        """An integer that goes to or from FLOAT64 must be within 2**53 of 0, or the call raises."""
         if storage is self.storage:
             return self
-        value = self.op("cast", dtype=storage)
-        return Tracer(self.trace, value, self.shape, self.row_axes, self.kind, storage)
+        if storage is BITS:
+            return self._stored(self.cast(INT64).op("reinterpret"), BITS)
+        if self.has_all_bits and storage is None:
+            return self.rounded_to_float64().cast(None)
+        whole = self._stored(self.op("reinterpret"), INT64) if self.storage is BITS else self
+        if self.has_all_bits and self.dtype == UINT64 and storage is not INT64:
+            whole = self.rounded_to_float64().cast(INT64)
+        return whole if storage is whole.storage else self._stored(whole.op("cast", dtype=storage), storage)
 
     def promoted(self) -> "Tracer":
         """Cast to the floats that its kind is computed in."""
         return self.cast(FLOAT64 if self.kind == "i" else None)
 
-    def columns(self) -> Array:
-        """The number of each column, in the shape of a row."""
-        return np.arange(self.width).reshape(self.row_shape)
+    def movable(self) -> "Tracer":
+        """Stored as the ops that move numbers take them."""
+        if self.has_all_bits:
+            return self.cast(BITS)
+        return self if self.storage is None or self.storage is FLOAT64 else self.promoted()
 
-    def selected(self, columns: Array, shape: Shape, row_axes: Shape) -> "Tracer":
-        """The array of that shape whose rows are these columns of this one's."""
-        if not columns.size:
-            raise ValueError(f"jit: a result has shape {shape}, expected at least one number.")
-        source = self.promoted()
-        return source.like(source.op("select", columns=columns.ravel().tolist()), shape, row_axes)
+    @property
+    def strides(self) -> Shape:
+        """Of its axes within a row. They are 0 where a row has one number, so they also broadcast it."""
+        sizes = self.row_shape
+        return tuple(0 if size == 1 else math.prod(sizes[axis + 1 :]) for axis, size in enumerate(sizes))
+
+    def viewed(self, strides: Sequence[int], shape: Shape, row_axes: Shape, offset: int = 0) -> "Tracer":
+        """The array of that shape whose rows are read from this one's by these strides."""
+        made = self.like(self.value, shape, row_axes)
+        if made.width == self.width and tuple(strides) == made.strides:
+            return made
+        source = self.movable()
+        value = source.op("view", offset=offset, sizes=[1, *made.row_shape], strides=[0, *strides])
+        return source.like(value, shape, row_axes)
 
     def with_rows(self, row_axes: Shape) -> "Tracer":
         """The same array, with its rows on these axes."""
@@ -135,12 +214,19 @@ class Tracer(NDArrayOperatorsMixin):
         if target.row_axes == self.row_axes:
             return self
         now, wanted = self._order(), target._order()
-        source = self if now == wanted else self.promoted()
+        source = self if now == wanted else self.movable()
         value = source.value
         if now != wanted:
-            positions = np.arange(self.size).reshape([self.shape[axis] for axis in now])
-            columns = positions.transpose([now.index(axis) for axis in wanted]).ravel().tolist()
-            value = self.trace.emit("select", [source.op("reshape", rows=1)], columns=columns)[0]
+            # The slowest axes that stay where they are become the rows, and each row is rearranged alike.
+            kept = next(index for index, (old, new) in enumerate(zip(now, wanted, strict=True)) if old != new)
+            rows, sizes = (
+                math.prod(self.shape[axis] for axis in now[:kept]),
+                [self.shape[axis] for axis in wanted[kept:]],
+            )
+            strides = [math.prod(self.shape[each] for each in now[now.index(axis) + 1 :]) for axis in wanted[kept:]]
+            (value,) = self.trace.emit(
+                "view", [source.op("reshape", rows=rows)], offset=0, sizes=sizes, strides=strides
+            )
         return source.like(self.trace.emit("reshape", [value], rows=target.rows)[0], row_axes=row_axes)
 
     def _order(self) -> list[int]:
@@ -154,48 +240,39 @@ class Tracer(NDArrayOperatorsMixin):
     def without_rows_on(self, axes: Sequence[int]) -> "Tracer":
         return self.with_rows(tuple(axis for axis in self.row_axes if axis not in axes))
 
-    def as_view_of(self, base: "Tracer") -> "Tracer":
-        view = self.like(self.value)
-        view.aliases = base.aliases
-        if base.aliases is not None:
-            base.aliases += [view] if base.aliases else [base, view]
-        return view
+    def as_view(self, view: View) -> "Tracer":
+        """These numbers, which were just read from the view's base."""
+        made = self.like(self.value)
+        if not view.base.is_scalar:
+            if made.storage is UINT8 and not view.owner().is_read_only:  # since nothing is cast back to that
+                made = made.promoted()
+            value, made.view, made.is_array = made.value, view, True
+            made.value = value
+        return made
 
-    def _become(self, result: "Tracer") -> "Tracer":
-        """For `+=` and the like."""
-        if self.aliases is None:
-            raise TypeError("jit: an argument or a component's view cannot be changed in place. Write x = x + y.")
-        if result.shape != self.shape or "bif".index(result.kind) > "bif".index(self.kind):
-            raise TypeError(
-                f"jit: a result of {result.dtype} {result.shape} does not fit in {self.dtype} {self.shape}."
-            )
-        result = result.astype(self.dtype)
-        for alias in self.aliases:
-            alias._is_stale = alias is not self
-        self._value, self.row_axes, self.storage = result.value, result.row_axes, result.storage
-        return self
+    def as_new_array(self) -> "Tracer":
+        made = self.like(self.value)
+        made.is_array, made.is_c_contiguous, made.is_python_float = True, True, False
+        return made
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         self.trace.require_open()
-        if method != "__call__":
-            return _traced((ufunc, method), f"np.{ufunc.__name__}.{method}", inputs, options)
-        (target,) = options.pop("out", [None])
-        if not isinstance(target, Tracer | None):
-            raise TypeError("jit: a plain array cannot be changed in place by a tracer. Write x = x + y.")
-        if options:
-            raise TypeError(f"jit: np.{ufunc.__name__} cannot be traced with {', '.join(options)}=.")
-        result = _traced(ufunc, f"np.{ufunc.__name__}", inputs, {})
-        return result if target is None else target._become(result)
+        return FUNCTIONS["ufunc"](ufunc, method, inputs, options)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         self.trace.require_open()
-        return _traced(function, f"np.{function.__name__}", arguments, options)
+        return FUNCTIONS["function"](function, arguments, options)
+
+    __iadd__, __isub__, __imul__, __imatmul__ = map(_in_place, (np.add, np.subtract, np.multiply, np.matmul))
+    __itruediv__, __ifloordiv__, __imod__, __ipow__ = map(_in_place, (np.divide, np.floor_divide, np.mod, np.power))
+    __iand__, __ior__, __ixor__ = map(_in_place, (np.bitwise_and, np.bitwise_or, np.bitwise_xor))
+    __ilshift__, __irshift__ = map(_in_place, (np.left_shift, np.right_shift))
 
     def __getitem__(self, key: Any) -> Any:
         return FUNCTIONS["index"](self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        raise TypeError("jit: assigning to a part of an array cannot be traced. Use np.where or np.concatenate.")
+        FUNCTIONS["assign"](self, key, value)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -208,45 +285,70 @@ class Tracer(NDArrayOperatorsMixin):
     __bool__ = _refusal("`if`, `and`, `or`, `min` or `max`", "Use np.where, &, |, np.minimum or np.maximum.")
     __float__ = __int__ = __index__ = item = tolist = _refusal("float() or int()", "Return it, or use NumPy on it.")
     __array__ = _refusal(
-        "a call that cannot be traced", "Join a list with np.stack; pass an array to index as an argument."
+        "this call",
+        "If it is np.asarray(x), a list of tracers, table[x] or a write to a plain array, make that array with "
+        "rlt.array. Any other library cannot be traced.",
     )
+
+    def __format__(self, spec: str) -> str:
+        return format(float(self), spec) if spec else repr(self)
 
     def __deepcopy__(self, memo: Any) -> "Tracer":
         return self.copy()
+
+    def __copy__(self) -> "Tracer":
+        return self.copy()
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"an array has no attribute {name!r}")
+        raise AttributeError(f"jit: an array's {name} cannot be traced. The manual lists what can.")
 
     def __repr__(self) -> str:
         return f"Tracer({self.dtype}, shape={self.shape})"
 
     def astype(self, dtype: Any, *, copy: bool = True) -> "Tracer":
-        return FUNCTIONS["astype"](self, dtype)
+        return FUNCTIONS["astype"](self, dtype, copy=copy)
 
-    def copy(self) -> "Tracer":
-        return self.like(self.value)
+    def copy(self, order: str = "C") -> "Tracer":
+        made = self.like(self.value)
+        made.is_array, made.is_c_contiguous = self.is_array, order == "C"
+        return made
 
-    def reshape(self, *shape: Any) -> "Tracer":
-        return FUNCTIONS[np.reshape](self, shape[0] if len(shape) == 1 else shape)
+    def reshape(self, *shape: Any, order: str = "C") -> "Tracer":
+        return FUNCTIONS[np.reshape](self, shape[0] if len(shape) == 1 else shape, order)
 
     def transpose(self, *axes: Any) -> "Tracer":
         return FUNCTIONS[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
 
-    def flatten(self) -> "Tracer":
-        return self.copy().reshape(-1)
+    def flatten(self, order: str = "C") -> "Tracer":
+        return self.reshape(-1, order=order).copy()
 
     def sort(self, axis: int = -1) -> None:
-        self._become(FUNCTIONS[np.sort](self, axis))
+        self[...] = FUNCTIONS[np.sort](self, axis)
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def __round__(self, ndigits: int | None = None) -> "Tracer":
+        return self.round().astype(int) if ndigits is None else self.round(ndigits)
 
     @property
     def T(self) -> "Tracer":
         return self.transpose()
 
-    sum, mean, std, var = _method(np.sum), _method(np.mean), _method(np.std), _method(np.var)
-    min, max, argmax, argmin = _method(np.min), _method(np.max), _method(np.argmax), _method(np.argmin)
-    any, all, cumsum, argsort = _method(np.any), _method(np.all), _method(np.cumsum), _method(np.argsort)
-    squeeze, swapaxes, ravel, dot = _method(np.squeeze), _method(np.swapaxes), _method(np.ravel), _method(np.dot)
-    repeat = _method(np.repeat)
+    @property
+    def mT(self) -> "Tracer":
+        return self.swapaxes(-1, -2)
 
-    def clip(self, min: Any = None, max: Any = None) -> "Tracer":
-        return FUNCTIONS[np.clip](self, min, max)
+    sum, mean, std, var, prod = map(_method, (np.sum, np.mean, np.std, np.var, np.prod))
+    min, max, argmax, argmin, any, all = map(_method, (np.min, np.max, np.argmax, np.argmin, np.any, np.all))
+    cumsum, cumprod, argsort, round = map(_method, (np.cumsum, np.cumprod, np.argsort, np.round))
+    squeeze, swapaxes, ravel, dot, repeat = map(_method, (np.squeeze, np.swapaxes, np.ravel, np.dot, np.repeat))
+    take, searchsorted, diagonal = map(_method, (np.take, np.searchsorted, np.diagonal))
+
+    def clip(self, min: Any = None, max: Any = None, out: Any = None) -> "Tracer":
+        return np.clip(self, min, max, out=out)
 
 
 def leading_axes(shape: Shape) -> Shape:
@@ -254,93 +356,10 @@ def leading_axes(shape: Shape) -> Shape:
     return tuple(range(len(shape) - 1 if len(shape) > 1 else len(shape)))
 
 
-def new_input(trace: Trace, shape: Shape, row_axes: Shape = (0,), dtype: StorageDtype = None) -> Tracer:
-    """A value that each call supplies, by default in the trace's dtype."""
-    made = Tracer(trace, -1, shape, row_axes, "f" if dtype is None else dtype.kind.replace("u", "i"), dtype)
-    made.value = trace.input(dtype, made.rows, made.width)
-    return made
+def holds_a_tracer(given: Any) -> bool:
+    return any(map(holds_a_tracer, given)) if isinstance(given, list | tuple) else isinstance(given, Tracer)
 
 
-def ports(*tracers: Tracer | None) -> list[Port]:
-    """For those that are not None."""
-    return [Port(x.value) for x in tracers if x is not None]
-
-
-def live(trace: Trace, view: Array, label: str = "value") -> Tracer:
-    """A component's floats, which an op reads when it runs."""
-    return Tracer(trace, trace.memory(view, label), view.shape, ())
-
-
-def program_type(dtype: np.dtype[Any], count: int) -> tuple[core.Dtype, int]:
-    """The dtype and the width of a value that holds that many such numbers: as bytes, if programs lack them."""
-    if dtype.kind not in "biuf" or not dtype.isnative:
-        raise TypeError(f"jit: an array of {dtype} cannot be traced, expected real numbers.")
-    known = core.Dtype.__members__.get(dtype.name.upper())
-    return (core.Dtype.BOOL, count * dtype.itemsize) if known is None else (known, count)
-
-
-def from_program_type(trace: Trace, value: int, dtype: np.dtype[Any], shape: Shape, row_axes: Shape) -> Tracer:
-    """The tracer for a value that is as `program_type` says."""
-    kind = "i" if dtype.kind == "u" else dtype.kind
-    if dtype.name.upper() not in core.Dtype.__members__:
-        (value,) = trace.emit("decode", [value], like=np.empty(1, dtype))
-        return Tracer(trace, value, shape, row_axes, kind, FLOAT64)
-    return Tracer(trace, value, shape, row_axes, kind, np.dtype(dtype.name))
-
-
-def owner_of(array: Array) -> object:
-    """What owns its memory, if that is a component's."""
-    base: Any = array
-    while isinstance(base, np.ndarray | memoryview):
-        base = base.base if isinstance(base, np.ndarray) else base.obj
-    return base if isinstance(base, core.Lock | mmap.mmap) or core.owns_zero_bytes(base) else None
-
-
-def _view_at_this_point(trace: Trace, view: Any, owner: object) -> Tracer:
-    if isinstance(current := view if owner is None else residency.current_view(view), DeviceArray):
-        trace.devices.append(current._device)
-    if isinstance(owner, core.Lock):
-        trace.use(owner, view.dtype if isinstance(owner, core.Store) else None)
-    if isinstance(owner, core.Store) and view.flags.c_contiguous and np.may_share_memory(view, owner.values):
-        memory = live(trace, view)
-        made = memory.like(memory.op("copy"))  # with a gradient, if it is a whole parameter
-    else:
-        layout = Tracer(trace, -1, view.shape, leading_axes(view.shape))
-        dtype, width = program_type(view.dtype, layout.width)
-        (value,) = trace.effect("read", [], 1, view=view, dtype=dtype, rows=layout.rows, width=width)
-        made = from_program_type(trace, value, view.dtype, view.shape, layout.row_axes)
-    made.aliases = None
-    return made
-
-
-def _holds_a_tracer(given: Any) -> bool:
-    return any(map(_holds_a_tracer, given)) if isinstance(given, list | tuple) else isinstance(given, Tracer)
-
-
-def constant(trace: Trace, given: Any) -> Tracer:
-    """A tracer for anything: a copy of an array or a number, but a component's view as it is at each call."""
-    if isinstance(given, Tracer):
-        given.trace.require_open()
-        if given.trace is not trace:
-            raise ValueError("jit: a tracer has escaped from a function that another thread is tracing.")
-        return given
-    if isinstance(given, DeviceArray) and given.size:
-        host = given._host_view
-        return _view_at_this_point(trace, given, None) if host is None else constant(trace, host)
-    if _holds_a_tracer(given):
-        return FUNCTIONS[np.stack]([constant(trace, item) for item in given])
-    array = np.array(given) if isinstance(given, int | float) else _checks.array("jit", "an operand", given)
-    if not array.size:
-        raise ValueError(f"jit: an array has shape {array.shape}, expected at least one number.")
-    owner = owner_of(array) if trace is active.trace else None
-    if owner is not None:
-        return _view_at_this_point(trace, array, owner)
-    kind = {"u": "i", "O": "f"}.get(array.dtype.kind, array.dtype.kind)  # an object is an integer beyond int64
-    made = Tracer(trace, -1, array.shape, (), kind, FLOAT64 if kind == "i" else None)
-    made.value = trace.constant(array.copy(), made.storage, made.rows)
-    return made
-
-
-def as_traced(view: Array) -> Any:
-    """What a component gives for one of its views: in a trace, a tracer, and on a GPU a DeviceArray."""
-    return constant(active.trace, view) if active.trace and view.size else residency.current_view(view)
+def is_empty(given: Any) -> bool:
+    """An array with no numbers is never a tracer, so NumPy itself works on it."""
+    return isinstance(given, np.ndarray) and not given.size

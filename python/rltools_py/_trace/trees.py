@@ -14,9 +14,10 @@ from rltools_py import _checks, _devices
 from rltools_py._devices.array import DeviceArray
 from rltools_py._native import core
 from rltools_py._saving.component import Component
+from rltools_py._trace.tracer import Tracer
 
 _FIXED = (int, str, bytes, np.integer, np.bool_, np.dtype, type(None))
-_MOST_TYPES = 1000
+_MOST_TYPES, _DEEPEST_ADDITION = 1000, 4
 
 # A container's names, and its items in their order.
 Contents = tuple[tuple[Any, ...], Any]
@@ -33,7 +34,22 @@ def _of_dict(value: dict[Any, Any]) -> Contents:
 
 
 def _of_fields(names: tuple[str, ...], value: Any) -> Contents:
+    """With what `__post_init__` or the user has added, where that can be an argument."""
+    added = (name for name, item in getattr(value, "__dict__", {}).items() if name not in names and _is_argument(item))
+    names = (*names, *added)
     return names, [getattr(value, name, None) for name in names]
+
+
+def _is_argument(value: Any, depth: int = 0) -> bool:
+    role = ROLES[type(value)][0]
+    if role is core.TypeRole.CONVERTED:
+        return isinstance(value, float | Tracer) or (
+            isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf"
+        )
+    items = value if role is core.TypeRole.SEQUENCE else value.values() if isinstance(value, dict) else None
+    if items is None:
+        return role is not core.TypeRole.CONTAINER
+    return depth < _DEEPEST_ADDITION and all(_is_argument(item, depth + 1) for item in items)
 
 
 def _converted(call: str, value: Any) -> Any:

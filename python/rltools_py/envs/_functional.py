@@ -12,8 +12,9 @@ from rltools_py._devices import residency
 from rltools_py._native import core
 from rltools_py._saving.component import saveable
 from rltools_py._trace.mapped import MappedTrace
+from rltools_py._trace.operands import constant
 from rltools_py._trace.trace import FLOAT64, refuse_in_a_trace
-from rltools_py._trace.tracer import Tracer, constant
+from rltools_py._trace.tracer import Tracer
 from rltools_py._types import DTypeLike
 from rltools_py.envs._native import NativeEnv
 from rltools_py.envs._traced import (
@@ -28,12 +29,15 @@ from rltools_py.envs._traced import (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Recipe:
     reset: Callable[..., Any]
     step: Callable[..., Any]
     action_space: Any
     observe: Callable[..., Any] | None
+
+    def __deepcopy__(self, memo: Any) -> "Recipe":
+        return self
 
     def observed(self, states: Any) -> Any:
         return states if self.observe is None else self.observe(states)

@@ -13,9 +13,9 @@ from rltools_py._native import core
 from rltools_py._saving.component import saveable
 from rltools_py._signals import uninterrupted
 from rltools_py._trace.mapped import MappedTrace
+from rltools_py._trace.operands import constant
 from rltools_py._trace.shapes import concatenate
 from rltools_py._trace.trace import FLOAT64, refuse_in_a_trace
-from rltools_py._trace.tracer import constant
 from rltools_py._types import DTypeLike
 from rltools_py.envs import _mujoco_tasks
 from rltools_py.envs._mujoco_library import Simulator

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class MujocoRecipe:
     path: Path
     frame_skip: int
@@ -17,6 +17,9 @@ class MujocoRecipe:
     observe: Callable[..., Any] | None = None
     terminated: Callable[..., Any] | None = None
     reset: Callable[..., Any] | None = None
+
+    def __deepcopy__(self, memo: Any) -> "MujocoRecipe":
+        return self
 
 
 def _joined(*parts: Any) -> Any:

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from rltools_py import _devices
 from rltools_py._devices.interface import Accelerator, Port
 from rltools_py._native import core
+from rltools_py._trace.operands import new_input
 from rltools_py._trace.trace import BOOL, Trace
-from rltools_py._trace.tracer import Tracer, new_input
+from rltools_py._trace.tracer import Tracer
 
 
 class StepResults(NamedTuple):

@@ -2,6 +2,7 @@
 
 import abc
 import math
+import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -11,7 +12,10 @@ from rltools_py import _checks
 from rltools_py._checks import Array
 from rltools_py._native import core
 from rltools_py._random import Random
+from rltools_py._trace import names
+from rltools_py._trace.broadcasting import in_float64
 from rltools_py._trace.mapped import MappedTrace
+from rltools_py._trace.operands import constant
 from rltools_py._trace.trace import FLOAT64
 from rltools_py._trace.tracer import Shape, Tracer
 from rltools_py.envs._native import Code, NativeEnv
@@ -36,7 +40,8 @@ class OwnRandom(Random):
         if not isinstance(spans, Tracer) and not ((spans > 0) & (spans <= 2**24)).all():
             raise _checks.wrong_value(call, "high - low", spans.tolist(), "from 1 to 2**24")
         shares = self._trace.uniform(self._keys, shape, FLOAT64)
-        return np.floor(Tracer(self._trace, shares.value, shape, (), "i", FLOAT64) * spans)
+        drawn = in_float64("floor", in_float64("multiply", shares, constant(self._trace, spans)))
+        return Tracer(self._trace, drawn.value, shape, (), "i", FLOAT64)
 
 
 class FixedRandom(Random):
@@ -94,7 +99,14 @@ def probe(
                 )
         return arrays
 
-    together, alone = results(slice(None), PROBE_ROWS), results(slice(-1, None), 1)
+    together, named = results(slice(None), PROBE_ROWS), names.Names(function)
+    streams = named.random_states()
+    alone = results(slice(-1, None), 1)
+    if streams != named.random_states():
+        raise ValueError(
+            f"{call}: {name} draws from NumPy's or Python's random numbers, which would be drawn once for all "
+            "environments and steps. Draw from the argument `random` of reset and step."
+        )
     for label, batch, last in zip(row_shapes, together, alone, strict=True):
         if batch[-1:].shape != last.shape or not np.allclose(batch[-1:], last, 1e-4, 1e-6, equal_nan=True):
             raise ValueError(
@@ -128,6 +140,10 @@ class Programs(NamedTuple):
     names: FunctionNames
 
 
+# By recipe and dtype. Copies of an environment share them, since its functions' arrays may have changed meanwhile.
+_PROGRAMS: "weakref.WeakKeyDictionary[Any, dict[str, Programs]]" = weakref.WeakKeyDictionary()
+
+
 class TracedEnv(NativeEnv):
     """`_recipe` is what a file cannot hold. It takes that from the environment that `load` is given."""
 
@@ -148,6 +164,7 @@ class TracedEnv(NativeEnv):
         return None, None
 
     def _code(self, dtype: np.dtype[Any]) -> Code:
+        self._compiled = _PROGRAMS.setdefault(self._recipe, self._compiled)
         if dtype.name not in self._compiled:
             self._compiled[dtype.name] = self._traced(dtype)
         programs, (physics, kept) = self._compiled[dtype.name], self._physics()

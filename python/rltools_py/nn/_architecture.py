@@ -9,10 +9,11 @@ import numpy as np
 from rltools_py import _checks
 from rltools_py._native import core, native_dtype
 from rltools_py._trace.broadcasting import expanded
+from rltools_py._trace.operands import constant, new_input
 from rltools_py._trace.products import as_rows
 from rltools_py._trace.shapes import concatenate
 from rltools_py._trace.trace import BOOL, StorageDtype, Trace
-from rltools_py._trace.tracer import Shape, Tracer, constant, new_input
+from rltools_py._trace.tracer import Shape, Tracer
 from rltools_py.nn._layers.base import ForwardContext, Layer, LayerMemory, LayerNode, Site, emit_chain
 
 

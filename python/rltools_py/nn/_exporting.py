@@ -11,8 +11,9 @@ from rltools_py._export import onnx_graph
 from rltools_py._export.records import Record
 from rltools_py._native import core
 from rltools_py._normalizer import RunningNormalizer
+from rltools_py._trace.operands import constant
 from rltools_py._trace.trace import Trace
-from rltools_py._trace.tracer import Tracer, constant
+from rltools_py._trace.tracer import Tracer
 from rltools_py.nn._architecture import Architecture
 from rltools_py.nn._layers.base import LayerNode, shown
 from rltools_py.nn._layers.standardize import standardized

@@ -6,8 +6,9 @@ from typing import Any
 from rltools_py import _checks
 from rltools_py._checks import ArrayLike
 from rltools_py._native import core
+from rltools_py._trace.operands import constant
 from rltools_py._trace.trace import Trace, active
-from rltools_py._trace.tracer import Tracer, constant
+from rltools_py._trace.tracer import Tracer
 from rltools_py.nn._parameters import Parameter, Trainable
 
 _UNREACHED = -1
@@ -51,6 +52,7 @@ def add_gradients(call: str, trace: Trace, loss: Tracer, parameters: Iterable[Pa
         return []
 
     trace.record("gradient", lowering, [loss.value, constant(trace, 1.0).value, *targets, *trace.outdated], 0)
+    trace.effects += 1
 
 
 def backward(loss: ArrayLike, *models: Trainable) -> None:

@@ -8,8 +8,8 @@ from rltools_py import _checks
 from rltools_py._checks import Array
 from rltools_py._devices.cpu import CPU
 from rltools_py._native import core
+from rltools_py._trace.operands import ports
 from rltools_py._trace.trace import UINT8, Trace
-from rltools_py._trace.tracer import ports
 from rltools_py.nn._architecture import Architecture
 
 

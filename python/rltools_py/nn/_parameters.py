@@ -12,8 +12,8 @@ from rltools_py._moving import Movable
 from rltools_py._native import core, native_dtype
 from rltools_py._saving.component import Pieces
 from rltools_py._trace.dispatch import traced_as
+from rltools_py._trace.operands import as_traced
 from rltools_py._trace.trace import Trace, refuse_in_a_trace
-from rltools_py._trace.tracer import as_traced
 
 
 class Parameter:

@@ -19,8 +19,9 @@ from rltools_py._native import core
 from rltools_py._normalizer import RunningNormalizer
 from rltools_py._saving.component import Component, Peek, Pieces
 from rltools_py._trace.dispatch import traced_as
+from rltools_py._trace.operands import as_traced, live
 from rltools_py._trace.trace import Trace, active
-from rltools_py._trace.tracer import Tracer, as_traced, live
+from rltools_py._trace.tracer import Tracer
 from rltools_py._types import TorchModule
 from rltools_py.nn import _exporting
 from rltools_py.nn import _policy_programs as programs

@@ -18,8 +18,9 @@ from rltools_py._normalizer import RunningNormalizer
 from rltools_py._saving.component import Component, Peek, Pieces, Shapes, require_shapes, saveable
 from rltools_py._signals import uninterrupted
 from rltools_py._trace.dispatch import traced_as
+from rltools_py._trace.operands import as_traced
 from rltools_py._trace.trace import Trace, refuse_in_a_trace
-from rltools_py._trace.tracer import Shape, as_traced
+from rltools_py._trace.tracer import Shape
 from rltools_py._types import DTypeLike, TorchModule
 from rltools_py.nn import _exporting
 from rltools_py.nn._architecture import Architecture

@@ -8,6 +8,7 @@ import numpy as np
 from rltools_py._checks import Array
 from rltools_py._devices.cuda.graph import CudaGraph
 from rltools_py._devices.cuda.instructions import MOST_NUMBERS, Instruction, Matrix, Slot, Space, Work
+from rltools_py._devices.interface import columns_of_view
 from rltools_py._native import core
 
 FLOAT64 = np.dtype("float64")
@@ -113,7 +114,7 @@ def _function(emit: Emitter, op: PlannedOp) -> None:
     emit.map(op.name, *op.inputs, *op.outputs)
 
 
-@rule("copy", "repeat_rows")
+@rule("copy", "repeat_rows", "reinterpret")
 def _copy(emit: Emitter, op: PlannedOp) -> None:
     emit.copy(*op.inputs, *op.outputs)
 
@@ -147,9 +148,43 @@ def _scatter(emit: Emitter, op: PlannedOp) -> None:
     emit.reduce("add", d, y, d.width) if y.width == 1 else emit.scatter(d, np.array(op.attributes["columns"]), y)
 
 
-@rule("transpose")
-def _transpose(emit: Emitter, op: PlannedOp) -> None:
-    emit.select(op.inputs[0], np.arange(op.inputs[0].width).reshape(-1, op.attributes["columns"]).T, op.outputs[0])
+@rule("view")
+def _view(emit: Emitter, op: PlannedOp) -> None:
+    columns = columns_of_view(**op.attributes)
+    _select(emit, op._replace(attributes={"columns": columns.tolist()}))
+
+
+@rule("unview")
+def _unview(emit: Emitter, op: PlannedOp) -> None:
+    columns = np.add.outer(
+        op.attributes["offsets"], columns_of_view(0, op.attributes["sizes"], op.attributes["strides"])
+    )
+    joined = emit.like(op.inputs[0], columns.size)
+    _join(emit, op._replace(outputs=[joined]))
+    _scatter(emit, op._replace(inputs=[joined], attributes={"columns": columns.ravel()}))
+
+
+@rule("matmul")
+def _matmul(emit: Emitter, op: PlannedOp) -> None:
+    """Row by row, one term of each sum at a time."""
+    (a, b), (y,), (lines, depth, columns) = op.inputs, op.outputs, op.sizes("lines", "depth", "columns")
+    sizes = [y.width // (lines * columns), lines, columns]
+    a_line, a_step = (1, lines) if op.attributes["transpose_a"] else (depth, 1)
+    b_column, b_step = (depth, 1) if op.attributes["transpose_b"] else (1, columns)
+    left, right, term, total = (emit.like(y) for _ in range(4))
+    for k in range(depth):
+        emit.select(a, columns_of_view(k * a_step, sizes, [lines * depth, a_line, 0]), left)
+        emit.select(b, columns_of_view(k * b_step, sizes, [depth * columns, 0, b_column]), right)
+        emit.map("multiply", left, right, term if k else total)
+        if k:
+            emit.map("add", total, term, total)
+    emit.copy(total, y)
+
+
+@rule("checked")
+def _checked(emit: Emitter, op: PlannedOp) -> None:
+    emit.check(op.inputs[1], op.attributes["message"], (1, 1))
+    emit.copy(op.inputs[0], *op.outputs)
 
 
 @rule("join")
@@ -191,11 +226,14 @@ def _same(emit: Emitter, op: PlannedOp) -> None:
 
 @rule("take", "put")
 def _take(emit: Emitter, op: PlannedOp) -> None:
-    length, inner = op.sizes("length", "inner")
-    last = op.attributes["output_length"] if op.name == "put" else op.inputs[1].width * length // op.inputs[0].width
+    (x, indices), (length, inner) = op.inputs, op.sizes("length", "inner")
+    if op.attributes["blocks"] and inner > 1:
+        indices = emit.like(indices, indices.width * inner)
+        emit.select(op.inputs[1], np.arange(indices.width) // inner, indices)
+    last = op.attributes["output_length"] if op.name == "put" else indices.width * length // x.width
     size = last if op.name == "put" else length
     fault = emit.gpu.fault(f"{emit.call}: an index is out of bounds for an axis of size {size}.", IndexError)
-    emit.add(op.name, *op.inputs, *op.outputs, attributes=(length, inner, last), fault=fault)
+    emit.add(op.name, x, indices, *op.outputs, attributes=(length, inner, last), fault=fault)
 
 
 @rule("uniform")

@@ -12,11 +12,12 @@ from rltools_py import _checks
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._native import core
 from rltools_py._random import Random
-from rltools_py._trace.broadcasting import expanded
+from rltools_py._trace.broadcasting import checked, expanded
 from rltools_py._trace.functions import log_softmax, numbers, softmax
+from rltools_py._trace.operands import as_traced, constant
 from rltools_py._trace.routines import Signature
 from rltools_py._trace.trace import FLOAT64, INT64
-from rltools_py._trace.tracer import Tracer, as_traced, constant
+from rltools_py._trace.tracer import Tracer
 from rltools_py.nn._distributions.base import Distribution, in_dtype_of
 
 
@@ -118,8 +119,14 @@ class Categorical(Distribution):
         if given.shape[-1:] != (count,):
             raise ValueError(f"{call}: actions has shape {given.shape}, expected (..., {count}).")
         limits = [part.shape[-1] for part in self._logits]
-        if isinstance(given, np.ndarray) and not ((given >= 0) & (given < limits) & (given == np.floor(given))).all():
-            raise _checks.wrong_value(call, "actions", given.tolist(), f"whole numbers from 0 to below {limits}")
+        given = given.promoted() if isinstance(given, Tracer) else given
+        is_valid = (given >= 0) & (given < (limits if self._sizes else limits[0]))
+        is_valid = is_valid & (given == np.floor(given)) if given.dtype.kind == "f" else is_valid
+        expected = f"whole numbers from 0 to below {limits}"
+        if isinstance(given, Tracer):
+            given = checked(given, is_valid, f"{call}: an action is no choice, expected {expected}.")
+        elif not is_valid.all():
+            raise _checks.wrong_value(call, "actions", given.tolist(), expected)
         return given.astype(int)
 
     def _joined(self, choices: list[Any]) -> Any:

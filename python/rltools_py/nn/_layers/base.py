@@ -10,7 +10,8 @@ from numpy.random import Generator
 from rltools_py import _checks
 from rltools_py._checks import Array
 from rltools_py._native import core
-from rltools_py._trace.tracer import Shape, Tracer, live
+from rltools_py._trace.operands import live
+from rltools_py._trace.tracer import Shape, Tracer
 
 MAX_LAYERS = 64
 _KINDS: dict[str, type["Layer"]] = {}

@@ -6,7 +6,8 @@ from typing import Any
 
 from rltools_py import _checks
 from rltools_py._native import core
-from rltools_py._trace.tracer import Tracer, constant
+from rltools_py._trace.operands import constant
+from rltools_py._trace.tracer import Tracer
 from rltools_py.nn._layers.base import ForwardContext, Layer, LayerNode, Site
 
 ACTIVATIONS = {member.name.lower(): member for member in core.Activation}

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.random import Generator
 
 from rltools_py import _checks
+from rltools_py._trace.operands import constant
 from rltools_py._trace.reductions import count
 from rltools_py._trace.trace import FLOAT64
-from rltools_py._trace.tracer import Tracer, constant
+from rltools_py._trace.tracer import Tracer
 from rltools_py.nn._layers.base import ForwardContext, Layer, LayerNode, Site
 
 EPSILON = 1e-5

@@ -1,0 +1,20 @@
+"""Writes to a traced array. A program's values never change, so the array and its views get new values."""
+
+from rltools_py._trace.tracer import Tracer
+
+
+def overwrite(x: Tracer, numbers: Tracer) -> None:
+    """Gives `x` these numbers, of its shape and kind, and passes them on to the arrays that it is a view of."""
+    view, is_shared = x.view, x.view.is_shared() if x.view else False
+    if x.is_read_only or (view and is_shared is not False and (not view.write or view.owner().is_read_only)):
+        raise TypeError(
+            "jit: an argument, a component's view or a broadcast array cannot be changed in place. Change its copy()."
+        )
+    if view and view.write and is_shared:
+        overwrite(view.base, view.write(view.base, numbers))
+    else:
+        x.writes, x.view = x.version + 1, None
+        if view and is_shared is None:
+            view.owner().is_unknown = True
+            view.owner().writes += 1
+    x.become(numbers)
