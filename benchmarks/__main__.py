@@ -6,7 +6,17 @@ import os
 
 from benchmarks import harness
 
-NAMES = ("jax_trainings", "gymnasium_trainings", "traced", "layers", "collect", "replay", "advantages", "scaling")
+NAMES = (
+    "jax_trainings",
+    "gymnasium_trainings",
+    "traced",
+    "arrays",
+    "layers",
+    "collect",
+    "replay",
+    "advantages",
+    "scaling",
+)
 
 
 def main() -> None:
