@@ -75,6 +75,36 @@ def test_a_rebound_attribute_or_item_is_traced_again_and_nothing_else_is(kind, c
         change(agent, monkeypatch)
 
 
+def test_containers_with_attributes():
+    class Settings(dict):
+        __getattr__ = dict.__getitem__
+
+    class Scales(list):
+        power = 2
+
+    settings, scales = Settings(gamma=0.5), Scales([3.0])
+    function = rlt.jit(lambda x: settings.gamma * x * scales[0] ** scales.power)
+    for settings["gamma"], scales[0] in (0.5, 3.0), (0.5, 3.0), (0.9, 3.0), (0.9, 2.0):
+        close(function(X), settings.gamma * X * scales[0] ** 2)
+
+
+def test_a_mask_that_is_a_view_is_never_frozen():
+    runner = rlt.OnPolicyRunner(envs.Pendulum(3), nn.GaussianPolicy(mlp()), steps=6, seed=0)
+    valid = runner.collect().valid
+
+    def zeroed(x):
+        y = x.copy()
+        y[valid] = 0
+        return y
+
+    traced = rlt.jit(zeroed)
+    for step in range(3):
+        same(traced(X), zeroed(X))
+        valid[step] = False
+    with pytest.raises(TypeError, match="a mask would give a shape"):
+        rlt.jit(lambda x: x[valid])(X)
+
+
 def test_a_counter_with_the_name_of_a_method_is_not_guarded():
     class Agent:
         step, traces = 0, 0

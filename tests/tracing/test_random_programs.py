@@ -53,11 +53,42 @@ def projected(xp, x, y, axis):
     return xp.tanh(0.1 * x @ row.T)
 
 
+def written(xp, x, y, axis):
+    copy = x.copy() if xp is np else x.clone()
+    view = copy[(*[slice(None)] * axis, slice(None, None, 2))]
+    view += y.mean()
+    copy[(*[slice(None)] * axis, -1)] = xp.cos(x).mean(axis)
+    return copy
+
+
+def looked_up(xp, x, y, axis):
+    picks = xp.sin(9 * y + np.pi * 0.3).reshape(len(y), -1)[:3].argmax(1) % x.shape[axis]
+    return x[(*[slice(None)] * axis, picks)]
+
+
+def batched(xp, x, y, axis):
+    x = xp.arctan(x)
+    return x @ x.swapaxes(-1, -2)[..., :3] / x.shape[-1] if x.ndim > 1 else xp.outer(x, x[:2])
+
+
+def contracted(xp, x, y, axis):
+    return xp.einsum("...i,j->j...", xp.arctan(x), y.reshape(-1)[:2]) / x.shape[-1]
+
+
+def moved(xp, x, y, axis):
+    return xp.moveaxis(xp.roll(xp.flip(x, (axis,)), 2, -1), axis, 0)
+
+
+def multiplied(xp, x, y, axis):
+    return xp.cumprod(1 + xp.sin(x) / 9, axis) / 2 if x.shape[axis] < 20 else xp.diff(xp.hypot(x, 2 + x * x), 1, axis)
+
+
 def fits(x, y):
     return all(1 in pair or pair[0] == pair[1] for pair in zip(x.shape[::-1], y.shape[::-1], strict=False))
 
 
 STEPS = [smooth, product, choice, centred, reduced, swapped, merged, widened, cut, outer, projected]
+STEPS += [written, looked_up, batched, contracted, moved, multiplied]
 SHAPES = st.lists(st.sampled_from([1, 2, 3, 9]), min_size=1, max_size=3) | st.just([260, 3]) | st.just([260])
 PROGRAMS = st.lists(st.tuples(st.sampled_from(STEPS), st.integers(0, 9), st.integers(0, 3)), min_size=1, max_size=7)
 

@@ -9,6 +9,7 @@ from rltools_py._trace.broadcasting import broadcast, expanded
 from rltools_py._trace.indexing import (
     Lookup,
     is_array,
+    is_traced,
     positions_on,
     selects_nothing,
     sliced,
@@ -114,7 +115,9 @@ def _by_a_mask(x: Tracer, key: tuple[Any, ...], place: int, given: Any) -> Trace
 
 def assigned(x: Tracer, key: Any, given: Any) -> Tracer:
     """A new array, which is `x` after `x[key] = given`. Of two writes to one place, the later stays."""
-    parts = key if isinstance(key, tuple) else (key,)
+    parts = tuple(
+        constant(x.trace, each) if is_traced(each) else each for each in (key if isinstance(key, tuple) else [key])
+    )
     for place, each in enumerate(parts):
         if isinstance(each, Tracer) and each.kind == "b":
             return _by_a_mask(x, parts, place, given)

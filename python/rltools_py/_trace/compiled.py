@@ -29,13 +29,9 @@ class _OutputIndex:
 
     def among(self, arrays: tuple[Any, ...]) -> Any:
         x = arrays[self.index]
-        return (
-            x
-            if self.dtype is None
-            else converted(x, self.dtype)
-            if isinstance(x, DeviceArray)
-            else x.astype(self.dtype)
-        )
+        if self.dtype is None:
+            return x
+        return converted(x, self.dtype) if isinstance(x, DeviceArray) else x.astype(self.dtype)
 
 
 class Invocation(NamedTuple):
@@ -52,7 +48,7 @@ class Invocation(NamedTuple):
         if streams != _random_states(named):
             warnings.warn(
                 f"{name}: NumPy's and Python's random numbers are drawn once, as it is traced. Use rlt.Random.",
-                stacklevel=7,
+                stacklevel=6,
             )
         bindings = [*named.guarded, *names.Names(self.function, fixed).guarded]  # it may have rebound some
         trace.bindings += [binding for binding in bindings if not isinstance(binding.read(), Tracer)]
@@ -71,7 +67,7 @@ def _warn_of_kept_tracers(name: str, trace: Trace) -> None:
         warnings.warn(
             f"{name}: a traced value is kept after the tracing, as in a dict, an attribute or a global. That write "
             f"happens once, and holds no numbers. Return the value, and pass it in again as an argument. {line}",
-            stacklevel=5,
+            stacklevel=6,
         )
 
 
@@ -118,11 +114,10 @@ class CompiledFunction:
 
         try:
             with tracing(trace):
-                result = Invocation(call.function, *trees.mapped((call.arguments, call.options), take)).traced(
-                    trace, name, self._fixed
-                )
+                on_tracers = Invocation(call.function, *trees.mapped((call.arguments, call.options), take))
+                result = on_tracers.traced(trace, name, self._fixed)
                 self._result = trees.mapped(finish(result) if finish else result, give)
-                del result
+                del on_tracers, result  # so that only the user can still have a tracer
         except (TypeError, ValueError, IndexError, AttributeError, OverflowError) as error:
             name_the_line(error)
             raise

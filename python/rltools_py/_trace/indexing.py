@@ -21,14 +21,17 @@ def is_array(entry: Any) -> bool:
     return isinstance(entry, Tracer | np.ndarray)
 
 
+def is_traced(given: Any) -> bool:
+    """Whether its numbers differ from call to call."""
+    return holds_a_tracer(given) or (isinstance(given, np.ndarray) and given.size > 0 and owner_of(given) is not None)
+
+
 def _entry(x: Tracer, given: Any) -> Any:
     if isinstance(given, slice):
         if holds_a_tracer([given.start, given.stop, given.step]):
             raise TypeError("jit: a slice's bounds cannot be traced values. Index with start + np.arange(length).")
         return given
-    if holds_a_tracer(given) or (
-        isinstance(given, np.ndarray) and given.dtype.kind in "iu" and owner_of(given) is not None
-    ):
+    if is_traced(given):
         entry: Any = constant(x.trace, given)
     elif isinstance(given, list | tuple | range | bool | np.bool_ | np.ndarray):
         entry = np.asarray(given) if np.size(given) or is_array(given) else np.asarray(given, int)

@@ -149,9 +149,14 @@ class Names:
             return self._guard(Binding(vars(holder), name)) if is_own else found
         if isinstance(holder, tuple) and name in getattr(type(holder), "_fields", ()):
             return getattr(holder, name)
-        if found is _UNBOUND or (isinstance(holder, dict | list | tuple) and inspect.isroutine(found)):
-            return holder if isinstance(holder, dict | list | tuple) else _UNBOUND  # as for `items()`
         own = vars(holder) if type(holder).__dictoffset__ and not isinstance(holder, type) else None
+        if isinstance(holder, dict | list | tuple) and name not in (own or ()):
+            if found is _UNBOUND and isinstance(holder, dict):  # one whose items are also attributes
+                return self._item(holder, name)
+            self._follow_method(holder, name)
+            return holder  # as a whole, as by `items()`
+        if found is _UNBOUND:
+            return _UNBOUND
         is_slot = isinstance(found, MemberDescriptorType) and not isinstance(holder, type)
         is_own = own is not None and own.get(name, _UNBOUND) is found
         if is_own or is_slot or not hasattr(type(found), "__get__"):

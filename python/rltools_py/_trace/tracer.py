@@ -72,7 +72,7 @@ class Tracer(NDArrayOperatorsMixin):
 
     @property
     def version(self) -> int:
-        """It rises whenever its memory may have changed."""
+        """A count that rises whenever its memory may have changed."""
         total, x = self.writes, self
         while x.view:
             x = x.view.base
@@ -105,12 +105,8 @@ class Tracer(NDArrayOperatorsMixin):
         return self._version_of_value != self.version
 
     def become(self, numbers: "Tracer") -> None:
-        self.value, self.row_axes, self.storage, self.is_unknown = (
-            numbers.value,
-            numbers.row_axes,
-            numbers.storage,
-            False,
-        )
+        self.value, self.row_axes, self.storage = numbers.value, numbers.row_axes, numbers.storage
+        self.is_unknown = False
 
     @property
     def is_scalar(self) -> bool:
@@ -219,14 +215,10 @@ class Tracer(NDArrayOperatorsMixin):
         if now != wanted:
             # The slowest axes that stay where they are become the rows, and each row is rearranged alike.
             kept = next(index for index, (old, new) in enumerate(zip(now, wanted, strict=True)) if old != new)
-            rows, sizes = (
-                math.prod(self.shape[axis] for axis in now[:kept]),
-                [self.shape[axis] for axis in wanted[kept:]],
-            )
+            value = source.op("reshape", rows=math.prod(self.shape[axis] for axis in now[:kept]))
+            sizes = [self.shape[axis] for axis in wanted[kept:]]
             strides = [math.prod(self.shape[each] for each in now[now.index(axis) + 1 :]) for axis in wanted[kept:]]
-            (value,) = self.trace.emit(
-                "view", [source.op("reshape", rows=rows)], offset=0, sizes=sizes, strides=strides
-            )
+            (value,) = self.trace.emit("view", [value], offset=0, sizes=sizes, strides=strides)
         return source.like(self.trace.emit("reshape", [value], rows=target.rows)[0], row_axes=row_axes)
 
     def _order(self) -> list[int]:
