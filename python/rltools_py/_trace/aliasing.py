@@ -5,6 +5,7 @@ from rltools_py._trace.tracer import Tracer
 
 def overwrite(x: Tracer, numbers: Tracer) -> None:
     """Gives `x` these numbers, of its shape and kind, and passes them on to the arrays that it is a view of."""
+    numbers = numbers.like(numbers.value)  # before the write, since they may be a view of `x`
     view, is_shared = x.view, x.view.is_shared() if x.view else False
     if x.is_read_only or (view and is_shared is not False and (not view.write or view.owner().is_read_only)):
         raise TypeError(
