@@ -36,7 +36,7 @@ def _own_paths(code: CodeType) -> Iterator[Path]:
     path = Path(None)
     for this, following in itertools.pairwise(itertools.filterfalse(_passes_on, dis.get_instructions(code))):
         if this.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-            is_called = this.opname == "LOAD_METHOD" or "NULL" in this.argrepr
+            is_called = this.opname == "LOAD_METHOD" or this.argrepr != this.argval  # "NULL|self + name"
             path = path._replace(steps=(*path.steps, Step(this.argval, is_called=is_called)))
         elif this.opname in ("LOAD_CONST", "LOAD_SMALL_INT") and _is_subscript(following):
             if isinstance(this.argval, int | str):
