@@ -18,10 +18,10 @@ train: $(VENV)/.package  ## ARGS="--seed 1 --plot curve.png"
 	$(BIN)/python -m rltools_py.examples.ppo $(ARGS)
 
 WITH_NVCC := $(if $(shell command -v nvcc),$(VENV)/.extra-test-cuda)
-# The libraries that the tests compile are kept between runs.
-LIBRARIES ?= $(CURDIR)/build/libraries
+# The libraries that the tests compile are kept between runs. (nvcc reads a variable named LIBRARIES.)
+TEST_LIBRARIES ?= $(CURDIR)/build/libraries
 WORKERS ?= auto
-PYTEST = RLTOOLS_PY_CACHE="$(LIBRARIES)" $(BIN)/python -m pytest --numprocesses=$(WORKERS) --maxprocesses=4 --dist=worksteal
+PYTEST = RLTOOLS_PY_CACHE="$(TEST_LIBRARIES)" $(BIN)/python -m pytest --numprocesses=$(WORKERS) --maxprocesses=4 --dist=worksteal
 
 test: $(VENV)/.package $(VENV)/.extra-test $(WITH_NVCC)
 	$(PYTEST) -m "not nvcc" $(ARGS)
@@ -58,7 +58,7 @@ sanitize: $(VENV)/.package $(VENV)/.extra-test
 		$(PYTEST) -m "not unsanitized and not nvcc" --capture=sys $(ARGS)
 
 # A library's name does not cover the compiler, so clang's have a folder of their own.
-clang: LIBRARIES := $(CURDIR)/build/clang/libraries
+clang: TEST_LIBRARIES := $(CURDIR)/build/clang/libraries
 clang: $(VENV)/.package $(VENV)/.extra-test $(WITH_NVCC)
 	CXX=clang++ RLTOOLS_PY_WERROR=ON $(call BUILD,clang) --no-deps --upgrade --target build/clang/site-packages
 	CXX=clang++ PYTHONPATH=$(CURDIR)/build/clang/site-packages $(PYTEST) -m "not nvcc" $(ARGS)
