@@ -1,4 +1,7 @@
-"""Seeded random programs, against the same function on NumPy and on torch."""
+"""Seeded random programs, against the same function on NumPy and on torch.
+
+Each step keeps its numbers small, or the sine of a large sum would magnify its rounding beyond any tolerance.
+"""
 
 import numpy as np
 from hypothesis import given, settings
@@ -17,7 +20,7 @@ def product(xp, x, y, axis):
 
 
 def choice(xp, x, y, axis):
-    return xp.where(y > 0.123, x, y - x) if fits(x, y) else x + y.sum()
+    return xp.where(y > 0.123, x, y - x) if fits(x, y) else x + y.sum() / np.prod(y.shape)
 
 
 def centred(xp, x, y, axis):
@@ -25,7 +28,7 @@ def centred(xp, x, y, axis):
 
 
 def reduced(xp, x, y, axis):
-    return xp.amax(x, axis) + x.sum(axis) if x.ndim > 1 else x.cumsum(0)
+    return xp.amax(x, axis) + x.sum(axis) / x.shape[axis] if x.ndim > 1 else x.cumsum(0) / len(x)
 
 
 def swapped(xp, x, y, axis):
