@@ -71,7 +71,8 @@ macos: $(VENV)/.package $(VENV)/.extra-compiler
 
 fuzz: $(VENV)/.package $(VENV)/.extra-test
 	$(BIN)/python tests/fuzzing.py 600
-	$(BIN)/python tests/tracing/test_random_writes.py 600
+	$(BIN)/python tests/tracing/test_random_writes.py 300
+	PYTHONPATH=tests $(BIN)/python -m tracing.test_random_functions 300
 
 bench: $(VENV)/.package $(VENV)/.extra-bench
 	$(BIN)/python -m benchmarks $(ARGS)

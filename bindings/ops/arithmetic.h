@@ -41,7 +41,12 @@ struct Square : Function<1> {
     RLTOOLS_PY_EVERYWHERE static V value(V x) {
         return x * x;
     }
-    static void gradient(Backward& b) { b.give(0, b.d() * 2 * b.input(0)); }
+    static void gradient(Backward& b) {
+        const Node* last = b.builder.producer(b.d().value);
+        const bool is_halved =  // as in `0.5 * x**2`
+            last && last->name == "multiply" && b.builder.is_number(last->inputs[1], 0.5);
+        b.give(0, (is_halved ? Term{&b.builder, last->inputs[0]} : b.d() * 2) * b.input(0));
+    }
 };
 
 struct Add : Function<2> {

@@ -15,9 +15,10 @@ namespace rltools_py::ops {
 
 // A negative index counts from the end.
 inline size_t position_of(double index, size_t length) {
-    const double size = double(length);
-    if (!(index >= -size && index < size)) refuse_index(index, size);
-    return size_t(int64_t(index < 0 ? index + size : index));
+    const double size = double(int64_t(length));
+    if (__builtin_expect(index >= 0 && index < size, true)) return size_t(int64_t(index));
+    if (!(index >= -size && index < 0)) refuse_index(index, size);
+    return size_t(int64_t(index + size));
 }
 
 struct Axis {

@@ -43,6 +43,7 @@ struct Backward {
     Values d_outputs;  // NONE where nothing reached one
     std::vector<bool> wanted;
     Values d_inputs;
+    bool is_differentiable;  // whether the ops that it emits should have gradient rules too
 
     Term input(size_t index) const { return {&builder, node.inputs[index]}; }
     Term output(size_t index = 0) const { return {&builder, node.outputs[index]}; }

@@ -11,9 +11,12 @@ namespace {
 template <class From, class To>
 void convert(const From* __restrict x, size_t count, bool as_flags, To* __restrict y) {
     if constexpr (std::is_same_v<From, int64_t> || std::is_same_v<To, int64_t>) {
-        bool exact = true;
-        for (size_t i = 0; i < count; i++) exact &= std::abs(double(x[i])) < 0x1p53;
-        if (!exact) throw std::invalid_argument("An integer is NaN, or not within 2**53 of 0.");
+        using Wide = std::conditional_t<std::is_integral_v<From>, int64_t, double>;
+        constexpr auto LIMIT = Wide(int64_t(1) << 53);
+        size_t exact = 0;
+        for (size_t i = 0; i < count; i++) exact += (x[i] > -LIMIT) & (x[i] < LIMIT);
+        if (exact < count)
+            throw std::invalid_argument("An integer is NaN, or not within 2**53 of 0.");
     }
     if (as_flags) {
         for (size_t i = 0; i < count; i++) y[i] = To(x[i] != 0);

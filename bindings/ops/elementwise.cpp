@@ -92,6 +92,11 @@ Type broadcast_inputs(Request& request) {
 template <class F>
 Values elementwise(const Request& given) {
     given.require(given.inputs.size() == F::INPUTS, "another number of inputs");
+    if constexpr (std::is_same_v<F, functions::Multiply>) {
+        // As in `mask * 1.0`. Memory is left alone, since it may change before the result is read.
+        const Value x = given.inputs[0];
+        if (given.builder.is_number(given.inputs[1], 1) && given.builder.producer(x)) return {x};
+    }
     Request request = given;
     const Type result = broadcast_inputs(request);
     return with_float(result.dtype, [&](auto zero) {

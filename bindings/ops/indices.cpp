@@ -60,9 +60,9 @@ struct Lookup {
         for (size_t row = 0, at = 0; row < rows; row++) {
             for (size_t line = 0; line < outer; line++) {
                 const size_t first = row * table_stride + line * length * inner;
-                for (size_t k = 0; k < taken; k++) {
-                    for (size_t i = 0; i < inner; i += block, at += block)
-                        function(at, first + position_of(*indices++, length) * inner + i);
+                for (size_t i = 0, end = at + taken * inner; at < end; at += block) {
+                    function(at, first + position_of(*indices++, length) * inner + i);
+                    if (block != inner) i = i + 1 == inner ? 0 : i + 1;
                 }
             }
         }
@@ -104,27 +104,21 @@ struct Take final : Op {
         });
     }
 
-    // All rows add to a table that they share, in their order, so threads change no bit.
     void gradient(Backward& b) const override {
-        Term d = b.d(), indices = b.input(1);
-        size_t taken = lookup.taken;
-        if (!table_stride && rows > 1) {
-            if (lookup.outer > 1) return Op::gradient(b);
-            d = d.apply("reshape", {}, {{"rows", 1}});
-            indices = indices.apply("reshape", {}, {{"rows", 1}});
-            taken *= rows;
-        }
-        Attributes attributes = lookup.attributes(taken);
+        Attributes attributes = lookup.attributes(lookup.taken);
         attributes.emplace("output_length", lookup.length);
-        b.give(0, d.apply("put", {indices}, attributes));
+        if (!table_stride && rows > 1) attributes.emplace("shared", true);
+        b.give(0, b.d().apply("put", {b.input(1)}, attributes));
     }
 };
 
 // put(d, indices; length, inner, blocks, output_length) adds each number to the one of zeros that
-// its index names. It is take's gradient, and take is its own.
+// its index names. It is take's gradient, and take is its own. With the attribute `shared`, all
+// rows add to one.
 template <class T>
 struct Put final : Op {
     Lookup lookup;
+    size_t table_stride = 0;
 
     explicit Put(const Request& request) {
         const Axis axis(request);
@@ -132,15 +126,22 @@ struct Put final : Op {
                   block_of(request)};
         outputs = {request.type(0).with_width(lookup.length * axis.reduced_width())};
         request.expect(1, {Dtype::FLOAT64, rows = outputs[0].rows, lookup.index_width()});
-        work = 2 * MOVE * double(outputs[0].width + axis.width());
+        work = 2 * MOVE * double(axis.width());
+        if (request.has("shared")) {
+            outputs[0].rows = 1;
+            reach = Reach::SUM;
+        } else {
+            table_stride = outputs[0].width;
+            work += 2 * MOVE * double(table_stride);
+        }
     }
 
     void run(const KernelCall& call) const override {
         const T* d = call.at<T>(0);
         T* y = call.at<T>(2);
-        std::fill_n(y, call.rows * outputs[0].width, T(0));
+        std::fill_n(y, call.rows * table_stride, T(0));
         const auto each = [&](auto function) {
-            lookup.for_each(call.at<double>(1), call.rows, outputs[0].width, function);
+            lookup.for_each(call.at<double>(1), call.rows, table_stride, function);
         };
         if (lookup.block == 1) return each([=](size_t at, size_t named) { y[named] += d[at]; });
         each([=, block = lookup.block](size_t at, size_t named) {

@@ -35,10 +35,7 @@ void Request::refuse_attribute(const char* attribute) const {
 }
 
 void Request::expect(size_t input, const Type& expected) const {
-    const Type given = type(input);
-    require(given.dtype == expected.dtype && given.rows == expected.rows &&
-                given.width == expected.width,
-            "inputs that fit each other");
+    require(type(input) == expected, "inputs that fit each other");
 }
 
 Value Builder::broadcast(Value value, const Type& to) {

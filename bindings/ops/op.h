@@ -34,6 +34,9 @@ struct Type {
     bool is_scalar() const { return rows == 1 && width == 1; }
     size_t size() const { return rows * width; }
     size_t row_bytes() const { return width * item_bytes(dtype); }
+    bool operator==(const Type& other) const {
+        return dtype == other.dtype && rows == other.rows && width == other.width;
+    }
     Type with_width(size_t other) const { return {dtype, rows, other}; }
     Type with_rows(size_t other) const { return {dtype, other, width}; }
 };
@@ -96,6 +99,7 @@ struct Node {
     Values inputs, outputs;
     Attributes attributes;
     std::string source_line;
+    std::string gradient_of = {};  // the op whose gradient rule emitted it
 };
 
 // Where ops are emitted to.
@@ -110,6 +114,9 @@ public:
     // Emits a registered op. The same op on the same inputs is emitted once, unless it has effects.
     virtual Values apply(const std::string& name, const Values& inputs,
                          const Attributes& attributes = {}) = 0;
+
+    // Whether the value is a constant scalar that equals the number.
+    virtual bool is_number(Value value, double number) const = 0;
 
     // Repeats a value of width 1, or of one row, until it has the size of `to`.
     Value broadcast(Value value, const Type& to);

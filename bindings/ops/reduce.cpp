@@ -55,6 +55,12 @@ public:
         } else if (SUMS && length >= LANES<T>) {
             for (size_t block = 0; block < blocks; block++)
                 y[block] = sum(x + block * length, length);
+        } else if (length >= 2 * LANES<T>) {
+            for (size_t block = 0; block < blocks; block++, x += length) {
+                Vector<T> result = load(x);
+                cover<T>(length, [&](size_t i) { result = F::of(result, load(x + i)); });
+                y[block] = across_lanes(result);
+            }
         } else {
             // Each lane has a line of its own, since the lines are mostly short.
             for (size_t first = 0; first < blocks; first += LANES<T>) {
@@ -83,6 +89,13 @@ public:
     }
 
 private:
+    template <size_t STEP = LANES<T> / 2>
+    static T across_lanes(Vector<T> vector) {
+        vector = F::of(vector, butterfly<STEP, true>(vector, vector));
+        if constexpr (STEP > 1) return across_lanes<STEP / 2>(vector);
+        return vector[0];
+    }
+
     Axis axis_;
 };
 

@@ -84,6 +84,10 @@ public:
     }
 
     void gradient(Backward& b) const override {
+        Integers inverse(from_, -1);
+        for (size_t j = 0; j < to_; j++) inverse[size_t(columns_[j])] = int64_t(j);
+        if (from_ == to_ && !std::count(inverse.begin(), inverse.end(), -1))
+            return b.give(0, b.d().apply("select", {}, {{"columns", inverse}}));
         b.give(0, b.d().apply("scatter", {}, {{"width", from_}, {"columns", columns_}}));
     }
 

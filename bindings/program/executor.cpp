@@ -103,6 +103,10 @@ void Executor::run_stage(size_t index, Progress& progress) {
         std::memset(worker.addresses[sum], 0, plan_->graph.type(sum).row_bytes());
     if (stage.is_tiled()) return run_tiles(stage, tilings_[index], progress);
     for (const PlannedOp& planned : stage.ops) {
+        if (planned.is_alias) {
+            set(planned.operands[1].value, worker.addresses[planned.operands[0].value]);
+            continue;
+        }
         char** operand = worker.operands.data();
         for (const Operand& each : planned.operands) *operand++ = worker.addresses[each.value];
         planned.op->run({counts_.of(planned.op->rows), worker.operands.data(),

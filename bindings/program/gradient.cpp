@@ -57,7 +57,7 @@ public:
     // It takes a copy, since emitting moves the nodes.
     void step(const Node node) {
         const bool lazy = node.op->broadcasts_gradient;
-        ops::Backward backward{graph_, node, {}, {}, Values(node.inputs.size(), NONE)};
+        ops::Backward backward{graph_, node, {}, {}, Values(node.inputs.size(), NONE), false};
         for (Value output : node.outputs)
             backward.d_outputs.push_back(lazy ? sum(output) : whole(output));
         for (Value input : node.inputs) backward.wanted.push_back(learns_[input]);

@@ -23,10 +23,19 @@ Value Graph::constant(const Type& type, const void* numbers) {
     return memory(type, copy->data());
 }
 
-Value Graph::constant(Dtype dtype, double number) {
+static uint64_t bits_of(double number) {
     uint64_t bits;
     std::memcpy(&bits, &number, sizeof(bits));
-    const auto [place, is_new] = numbers_.try_emplace({dtype, bits}, NONE);
+    return bits;
+}
+
+bool Graph::is_number(Value value, double number) const {
+    const auto found = numbers_.find({type(value).dtype, bits_of(number)});
+    return found != numbers_.end() && found->second == value;
+}
+
+Value Graph::constant(Dtype dtype, double number) {
+    const auto [place, is_new] = numbers_.try_emplace({dtype, bits_of(number)}, NONE);
     if (is_new) {
         with_float(dtype, [&, &value = place->second](auto zero) {
             const auto rounded = decltype(zero)(number);

@@ -23,6 +23,7 @@ public:
     Value memory(const Type& type, void* address);
     Value constant(const Type& type, const void* numbers);
     Value constant(Dtype dtype, double number) override;
+    bool is_number(Value value, double number) const override;
 
     Values add(const std::string& name, std::shared_ptr<const ops::Op> op, const Values& inputs,
                const ops::Attributes& attributes = {}) override;
@@ -45,6 +46,8 @@ public:
     char* address(Value value) const { return values_.at(value).address; }
     size_t value_count() const { return values_.size(); }
     const std::vector<Node>& nodes() const { return nodes_; }
+
+    bool fuses = true;  // whether its plans join runs of elementwise ops, as only the CPU can
 
 private:
     struct Entry {

@@ -119,7 +119,11 @@ std::vector<bool> find_locals(const Graph& graph, const Schedule& order, const V
 Plan::Plan(Graph given, Values given_inputs, Values given_outputs)
     : graph(std::move(given)), inputs(std::move(given_inputs)), outputs(std::move(given_outputs)) {
     give_outputs_their_own_values(graph, inputs, outputs);
-    const Schedule order = schedule(graph, inputs, outputs);
+    Schedule order = schedule(graph, inputs, outputs);
+    fused_.swap(order.fused);
+    const auto is_output = [&](Value value) {
+        return std::count(outputs.begin(), outputs.end(), value) > 0;
+    };
     const std::vector<bool> is_local = find_locals(graph, order, outputs);
     for (size_t value = 0; value < graph.value_count(); value++) {
         addresses.push_back(graph.address(Value(value)));
@@ -139,7 +143,11 @@ Plan::Plan(Graph given, Values given_inputs, Values given_outputs)
                 }
             }
             most_operands = std::max(most_operands, planned.operands.size());
-            stage.ops.push_back(std::move(planned));
+            // Fixed memory may change before the reshaped value is read.
+            planned.is_alias = node->name == "reshape" && !addresses[node->inputs[0]] &&
+                               !is_output(node->outputs[0]);
+            stage.ops.push_back(planned);
+            if (planned.is_alias) continue;
             stage.work += node->op->work;
 
             for (Value output : node->outputs) {
@@ -149,9 +157,7 @@ Plan::Plan(Graph given, Values given_inputs, Values given_outputs)
                     stage.sum_bytes += aligned(type.row_bytes());
                     if (!addresses[output]) stage.zeroed.push_back(output);
                 }
-                if (is_local[output] || addresses[output] ||
-                    std::count(outputs.begin(), outputs.end(), output))
-                    continue;
+                if (is_local[output] || addresses[output] || is_output(output)) continue;
                 (type.is_shared() ? shared : whole).push_back(output);
             }
         }

@@ -1,6 +1,8 @@
 // A graph made ready to run: the ops that count, cut into stages, and memory for each value.
 #pragma once
 
+#include <list>
+
 #include "program/graph.h"
 
 namespace rltools_py::program {
@@ -21,6 +23,7 @@ struct PlannedOp {
     // the cache. A run of ops on those takes a tile in passes of a few rows. Its first op says how
     // many ops it has, and how many rows a pass.
     size_t run_length = 1, pass_rows = TILE_ROWS;
+    bool is_alias = false;  // it does not run: its output is its input's memory
 };
 
 struct Placed {
@@ -62,6 +65,9 @@ public:
     std::vector<char*> addresses;  // of the values whose address is fixed; null for the others
     Values shared, whole;          // values of one row, and of more, that outlive a tile
     size_t most_operands = 0;
+
+private:
+    std::list<Node> fused_;
 };
 
 }  // namespace rltools_py::program

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/fusion.h"
+
 namespace rltools_py::program {
 namespace {
 
@@ -37,13 +39,17 @@ Nodes needed_nodes(const Graph& graph, const Values& inputs, const Values& outpu
     return nodes;
 }
 
-// Removes each accumulation of a sum that nothing else reads, with no other effect in between.
-std::map<Value, char*> fold_accumulations(const Graph& graph, const Values& outputs, Nodes& nodes) {
+std::vector<size_t> count_readers(const Graph& graph, const Values& outputs, const Nodes& nodes) {
     std::vector<size_t> readers(graph.value_count());
     for (Value output : outputs) readers[output]++;
     for (const Node* node : nodes) {
         for (Value input : node->inputs) readers[input]++;
     }
+    return readers;
+}
+
+// Removes each accumulation of a sum that nothing else reads, with no other effect in between.
+std::map<Value, char*> fold_accumulations(const std::vector<size_t>& readers, Nodes& nodes) {
     std::map<Value, char*> direct;
     Values recent_sums;
     Nodes kept;
@@ -123,12 +129,42 @@ std::vector<size_t> depths_of(const Graph& graph, const Nodes& nodes,
     return depths;
 }
 
+// Replaces each run of elementwise ops of one size by a node of `fused`.
+Nodes fuse_runs(const Graph& graph, const std::vector<size_t>& readers, const Nodes& nodes,
+                std::list<Node>& fused) {
+    Nodes result;
+    for (auto first = nodes.begin(), end = first; first != nodes.end(); first = end) {
+        const auto joins = [&](const Node& node) {
+            return ops::can_fuse(node) && node.op->outputs[0] == (*first)->op->outputs[0];
+        };
+        while (end != nodes.end() && size_t(end - first) < ops::MOST_FUSED && joins(**end)) end++;
+        if (end - first < 2) {
+            result.push_back(*first);
+            end = first + 1;
+            continue;
+        }
+        const Nodes run(first, end);
+        std::map<Value, size_t> inner_readers;
+        for (const Node* node : run) {
+            for (Value input : node->inputs) inner_readers[input]++;
+        }
+        Values kept;
+        for (const Node* node : run) {
+            const Value made = node->outputs[0];
+            if (readers[made] > inner_readers[made]) kept.push_back(made);
+        }
+        result.push_back(&fused.emplace_back(ops::fuse(graph, run, kept)));
+    }
+    return result;
+}
+
 }  // namespace
 
 Schedule schedule(const Graph& graph, const Values& inputs, const Values& outputs) {
     Nodes nodes = needed_nodes(graph, inputs, outputs);
     Schedule result;
-    result.direct_sums = fold_accumulations(graph, outputs, nodes);
+    const std::vector<size_t> readers = count_readers(graph, outputs, nodes);
+    result.direct_sums = fold_accumulations(readers, nodes);
     result.groups.push_back({1, take_preparation(graph, nodes)});
     const std::vector<size_t> depths = depths_of(graph, nodes, result.direct_sums);
 
@@ -138,8 +174,10 @@ Schedule schedule(const Graph& graph, const Values& inputs, const Values& output
         by_depth_and_rows[{depths[i], is_tiled(*nodes[i]) ? nodes[i]->op->rows : 1}].push_back(
             nodes[i]);
     }
-    for (auto& [key, group] : by_depth_and_rows)
-        result.groups.push_back({key.second, std::move(group)});
+    for (const auto& [key, group] : by_depth_and_rows) {
+        result.groups.push_back(
+            {key.second, graph.fuses ? fuse_runs(graph, readers, group, result.fused) : group});
+    }
     return result;
 }
 

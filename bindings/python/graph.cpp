@@ -73,6 +73,9 @@ void init_graph(nb::module_ module) {
         .def_prop_rw(
             "source_line", [](const Self& self) { return self.graph.source_line; },
             [](Self& self, std::string line) { self.graph.source_line = std::move(line); })
+        .def_prop_rw(
+            "fuses", [](const Self& self) { return self.graph.fuses; },
+            [](Self& self, bool fuses) { self.graph.fuses = fuses; })
         .def("use", &Self::use)
         .def_prop_ro(
             "components",

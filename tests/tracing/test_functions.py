@@ -103,51 +103,60 @@ def test_a_function_with_gradients(name):
     check(*WITH_GRADIENTS[name], X, tolerance=1e-8)
 
 
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda x: np.round(x * 100, -1) + x.round(2),
-        lambda x: np.select([x > 1, x > 0], [x, 2], -1),
-        lambda x: np.isin(x.argmax(1), [0, 2]),
-        lambda x: np.isclose(x, x.round(1), atol=0.02),
-        lambda x: np.count_nonzero(x > 0, (0, 2)),
-        lambda x: x.max(1, where=x < 0, initial=-9) + x.sum(1, initial=2),
-        lambda x: (x > 0).all(0, where=x > -1),
-        lambda x: np.add.reduce(x) + np.maximum.reduce(x, 1)[:3],
-        lambda x: np.subtract.outer(x[0, 0], x[1]),
-        lambda x: (x > 0).sum(1, dtype=np.int32),
-        lambda x: np.diff(x > 0, 2, 0, prepend=False),
-        lambda x: np.median(x, (0, 2), keepdims=True),
-        lambda x: np.quantile(x, abs(x[0, 0]) / 4, 1, keepdims=True),
-        *[
-            lambda x, m=m: np.quantile(x.argsort(), 0.4, -1, method=m)
-            for m in ("lower", "higher", "nearest", "midpoint")
-        ],
-        *[lambda x, m=m: np.pad(x, 4, m) for m in ("edge", "wrap", "symmetric")],
-        lambda x: np.roll(x, x.argmax(), 1),
-        lambda x: np.append(x[0, 0], 1.0),
-        lambda x: np.stack(np.unravel_index(x.reshape(4, -1).argmax(1), (3, 5))),
-        lambda x: np.searchsorted(BINS, x.round(1)) + 7 * np.searchsorted(BINS, x.round(1), "right"),
-        lambda x: np.digitize(x.round(1), BINS) + 7 * np.digitize(x.round(1), BINS[::-1], True),
-        lambda x: np.interp(x, BINS, x.ravel()[:6], right=3),
-        lambda x: np.bincount(x.argmax(1).ravel(), minlength=4),
-        lambda x: np.bincount(x.argmax(1)[0], x[0, 0], 4),
-        lambda x: rlt.one_hot(x.argmax(1), 3).astype(float),
-        lambda x: rlt.array(BINS)[x.argmax(1)] + rlt.array([x[0, 0], np.ones(5)])[1],
-        lambda x: np.arange(5, like=x) + np.full(5, x.sum(), like=x),
-        lambda x: x.argsort() @ x.argsort(0).swapaxes(1, 2),
-        lambda x: (x > 1) @ (x > 0).swapaxes(1, 2),
-        lambda x: np.dot(x, x.swapaxes(1, 2)) + np.inner(x, x),
-        lambda x: x.astype(np.float16).astype(float),
-    ],
-)
+WITHOUT_GRADIENTS = [
+    lambda x: np.round(x * 100, -1) + x.round(2),
+    lambda x: np.select([x > 1, x > 0], [x, 2], -1),
+    lambda x: np.isin(x.argmax(1), [0, 2]),
+    lambda x: np.isclose(x, x.round(1), atol=0.02),
+    lambda x: np.count_nonzero(x > 0, (0, 2)),
+    lambda x: x.max(1, where=x < 0, initial=-9) + x.sum(1, initial=2),
+    lambda x: (x > 0).all(0, where=x > -1),
+    lambda x: np.add.reduce(x) + np.maximum.reduce(x, 1)[:3],
+    lambda x: np.subtract.outer(x[0, 0], x[1]),
+    lambda x: (x > 0).sum(1, dtype=np.int32),
+    lambda x: np.diff(x > 0, 2, 0, prepend=False),
+    lambda x: np.median(x, (0, 2), keepdims=True),
+    lambda x: np.quantile(x, abs(x[0, 0]) / 4, 1, keepdims=True),
+    *[lambda x, m=m: np.quantile(x.argsort(), 0.4, -1, method=m) for m in ("lower", "higher", "nearest", "midpoint")],
+    *[lambda x, m=m: np.pad(x, 4, m) for m in ("edge", "wrap", "symmetric")],
+    lambda x: np.roll(x, x.argmax(), 1),
+    lambda x: np.append(x[0, 0], 1.0),
+    lambda x: np.stack(np.unravel_index(x.reshape(4, -1).argmax(1), (3, 5))),
+    lambda x: np.searchsorted(BINS, x.round(1)) + 7 * np.searchsorted(BINS, x.round(1), "right"),
+    lambda x: np.digitize(x.round(1), BINS) + 7 * np.digitize(x.round(1), BINS[::-1], True),
+    lambda x: np.interp(x, BINS, x.ravel()[:6], right=3),
+    lambda x: np.bincount(x.argmax(1).ravel(), minlength=4),
+    lambda x: np.bincount(x.argmax(1)[0], x[0, 0], 4),
+    lambda x: rlt.one_hot(x.argmax(1), 3).astype(float),
+    lambda x: rlt.array(BINS)[x.argmax(1)] + rlt.array([x[0, 0], np.ones(5)])[1],
+    lambda x: np.arange(5, like=x) + np.full(5, x.sum(), like=x),
+    lambda x: x.argsort() @ x.argsort(0).swapaxes(1, 2),
+    lambda x: (x > 1) @ (x > 0).swapaxes(1, 2),
+    lambda x: np.dot(x, x.swapaxes(1, 2)) + np.inner(x, x),
+    lambda x: x.astype(np.float16).astype(float),
+    lambda x: np.logical_or.accumulate(x > 1, 1) ^ np.logical_and.accumulate(x > -1, 2) ^ np.logical_not(x > 0),
+    lambda x: np.logical_or.reduce(x > 1, 1) ^ np.logical_and.reduce(x > -1, 1),
+    lambda x: np.multiply.accumulate(x, 1) + np.add.accumulate(x) + np.multiply.reduce(x) + np.minimum.reduce(x),
+    lambda x: np.identity(5, like=x) + np.eye(5, k=1, like=x) * np.ones(5, like=x) + np.zeros((1, 5), like=x),
+    lambda x: np.array([1, 2], like=x)[x.argmax(0) % 2] + np.asarray([3.0], like=x),
+    lambda x: np.full_like(x, np.size(x, 1) + np.empty_like(x).ndim + np.empty(7, like=x).size) * x,
+    lambda x: np.degrees(x) + np.radians(np.fabs(x)) + np.around(x, 1) + np.heaviside(x.round(), 0.25),
+    lambda x: np.stack(np.divmod(x, 0.7)),
+    lambda x: np.atleast_1d(np.allclose(x, x.round(1), atol=0.06)),
+    lambda x: np.amax(x, 1) - np.amin(np.flipud(np.copy(x)), 1),
+    lambda x: np.stack(np.broadcast_arrays(x[0], x[:, :1])),
+]
+
+if hasattr(np, "vecdot"):  # NumPy 2's names
+    WITHOUT_GRADIENTS += [
+        lambda x: np.vecdot(x, x[0]) + x.mT.var(1) + np.var(x, -1, correction=1),
+        lambda x: np.astype(x * 3, np.int32),
+    ]
+
+
+@pytest.mark.parametrize("function", WITHOUT_GRADIENTS)
 def test_a_function_on_its_values(function):
     check(function, None, X)
-
-
-@pytest.mark.skipif(not hasattr(np, "vecdot"), reason="it needs NumPy 2")
-def test_numpy_2s_names():
-    check(lambda x: np.vecdot(x, x[0]) + x.mT.var(1) + np.var(x, -1, correction=1), None, X)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

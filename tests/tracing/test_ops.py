@@ -263,6 +263,31 @@ def test_views_of_wide_rows(function):
     check(function, function, normal((3, 70, 33)))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("shape", [(1, 128), (3, 129), (270, 131), (2, 1150)])
+def test_fused_arithmetic_gives_numpys_bits(dtype, shape):
+    def arithmetic(x, y, row, number):
+        difference = x - y
+        huber = np.where(abs(difference) < 1, 0.5 * np.square(difference), abs(difference) - number)
+        shifted = np.maximum(row * 1.0, -x) / np.minimum(y * y + 1, 2) * np.sign(x)
+        for _ in range(20):  # more ops than are fused at once
+            shifted = (x <= shifted) * row + shifted * 0.75
+        return difference, huber, np.where(x == y, shifted, huber + shifted)
+
+    x, y = (normal(shape, seed).round(1).astype(dtype) for seed in (0, 1))
+    function, arguments = rlt.jit(arithmetic), (x, y, normal(shape[1:], 2).astype(dtype)[None], 0.5)
+    for actual, expected in zip(function(*arguments), arithmetic(*arguments), strict=True):
+        same(actual, expected)
+    assert "fused(" in function.explain()
+
+
+def test_a_table_that_many_tiles_share_gets_the_gradient_of_all():
+    def looked_up(table, x):
+        return table[x.argmax(-1)] * x[..., :3]
+
+    check(looked_up, looked_up, normal((9, 3)), normal((700, 2, 9), 1))
+
+
 def test_rows_of_all_pairs_go_in_short_passes_with_the_same_numbers():
     def pairs(x, y):
         return (abs(x[:, :, None] - y[:, None]) ** 2).mean((1, 2))

@@ -3,6 +3,17 @@
 from rltools_py._trace.tracer import Tracer
 
 
+def target(x: object) -> Tracer:
+    if not isinstance(x, Tracer):
+        raise TypeError("jit: a plain array cannot be changed in place by a traced one. Make it with rlt.array.")
+    return x
+
+
+def require_fit(x: Tracer, numbers: Tracer) -> None:
+    if "bif".index(numbers.kind) > "bif".index(x.kind):
+        raise TypeError(f"jit: a result of {numbers.dtype} does not fit in an array of {x.dtype}. Use astype.")
+
+
 def overwrite(x: Tracer, numbers: Tracer) -> None:
     """Gives `x` these numbers, of its shape and kind, and passes them on to the arrays that it is a view of."""
     numbers = numbers.like(numbers.value)  # before the write, since they may be a view of `x`

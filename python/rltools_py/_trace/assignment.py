@@ -10,7 +10,7 @@ from rltools_py._trace.indexing import (
     Lookup,
     is_array,
     is_traced,
-    positions_on,
+    positions_by_axis,
     selects_nothing,
     sliced,
     spelled_out,
@@ -21,8 +21,6 @@ from rltools_py._trace.operands import constant
 from rltools_py._trace.reductions import along, axes_of, dropped
 from rltools_py._trace.shapes import concatenate, picked
 from rltools_py._trace.tracer import FUNCTIONS, Shape, Tracer
-
-_WHOLE = slice(None)
 
 
 def _values(x: Tracer, given: Any, shape: Shape) -> Tracer:
@@ -40,23 +38,21 @@ def _replaced(x: Any, chosen: list[range], values: Any, axis: int = 0) -> Any:
     """`values` has all the axes of `x`. They go to these positions on each."""
     if axis == x.ndim:
         return values
-    positions, size, before = chosen[axis], x.shape[axis], [_WHOLE] * axis
+    positions, size = chosen[axis], x.shape[axis]
     if positions == range(size):
         return _replaced(x, chosen, values, axis + 1)
     within = slice(positions.start, None if positions.stop < 0 else positions.stop, positions.step)
-    middle = _replaced(x[(*before, within)], chosen, values, axis + 1)
+    middle = _replaced(picked(x, within, axis), chosen, values, axis + 1)
     if positions.step == 1:
-        return np.concatenate(
-            [x[(*before, slice(positions.start))], middle, x[(*before, slice(positions.stop, None))]], axis
-        )
+        before, after = picked(x, slice(positions.start), axis), picked(x, slice(positions.stop, None), axis)
+        return np.concatenate([before, middle, after], axis)
     order = np.arange(size)
     order[within] = size + np.arange(len(positions))
     return picked(concatenate([x, middle], axis), order, axis)
 
 
 def _by_slices(x: Tracer, entries: list[Any], given: Any) -> Tracer:
-    on_axes = [entry for entry in entries if entry is not None]
-    chosen = [positions_on(entry, size) for entry, size in zip(on_axes, x.shape, strict=True)]
+    chosen = positions_by_axis(x, entries)
     values = _values(x, given, with_zeros_for_tracers(x, tuple(entries)).shape)
     return _replaced(x.like(x.value), chosen, values.reshape(tuple(map(len, chosen))))
 
@@ -65,7 +61,7 @@ def _laid_out(lookup: Lookup, values: Tracer) -> tuple[Tracer, Tracer, Tracer]:
     """The table, the indices, and the values as `[*outer, count, inner]`, all with the same rows."""
     row_axes = lookup.row_axes(values)
     indices, values = lookup.indices(row_axes), values.with_rows(row_axes)
-    return lookup.table().with_rows(row_axes), indices, values.like(values.value, (*indices.shape, lookup.inner))
+    return lookup.table.with_rows(row_axes), indices, values.like(values.value, (*indices.shape, lookup.inner))
 
 
 def _sums_at(indices: Tracer, values: Tracer, length: int) -> Tracer:
@@ -98,7 +94,7 @@ def _by_a_mask(x: Tracer, key: tuple[Any, ...], place: int, given: Any) -> Trace
     mask, others = key[place], [*key[:place], *key[place + 1 :]]
     if any(is_array(each) or isinstance(each, list | tuple) for each in others):
         raise TypeError("jit: a traced mask can be written through with slices and integers alone. Use np.where.")
-    slices = (*key[:place], *[_WHOLE] * mask.ndim, *key[place + 1 :])
+    slices = (*key[:place], *[slice(None)] * mask.ndim, *key[place + 1 :])
     part = x[slices]
     if any(each is ... for each in key[:place]):
         after = sum(each is None or isinstance(each, slice) for each in key[place + 1 :])
@@ -147,8 +143,7 @@ def add_at(x: Tracer, key: Any, given: Any) -> None:
     values = constant(x.trace, given)
     if not any(map(is_array, entries)):
         return assign(x, key, np.add(sliced(x, entries), values, dtype=np.result_type(x.dtype, values.dtype)))
-    if "bif".index(values.kind) > "bif".index(x.kind):
-        raise TypeError(f"jit: np.add.at cannot add {values.dtype} to an array of {x.dtype}. Use astype.")
+    aliasing.require_fit(x, values)
     lookup = Lookup(x, entries, adjoin)
     table, indices, values = _laid_out(lookup, broadcast(values.astype(float if x.kind == "f" else int), lookup.shape))
     sums = _sums_at(indices, values, lookup.length)
@@ -157,8 +152,7 @@ def add_at(x: Tracer, key: Any, given: Any) -> None:
 
 
 def put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
-    if not isinstance(arr, Tracer):
-        raise TypeError("jit: a plain array cannot be changed in place by a traced one. Make it with rlt.array.")
+    arr = aliasing.target(arr)
     if axis is None:
         aliasing.overwrite(arr, assigned(arr.flatten(), indices, values).reshape(arr.shape))
         return

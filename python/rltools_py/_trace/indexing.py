@@ -1,5 +1,6 @@
 """NumPy's indexing, on tracers."""
 
+import functools
 import math
 import operator
 from typing import Any
@@ -84,7 +85,7 @@ def with_zeros_for_tracers(x: Tracer, key: Any) -> Any:
     return np.broadcast_to(x.dtype.type(0), x.shape)[tuple(plain)]
 
 
-def positions_on(entry: int | slice, size: int) -> range:
+def _positions_on(entry: int | slice, size: int) -> range:
     if isinstance(entry, slice):
         return range(size)[entry]
     if not -size <= entry < size:
@@ -92,15 +93,19 @@ def positions_on(entry: int | slice, size: int) -> range:
     return range(entry % size, entry % size + 1)
 
 
+def positions_by_axis(x: Tracer, entries: list[Any]) -> list[range]:
+    on_axes = [entry for entry in entries if entry is not None]
+    return [_positions_on(entry, size) for entry, size in zip(on_axes, x.shape, strict=True)]
+
+
 def selects_nothing(x: Tracer, entries: list[Any]) -> bool:
     on_axes = zip((entry for entry in entries if entry is not None), x.shape, strict=True)
-    return any(not (entry.size if is_array(entry) else positions_on(entry, size)) for entry, size in on_axes)
+    return any(not (entry.size if is_array(entry) else _positions_on(entry, size)) for entry, size in on_axes)
 
 
 def sliced(x: Tracer, entries: list[Any]) -> Tracer:
     """By slices, integers and None."""
-    on_axes = [entry for entry in entries if entry is not None]
-    chosen = [positions_on(entry, size) for entry, size in zip(on_axes, x.shape, strict=True)]
+    chosen = positions_by_axis(x, entries)
     x = x.with_rows(tuple(axis for axis in x.row_axes if chosen[axis] == range(x.shape[axis])))
     shape: list[int] = []
     strides, moved, old = [], {}, iter(enumerate(x.strides))
@@ -148,6 +153,7 @@ class Lookup:
             arrays = [in_range(each, sizes[i], math.prod(sizes[i + 1 :])) for i, each in enumerate(arrays)]
         self._positions = constant(x.trace, sum(arrays[1:], arrays[0])).promoted()
 
+    @functools.cached_property
     def table(self) -> Tracer:
         moved = self.part if self.order == sorted(self.order) else transpose(self.part, self.order)
         moved = moved.with_rows(tuple(axis for axis in moved.row_axes if axis < len(self.outer)))
@@ -163,11 +169,11 @@ class Lookup:
 
     def row_axes(self, *others: Tracer) -> Shape:
         """The outer axes that are the rows of the table, the indices or the others."""
-        candidates = [self.table(), with_ndim(self._positions, self._ndim), *others]
+        candidates = [self.table, with_ndim(self._positions, self._ndim), *others]
         return tuple(axis for axis in joint_rows(candidates) if axis < len(self.outer))
 
     def taken(self) -> Tracer:
-        table = self.table()
+        table = self.table
         if self.outer:
             row_axes = self.row_axes()
             table, indices = table.with_rows(row_axes), self.indices(row_axes)
@@ -175,7 +181,7 @@ class Lookup:
             indices = expanded(
                 self._positions, self.shape[: self._ndim], with_ndim(self._positions, self._ndim).row_axes
             )
-            table.value = table.trace.without_copy(table.value)
+            table = table.like(table.trace.without_copy(table.value))
         return table.like(take(table, indices), self.shape, indices.row_axes)
 
     def restored(self, table: Tracer) -> Tracer:

@@ -60,9 +60,10 @@ class Names:
     def __init__(self, function: Any, arguments: Iterable[Any] = ()) -> None:
         self.guarded: list[Binding] = []
         self.reached: list[Binding] = []  # also the items of containers that are used as a whole
-        self._values: list[Any] = []
+        self._values: dict[int, Any] = {}
         self._followed: set[tuple[int, int]] = set()
         self._objects: dict[int, Any] = {}
+        self._holders: list[Any] = []  # those of them that are no functions
         self._local_paths: set[tuple[Step, ...]] = set()
         self._pending = collections.deque[tuple[Any, tuple[Step, ...], bool]]()
         self._packages: set[str] | None = None
@@ -74,7 +75,7 @@ class Names:
     def random_states(self) -> list[str]:
         """Of the generators among them, NumPy's and Python's, which a trace cannot draw from."""
         states: list[Any] = []
-        for value in self._values:
+        for value in self._values.values():
             owner = value.__self__ if inspect.isroutine(value) and hasattr(value, "__self__") else value
             if isinstance(owner, np.random.Generator):
                 states.append(owner.bit_generator.state)
@@ -119,7 +120,7 @@ class Names:
     def _add_local(self, path: Path) -> None:
         if path.steps and path.steps not in self._local_paths:
             self._local_paths.add(path.steps)
-            self._pending += [(each, path.steps, True) for each in self._objects.values()]
+            self._pending += [(each, path.steps, True) for each in self._holders]
 
     def _guard(self, binding: Binding) -> Any:
         self.guarded.append(binding)
@@ -130,7 +131,7 @@ class Names:
         for step in steps:
             if value is _UNBOUND or isinstance(value, _PLAIN_DATA):
                 return
-            self._values.append(value)
+            self._values[id(value)] = value
             value = self._item(value, step.key) if step.is_item else self._attribute(value, step)
         if is_value:
             self._take(value)
@@ -181,9 +182,10 @@ class Names:
             return
         if len(self._objects) > 2 * _MOST_ITEMS and not callable(value):
             return
-        self._objects[id(value)] = value
-        self._values.append(value)
-        self._pending += [(value, steps, True) for steps in self._local_paths]
+        self._objects[id(value)] = self._values[id(value)] = value
+        if not isinstance(value, FunctionType | np.ufunc):
+            self._holders.append(value)
+            self._pending += [(value, steps, True) for steps in self._local_paths]
         if isinstance(value, functools.partial):
             self._pending += [(each, (), True) for each in (value.func, *value.args, *value.keywords.values())]
         elif isinstance(value, MethodType):

@@ -42,22 +42,15 @@ def _require_arguments(
         raise TypeError(f"jit: {name} cannot be traced with these arguments ({error}).") from None
 
 
-def _with_zeros_for_tracers(function: Callable[..., Any], arguments: Sequence[Any], options: dict[str, Any]) -> Any:
+def _called_on_zeros(function: Callable[..., Any], arguments: Sequence[Any], options: dict[str, Any]) -> Any:
     plain = [np.broadcast_to(x.dtype.type(0), x.shape) if isinstance(x, Tracer) else x for x in arguments]
     return function(*plain, **options)
 
 
-def _target(out: Any) -> Tracer:
-    if not isinstance(out, Tracer):
-        raise TypeError("jit: a plain array cannot be changed in place by a traced one. Make it with rlt.array.")
-    return out
-
-
 def _store(out: Any, result: Any, mask: Any = True) -> Tracer:
-    target = _target(out)
+    target = aliasing.target(out)
     numbers = constant(target.trace, result)
-    if "bif".index(numbers.kind) > "bif".index(target.kind):
-        raise TypeError(f"jit: a result of {numbers.dtype} does not fit in an array of {target.dtype}. Use astype.")
+    aliasing.require_fit(target, numbers)
     numbers = broadcast(numbers.astype(target.dtype), target.shape)
     aliasing.overwrite(target, numbers if mask is True else FUNCTIONS[np.where](mask, numbers, target))
     return target
@@ -77,9 +70,9 @@ def _warn_of_wrapping(ufunc: np.ufunc, result: Any) -> None:
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
     name, (out, *more) = f"np.{ufunc.__name__}", options.pop("out", [None])
     if method == "at":
-        return _traced((ufunc, method), f"{name}.at", (_target(inputs[0]), *inputs[1:]), options)
+        return _traced((ufunc, method), f"{name}.at", (aliasing.target(inputs[0]), *inputs[1:]), options)
     if any(map(is_empty, inputs)):
-        result = _with_zeros_for_tracers(getattr(ufunc, method), inputs, options)
+        result = _called_on_zeros(getattr(ufunc, method), inputs, options)
         return result if out is None else out if is_empty(out) else _store(out, result)
     dtype, mask = options.pop("dtype", None), options.pop("where", True) if method == "__call__" else True
     if more or (out is None and mask is not True):
@@ -113,7 +106,7 @@ def in_place(ufunc: np.ufunc, x: Tracer, other: Any) -> Any:
 def call_function(function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
     name, options = f"np.{function.__name__}", dict(options)
     if function in _SETTLED_BY_EMPTY and any(map(is_empty, arguments)):
-        return _with_zeros_for_tracers(function, arguments, options)
+        return _called_on_zeros(function, arguments, options)
     out = options.pop("out", None)
     dtype = options.pop("dtype", None) if function in _CONVERTING else None
     if dtype is not None:

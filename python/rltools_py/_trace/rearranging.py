@@ -11,8 +11,6 @@ from rltools_py._trace.shapes import picked, reshape, shapes_alone
 from rltools_py._trace.tracer import FUNCTIONS, Tracer, holds_a_tracer
 from rltools_py._trace.views import View
 
-_WHOLE = slice(None)
-
 
 def _fixed(name: str, value: Any) -> Any:
     if holds_a_tracer(value):
@@ -31,7 +29,7 @@ def ravel(a: Tracer, order: str = "C") -> Tracer:
 def split(function: Callable[..., Any], ary: Tracer, indices_or_sections: Any, axis: int = 0) -> list[Any]:
     (axis,) = axes_of(ary.ndim, axis)
     parts = function(np.arange(ary.shape[axis]), _fixed("where to split", indices_or_sections))
-    return [ary[(*[_WHOLE] * axis, slice(part[0], part[-1] + 1) if len(part) else slice(0))] for part in parts]
+    return [picked(ary, slice(part[0], part[-1] + 1) if len(part) else slice(0), axis) for part in parts]
 
 
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
@@ -63,18 +61,18 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     count = np.broadcast_shapes((len(shifts),), (len(axes),))[0]
     for steps, each in zip(shifts * (count // len(shifts)), axes * (count // len(axes)), strict=True):
         (each,) = axes_of(a.ndim, each)
-        size, before = a.shape[each], [_WHOLE] * each
+        size = a.shape[each]
         if isinstance(steps, Tracer):
-            a = a[(*before, (np.arange(size) - steps) % size)]
+            a = picked(a, (np.arange(size) - steps) % size, each)
         else:
             cut = -steps % size
-            a = np.concatenate([a[(*before, slice(cut, None))], a[(*before, slice(cut))]], each)
+            a = np.concatenate([picked(a, slice(cut, None), each), picked(a, slice(cut), each)], each)
     return a
 
 
 def flip(m: Tracer, axis: Any = None) -> Any:
     axes = axes_of(m.ndim, axis)
-    return m[tuple(slice(None, None, -1) if each in axes else _WHOLE for each in range(m.ndim))]
+    return m[tuple(slice(None, None, -1 if each in axes else None) for each in range(m.ndim))]
 
 
 def rot90(m: Any, k: int = 1, axes: Sequence[int] = (0, 1)) -> Any:

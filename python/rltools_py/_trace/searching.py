@@ -8,6 +8,7 @@ import numpy as np
 from rltools_py._trace.broadcasting import checked, tracers
 from rltools_py._trace.operands import constant
 from rltools_py._trace.reductions import axes_of
+from rltools_py._trace.shapes import picked
 from rltools_py._trace.tracer import FUNCTIONS, Tracer
 
 
@@ -17,12 +18,7 @@ def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") 
         raise ValueError(f"mode is {mode!r}, expected 'raise', 'wrap' or 'clip'")
     given, size = FUNCTIONS["array"](indices), x.shape[axis]
     given = given.astype(int) if given.dtype == bool or not given.size else given
-    return x[
-        (
-            *[slice(None)] * axis,
-            given if mode == "raise" else given % size if mode == "wrap" else given.clip(0, size - 1),
-        )
-    ]
+    return picked(x, given if mode == "raise" else given % size if mode == "wrap" else given.clip(0, size - 1), axis)
 
 
 def searchsorted(a: Any, v: Any, side: str = "left") -> Any:

@@ -21,8 +21,8 @@ def shapes_alone(x: Any) -> Array:
     return np.broadcast_to(False, x.shape)
 
 
-def picked(x: Tracer, positions: Array, axis: int) -> Any:
-    """`np.take` by a fixed list."""
+def picked(x: Any, positions: Any, axis: int) -> Any:
+    """`x` indexed on one axis, by a slice or an array."""
     return x[(*[slice(None)] * axis, positions)]
 
 

@@ -9,9 +9,8 @@ import numpy as np
 from rltools_py._trace import reductions
 from rltools_py._trace.broadcasting import checked, tracers
 from rltools_py._trace.reductions import axes_of, resized, widened
+from rltools_py._trace.shapes import picked
 from rltools_py._trace.tracer import FUNCTIONS, Tracer
-
-_WHOLE = slice(None)
 
 
 def _last(a: Any, axis: Any) -> Any:
@@ -78,10 +77,10 @@ def var(
 def accumulate(combine: Callable[[Any, Any], Any], a: Any, axis: int | None = 0) -> Any:
     """Each of a logarithmic number of steps doubles the span that a number covers."""
     x, (axis,) = (a.ravel(), (0,)) if axis is None else (a, axes_of(a.ndim, axis))
-    span, before = 1, [_WHOLE] * axis
+    span = 1
     while span < x.shape[axis]:
-        joined = combine(x[(*before, slice(-span))], x[(*before, slice(span, None))])
-        x, span = np.concatenate([x[(*before, slice(span))], joined], axis), 2 * span
+        joined = combine(picked(x, slice(-span), axis), picked(x, slice(span, None), axis))
+        x, span = np.concatenate([picked(x, slice(span), axis), joined], axis), 2 * span
     return x.copy()
 
 
@@ -94,11 +93,11 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     if n < 0:
         raise ValueError(f"order must be non-negative but got {n}")
     (axis,) = axes_of(np.ndim(a), axis)
-    edge, before = resized(np.shape(a), [axis]), [_WHOLE] * axis
+    edge = resized(np.shape(a), [axis])
     parts = [x if np.ndim(x) else np.broadcast_to(x, edge) for x in (prepend, a, append) if x is not None]
     x = np.concatenate(parts, axis) if n and len(parts) > 1 else a
     for _ in range(n):
-        later, earlier = x[(*before, slice(1, None))], x[(*before, slice(-1))]
+        later, earlier = picked(x, slice(1, None), axis), picked(x, slice(-1), axis)
         x = later != earlier if x.dtype == bool else later - earlier
     return x
 

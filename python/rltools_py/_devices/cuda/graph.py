@@ -24,6 +24,7 @@ class CudaGraph(core.Graph):
 
     def __init__(self, call: str, gpu: Gpu, rows: int, steps: int | None, borrows: bool) -> None:
         super().__init__()
+        self.fuses = False
         self.call, self.gpu, self.rows, self.steps, self.borrows = call, gpu, rows, steps, borrows
 
     def apply(self, name: str, inputs: Sequence[int], attributes: dict[str, Any], /) -> list[int]:

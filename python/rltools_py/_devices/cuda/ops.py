@@ -83,9 +83,12 @@ class Emitter:
         partials = Matrix(total.dtype, 1, total.width, space=Space.PARTIAL)
         each = Slot(partials, 0, total.width, partials.row_bytes, False)
         self.add(kind, *inputs, each, rows=inputs[0].matrix.rows, **more)
-        stored = each._replace(follows_rows=True)
+        self.add_up(each._replace(follows_rows=True), total)
+
+    def add_up(self, parts: Slot, total: Slot) -> None:
+        """After the stage, sums the rows of `parts`, which it leaves at 0."""
         adds = int(total.matrix.at is not None and not total.matrix.is_bound)
-        self.after.append(self.instruction("add_up", stored, total, function=adds, written=(stored, total)))
+        self.after.append(self.instruction("add_up", parts, total, function=adds, written=(parts, total)))
 
     def check(self, x: Slot, message: str, bounds: tuple[float, float] | None = None) -> None:
         """Fails unless every number is within the bounds, or with none is finite."""
@@ -233,7 +236,15 @@ def _take(emit: Emitter, op: PlannedOp) -> None:
     last = op.attributes["output_length"] if op.name == "put" else indices.width * length // x.width
     size = last if op.name == "put" else length
     fault = emit.gpu.fault(f"{emit.call}: an index is out of bounds for an axis of size {size}.", IndexError)
-    emit.add(op.name, x, indices, *op.outputs, attributes=(length, inner, last), fault=fault)
+    if "shared" not in op.attributes:
+        emit.add(op.name, x, indices, *op.outputs, attributes=(length, inner, last), fault=fault)
+        return
+    if x.width != length * inner:
+        raise emit.refuse("the gradient of a lookup in several tables that all rows share")
+    (total,), sizes = op.outputs, (length * x.matrix.rows, inner, last)
+    sums = emit.like(total)
+    emit.after.append(emit.instruction("put", x.flat, indices.flat, sums, attributes=sizes, fault=fault))
+    emit.add_up(sums, total)
 
 
 @rule("uniform")
