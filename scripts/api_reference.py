@@ -13,7 +13,10 @@ import griffe2md
 import mdformat
 
 PAGES = Path(__file__).parents[1] / "docs" / "api"
-MODULES = [f"rltools_py{end}" for end in ("", ".nn", ".optim", ".envs", ".integrations.sb3", ".integrations.gymnasium")]
+MODULES = [
+    f"rltools_py{end}"
+    for end in ("", ".nn", ".optim", ".envs", ".experiment", ".integrations.sb3", ".integrations.gymnasium")
+]
 STYLE: Any = {
     **dict.fromkeys(("show_root_full_path", "show_root_members_full_path", "show_object_full_path"), False),
     **dict.fromkeys(("show_bases", "show_if_no_docstring", "summary"), False),

@@ -12,7 +12,7 @@ import rltools_py as rlt
 from helpers import close, mixed, same, values
 from optional import torch
 from rltools_py import envs, nn
-from rltools_py.examples import ppo, sac
+from rltools_py.examples import ppo
 
 
 def unpickled(name):
@@ -83,7 +83,6 @@ def test_a_mapped_folder_opens_with_its_priorities_and_episodes(tmp_path):
     same(buffer.sample_sequences(16, 2)["x"]["y"], RESULTS["mapped"])
 
 
-@pytest.mark.parametrize(("name", "example", "settings"), [("ppo", ppo, pinned.PPO), ("sac", sac, pinned.SAC)])
-def test_an_example_resumes(name, example, settings):
-    config = example.Config(total_steps=64, resume=str(pinned.FOLDER / f"{name}.safetensors"), **settings)
-    close(values(example.train(config).policy), RESULTS[name], 1e-4)
+def test_ppo_resumes():
+    config = ppo.Config(total_steps=64, resume=str(pinned.FOLDER / "ppo.safetensors"), **pinned.PPO)
+    close(values(ppo.train(config).policy), RESULTS["ppo"], 1e-4)

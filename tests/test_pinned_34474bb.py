@@ -62,7 +62,7 @@ def test_a_mapped_folder_of_several_environments_opens_with_its_priorities_and_e
     same(buffer.sample_sequences(16, 2)["x"]["y"], RESULTS["mapped"])
 
 
-@pytest.mark.parametrize("name", pinned.EXAMPLES)
+@pytest.mark.parametrize("name", [name for name in pinned.EXAMPLES if not name.startswith("sac")])  # see test_sac.py
 def test_an_example_resumes(name):
     resumed = pinned.trained(name, 64, resume=str(pinned.FOLDER / f"example_{name}.safetensors"))
     close(resumed, RESULTS[f"example {name}"], 1e-4)

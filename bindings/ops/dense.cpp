@@ -48,6 +48,15 @@ struct OnDeltas : Op {
     size_t scratch_bytes(size_t count, const Counts&) const override {
         return kernel.scratch_bytes(count);
     }
+
+    // For a second gradient: x @ weights.T, which is as wide as deltas that have no padding.
+    Term times_transposed(const Term& x, const Term& weights) const {
+        const Type biases{deltas.dtype, 1, kernel.outputs};
+        const Term zeros{x.builder, x.builder->broadcast(x.number(0).value, biases)};
+        return x.apply("dense", {weights, zeros},
+                       {{"activation", Activation::IDENTITY}, {"bfloat16", kernel.in_bfloat16}});
+    }
+    bool is_padded() const { return deltas.width != kernel.outputs; }
 };
 
 template <class T>
@@ -90,6 +99,14 @@ struct Dense final : Op {
     // A ReLU's derivative costs nothing in the product of the layer after it.
     Term deltas_of(const Backward& b) const {
         if (activation == Activation::IDENTITY) return b.d();
+        // Only a second gradient reaches the sums.
+        const Term d_sums{&b.builder, outputs.size() == 2 ? b.d_outputs[1] : NONE};
+        if (b.d_outputs[0] == NONE) return d_sums;
+        if (b.is_differentiable || d_sums.value != NONE) {
+            const Term deltas = b.d().apply("activation_gradient", {b.output(outputs.size() - 1)},
+                                            {{"activation", activation}});
+            return d_sums.value == NONE ? deltas : deltas + d_sums;
+        }
         const Node* next = b.builder.producer(b.d().value);
         if (activation == Activation::RELU && kernel.outputs % simd::LANES<T> == 0 && next &&
             next->name == "dense_inputs") {
@@ -134,6 +151,11 @@ struct DenseBiasGradient final : OnDeltas<T> {
     void run(const KernelCall& call) const override {
         this->kernel.add_bias_gradient(call.rows, call.at<T>(0), this->deltas.width, call.at<T>(1));
     }
+
+    void gradient(Backward& b) const override {
+        if (this->is_padded()) return Op::gradient(b);
+        b.give(0, {&b.builder, b.builder.broadcast(b.d().value, this->deltas)});
+    }
 };
 
 // dense_weights(deltas, x)
@@ -149,6 +171,12 @@ struct DenseWeightGradient final : OnDeltas<T> {
         this->kernel.add_weight_gradient(call.rows, call.at<T>(0), this->deltas.width,
                                          call.at<T>(1), call.at<T>(2),
                                          static_cast<T*>(call.scratch));
+    }
+
+    void gradient(Backward& b) const override {
+        if (this->is_padded()) return Op::gradient(b);
+        b.give(0, this->times_transposed(b.input(1), b.d()));
+        b.give(1, b.input(0).apply("dense_inputs", {b.d()}, this->kernel.attributes()));
     }
 };
 
@@ -170,6 +198,12 @@ struct DenseInputGradient final : OnDeltas<T> {
         this->kernel.input_gradient(call.rows, call.at<T>(0), this->deltas.width, call.at<T>(1),
                                     gated ? call.at<T>(2) : nullptr, call.at<T>(gated ? 3 : 2),
                                     this->outputs[0].width, static_cast<T*>(call.scratch));
+    }
+
+    void gradient(Backward& b) const override {
+        if (gated || this->is_padded()) return Op::gradient(b);
+        b.give(0, this->times_transposed(b.d(), b.input(1)));
+        b.give(1, b.input(0).apply("dense_weights", {b.d()}, this->kernel.attributes()));
     }
 };
 

@@ -115,6 +115,13 @@ struct HuberGradient : Function<3> {
         const V above = -delta > x ? -delta : x;
         return d * (delta < above ? delta : above);
     }
+    static void gradient(Backward& b) {
+        const Term x = b.input(1), delta = b.input(2), both = b.d() * b.input(0);
+        const Term is_near = x.apply("absolute") <= delta;
+        b.give(0, b.d().apply("huber_gradient", {x, delta}));
+        b.give(1, is_near.where(both, 0.0));
+        b.give(2, is_near.where(0.0, both * x.apply("sign")));
+    }
 };
 
 }  // namespace rltools_py::ops::functions

@@ -70,11 +70,25 @@ struct LayerNorm final : OnRows {
     }
 
     void gradient(Backward& b) const override {
+        if (b.is_differentiable) return differentiable_gradient(b);
         const Term x = b.input(X), moments = b.output(1);
         b.give(BIASES, b.d().apply("dense_biases", {},
                                    {{"inputs", 0}, {"outputs", width}, {"bfloat16", false}}));
         b.give(WEIGHTS, b.d().apply("layer_norm_weights", {x, moments}));
         b.give(X, b.d().apply("layer_norm_inputs", {x, moments, b.input(WEIGHTS)}));
+    }
+
+    // The same by general ops, which have gradient rules.
+    void differentiable_gradient(Backward& b) const {
+        const auto mean = [&](const Term& term) {
+            return term.apply("sum", {}, {{"length", width}, {"inner", 1}}) / double(width);
+        };
+        const Term centered = b.input(X) - mean(b.input(X)), d = b.d() * b.input(WEIGHTS);
+        const Term deviation = (mean(centered * centered) + b.input(EPSILON)).apply("sqrt");
+        const Term scores = centered / deviation;
+        b.give(BIASES, b.d().apply("sum_rows"));
+        b.give(WEIGHTS, (b.d() * scores).apply("sum_rows"));
+        b.give(X, (d - mean(d) - scores * mean(d * scores)) / deviation);
     }
 };
 

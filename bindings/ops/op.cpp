@@ -25,6 +25,10 @@ Emit find(const std::string& name) {
 }
 
 void Op::gradient(Backward& backward) const {
+    if (!backward.node.gradient_of.empty()) {
+        throw std::invalid_argument("a second gradient cannot go through the op " +
+                                    backward.node.gradient_of);
+    }
     throw std::invalid_argument("the gradient reaches the op " + backward.node.name +
                                 ", which has no gradient rule. Cut it off with rlt.stop_gradient");
 }

@@ -89,6 +89,9 @@ public:
     Effect effect = Effect::NONE;
     bool is_product = false;   // of matrices, which is faster on a tile of many rows
     bool is_constant = false;  // its outputs have no gradient, by definition
+    // Whether its effect only orders it among the others, so that it need not run unless it is
+    // read.
+    bool is_droppable = false;
     // Whether its gradient rule takes a d_output that is yet to be broadcast to the output's size.
     bool broadcasts_gradient = false;
 };
@@ -122,6 +125,7 @@ public:
     Value broadcast(Value value, const Type& to);
 
     std::string source_line;  // of the user's code that is emitting, for errors; may be empty
+    std::string gradient_of;  // the op whose gradient rule is emitting, if any
 
 protected:
     ~Builder() = default;

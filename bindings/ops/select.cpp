@@ -132,6 +132,10 @@ public:
         }
     }
 
+    void gradient(Backward& b) const override {
+        b.give(0, b.d().apply("select", {}, {{"columns", b.node.attributes.at("columns")}}));
+    }
+
 private:
     size_t from_, to_;
     std::vector<ColumnRun> runs_;

@@ -191,6 +191,15 @@ public:
         }
     }
 
+    void gradient(Backward& b) const override {
+        for (size_t input = 0; input < offsets_.size(); input++) {
+            const Attributes attributes{{"offset", offsets_[input]},
+                                        {"sizes", layout_.sizes},
+                                        {"strides", layout_.strides}};
+            b.give(input, b.d().apply("view", {}, attributes));
+        }
+    }
+
 private:
     void add_line(const T* d, size_t length, T* y) const {
         const ptrdiff_t stride = layout_.strides.back();

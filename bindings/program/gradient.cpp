@@ -10,16 +10,16 @@ namespace {
 // A gradient is kept unbroadcast for as long as it can be: that of a mean is then one number.
 class Backpropagation {
 public:
-    Backpropagation(Graph& graph, const Values& targets)
-        : graph_(graph), learns_(graph.value_count()), terms_(graph.value_count()) {
-        for (Value target : targets) learns_.at(target) = true;
-        for (const Node& node : graph.nodes()) {
-            const auto learns = [&](Value input) { return bool(learns_[input]); };
-            if (node.op->is_constant ||
-                std::none_of(node.inputs.begin(), node.inputs.end(), learns))
-                continue;
-            for (Value output : node.outputs) learns_[output] = true;
-        }
+    Backpropagation(Graph& graph, const Values& targets, const GradientOptions& options)
+        : graph_(graph),
+          options_(options),
+          learns_(dependents(graph, targets, options.stops)),
+          terms_(graph.value_count()),
+          source_line_(graph.source_line) {}
+    Backpropagation(const Backpropagation&) = delete;
+    ~Backpropagation() {
+        graph_.source_line = source_line_;
+        graph_.gradient_of.clear();
     }
 
     void add(Value value, Value gradient) {
@@ -47,7 +47,10 @@ public:
     }
 
     bool reaches(const Node& node) const {
-        const auto reached = [&](Value output) { return !terms_[output].empty(); };
+        const auto reached = [&](Value output) {
+            return !terms_[output].empty() &&
+                   !std::count(options_.stops.begin(), options_.stops.end(), output);
+        };
         const auto learns = [&](Value input) { return bool(learns_[input]); };
         return !node.op->is_constant &&
                std::any_of(node.inputs.begin(), node.inputs.end(), learns) &&
@@ -57,11 +60,17 @@ public:
     // It takes a copy, since emitting moves the nodes.
     void step(const Node node) {
         const bool lazy = node.op->broadcasts_gradient;
-        ops::Backward backward{graph_, node, {}, {}, Values(node.inputs.size(), NONE), false};
+        graph_.source_line = node.source_line.empty() ? source_line_ : node.source_line;
+        graph_.gradient_of = node.gradient_of.empty() ? node.name : node.gradient_of;
+        ops::Backward backward{
+            graph_, node, {}, {}, Values(node.inputs.size(), NONE), options_.is_differentiable};
         for (Value output : node.outputs)
             backward.d_outputs.push_back(lazy ? sum(output) : whole(output));
         for (Value input : node.inputs) backward.wanted.push_back(learns_[input]);
         node.op->gradient(backward);
+        const auto is_given = [](Value gradient) { return gradient != NONE; };
+        if (std::any_of(backward.d_inputs.begin(), backward.d_inputs.end(), is_given))
+            require_current_inputs(node);
         for (size_t i = 0; i < node.inputs.size(); i++) {
             const Value gradient = backward.d_inputs[i];
             if (gradient == NONE) continue;
@@ -72,6 +81,16 @@ public:
     }
 
 private:
+    void require_current_inputs(const Node& node) const {
+        const Values& outdated = options_.outdated;
+        if (std::find_first_of(node.inputs.begin(), node.inputs.end(), outdated.begin(),
+                               outdated.end()) == node.inputs.end())
+            return;
+        throw std::invalid_argument(
+            "the gradient goes through weights that have since changed. Work out the loss "
+            "again after that step or copy");
+    }
+
     // For a scalar that went into every number of an output, or a row that went into every row.
     Value total(Value gradient, const Type& input, const Type& output) {
         Values all{graph_.broadcast(gradient, output)};
@@ -81,27 +100,35 @@ private:
     }
 
     Graph& graph_;
+    const GradientOptions& options_;
     std::vector<bool> learns_;
     std::vector<Values> terms_;  // of each value's gradient
+    const std::string source_line_;
 };
 
 }  // namespace
 
+std::vector<bool> dependents(const Graph& graph, const Values& targets, const Values& stops) {
+    std::vector<bool> found(graph.value_count());
+    for (Value target : targets) found.at(target) = true;
+    const auto is_found = [&](Value value) { return bool(found[value]); };
+    for (const Node& node : graph.nodes()) {
+        if (node.op->is_constant || std::none_of(node.inputs.begin(), node.inputs.end(), is_found))
+            continue;
+        for (Value output : node.outputs) {
+            if (!std::count(stops.begin(), stops.end(), output)) found[output] = true;
+        }
+    }
+    return found;
+}
+
 Values gradient(Graph& graph, const Values& results, const Values& seeds, const Values& targets,
-                const Values& outdated) {
-    Backpropagation pass(graph, targets);
+                const GradientOptions& options) {
+    Backpropagation pass(graph, targets, options);
     const size_t count = graph.nodes().size();
     for (size_t i = 0; i < results.size(); i++) pass.add(results[i], seeds.at(i));
     for (size_t index = count; index-- > 0;) {
-        const Node& node = graph.nodes()[index];
-        if (!pass.reaches(node)) continue;
-        if (std::find_first_of(node.inputs.begin(), node.inputs.end(), outdated.begin(),
-                               outdated.end()) != node.inputs.end()) {
-            throw std::invalid_argument(
-                "the gradient goes through weights that have since changed. Work out the loss "
-                "again after that step or copy");
-        }
-        pass.step(node);
+        if (pass.reaches(graph.nodes()[index])) pass.step(graph.nodes()[index]);
     }
     Values gradients;
     for (Value target : targets) gradients.push_back(pass.whole(target));

@@ -52,7 +52,7 @@ Values Graph::add(const std::string& name, std::shared_ptr<const ops::Op> op, co
         outputs.push_back(input(type));
         values_.back().node = ptrdiff_t(nodes_.size());
     }
-    nodes_.push_back({name, std::move(op), inputs, outputs, attributes, source_line});
+    nodes_.push_back({name, std::move(op), inputs, outputs, attributes, source_line, gradient_of});
     return outputs;
 }
 

@@ -15,6 +15,8 @@ using ops::Type;
 using ops::Value;
 using ops::Values;
 
+class Observer;
+
 class Graph final : public ops::Builder {
 public:
     // A value that each call supplies.
@@ -37,7 +39,8 @@ public:
     // The effects so far have taken place, so plans that are made from here on leave them out.
     void settle_effects() { settled_ = nodes_.size(); }
     bool must_run(const Node& node) const {
-        return node.op->effect != ops::Effect::NONE && size_t(&node - nodes_.data()) >= settled_;
+        return node.op->effect != ops::Effect::NONE && !node.op->is_droppable &&
+               size_t(&node - nodes_.data()) >= settled_;
     }
 
     Type type(Value value) const override { return values_.at(value).type; }
@@ -48,6 +51,7 @@ public:
     const std::vector<Node>& nodes() const { return nodes_; }
 
     bool fuses = true;  // whether its plans join runs of elementwise ops, as only the CPU can
+    std::shared_ptr<Observer> observer;  // of the ops of its plans; usually null
 
 private:
     struct Entry {

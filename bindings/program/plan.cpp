@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "program/observer.h"
 #include "program/schedule.h"
 
 namespace rltools_py::program {
@@ -135,6 +136,8 @@ Plan::Plan(Graph given, Values given_inputs, Values given_outputs)
         stage.rows = group.rows;
         for (const Node* node : group.nodes) {
             PlannedOp planned{node, node->op.get(), {}};
+            if (graph.observer)
+                planned.op = observed_.emplace_back(graph.observer->observed(graph, *node)).get();
             for (const Values* values : {&node->inputs, &node->outputs}) {
                 for (Value value : *values) {
                     const Type type = graph.type(value);
@@ -145,7 +148,7 @@ Plan::Plan(Graph given, Values given_inputs, Values given_outputs)
             most_operands = std::max(most_operands, planned.operands.size());
             // Fixed memory may change before the reshaped value is read.
             planned.is_alias = node->name == "reshape" && !addresses[node->inputs[0]] &&
-                               !is_output(node->outputs[0]);
+                               !is_output(node->outputs[0]) && !graph.observer;
             stage.ops.push_back(planned);
             if (planned.is_alias) continue;
             stage.work += node->op->work;

@@ -68,6 +68,7 @@ public:
 
 private:
     std::list<Node> fused_;
+    std::vector<std::shared_ptr<const ops::Op>> observed_;
 };
 
 }  // namespace rltools_py::program

@@ -138,17 +138,8 @@ nb::object solve(const GaeArguments& given) {
                              T(given.lambda),
                              advantages.data(),
                              returns.data()};
-        const Buffer<T> carry(given.layout == Layout::TIME_FIRST ? 2 * p.rows : 0);
         LongCall call(size * MOVE);
-        if (given.layout == Layout::TIME_FIRST) {
-            call.in_runs(p.steps, p.rows * MOVE, [&](size_t done, size_t count) {
-                rl::Advantages<T>::time_first(gae, p.steps - done - count, count, carry.data());
-            });
-        } else {
-            call.in_runs(p.rows, MOVE * size / p.rows, [&](size_t first, size_t count) {
-                rl::Advantages<T>::by_rows(gae, given.layout, first, count);
-            });
-        }
+        rl::Advantages<T>::solve(gae, given.layout, call);
     }
     return nb::make_tuple(advantages.object(), returns.object());
 }

@@ -2,8 +2,10 @@
 
 #include "python/normalizer.h"
 #include "python/optimizer.h"
+#include "python/program.h"
 #include "python/random.h"
 #include "python/table.h"
+#include "rl/collector.h"
 
 namespace rltools_py::python {
 namespace {
@@ -27,7 +29,14 @@ std::any target_of(BoundGraph& graph, nb::handle value) {
         for (const Claim& claim : claims) graph.use(*claim.lock);
     };
     if (PyArray_Check(value.ptr())) return view_of(numpy(value));
-    if (auto* lock = as<Lock>(value)) graph.use(*lock);
+    if (auto* program = as<Program>(value)) {
+        use_all(program->graph().claims);
+        return program->plan;
+    }
+    Lock* lock = as<Lock>(value);
+    if (lock) graph.use(*lock);
+    if (auto* collector = dynamic_cast<rl::Collector*>(lock)) return collector;
+    if (auto* environments = dynamic_cast<rl::NativeEnvironments*>(lock)) return environments;
     if (rl::Parameters* store = as<Store>(value)) return store;
     if (rl::Generator* generator = as<BoundGenerator>(value)) return generator;
     if (rl::Normalizer* normalizer = as<BoundNormalizer>(value)) return normalizer;

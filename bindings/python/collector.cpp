@@ -111,6 +111,7 @@ private:
 // Where the loop calls Python, the buffer is held only for each write.
 struct LockingSink final : rl::TableSink {
     using TableSink::TableSink;
+    std::vector<rl::Episode> episodes;
     const char* call = nullptr;
     Lock* lock = nullptr;
 
@@ -118,14 +119,15 @@ struct LockingSink final : rl::TableSink {
               const std::vector<rl::Episode>& ended) override {
         std::optional<Guard> guard;
         if (lock) guard.emplace(call, *lock);
+        episodes.insert(episodes.end(), ended.begin(), ended.end());
         return TableSink::take(sizes, rollout, ended);
     }
 };
 
-class BoundCollector : public Lock {
+class BoundCollector : public Lock, public rl::Collector {
 public:
     BoundCollector(const Sizes& sizes, const nb::dict& arrays)
-        : arrays_(checked(PyDict_Copy(arrays.ptr()))), collector_(sizes, memory(sizes)) {}
+        : Collector(sizes, memory_in(arrays, sizes)), arrays_(checked(PyDict_Copy(arrays.ptr()))) {}
     BoundCollector(const BoundCollector&) = delete;
 
     // `model` is None, or a function of the observations where the actor's program has no model.
@@ -134,7 +136,6 @@ public:
     Any collect(const char* call, bool resume, nb::handle source, BoundActor& actor,
                 nb::handle model, BoundNormalizer* normalizer, BoundGenerator* generator,
                 std::optional<size_t> episodes) {
-        const Sizes& sizes = collector_.sizes;
         std::optional<rl::ColumnMap> map;  // a copy, which no callback can change
         if (normalizer) {
             if (normalizer->dim * sizes.agents != sizes.observation ||
@@ -160,7 +161,6 @@ public:
     // highest.
     Any fill(const char* call, bool resume, nb::handle source, nb::handle act, nb::handle more,
              BoundGenerator& generator, BoundTable& buffer, size_t steps, nb::handle bounds) {
-        const Sizes& sizes = collector_.sizes;
         const double* low = memory_of<double>(bounds, 2 * sizes.action);
         LockingSink sink(buffer.table, steps, low, low + sizes.action);
         const auto run_with = [&](rl::Actor& actor, BoundGenerator* noise, bool is_native) {
@@ -184,7 +184,17 @@ public:
         return summary(sink.episodes);
     }
 
-    size_t steps_taken() const { return collector_.steps_taken; }
+    // Empties the log.
+    Any take_episodes() {
+        std::vector<rl::Episode> episodes;
+        for (const auto& [total_reward, length] : std::exchange(log.entries, {}))
+            episodes.push_back({total_reward, length, 0, 0});
+        return summary(episodes);
+    }
+
+    void log_episodes(const std::vector<double>& returns, const std::vector<int64_t>& lengths) {
+        for (size_t i = 0; i < returns.size(); i++) log.add(returns[i], lengths.at(i));
+    }
 
 private:
     void set_model(const char* call, BoundActor& actor, nb::handle model) const {
@@ -196,7 +206,7 @@ private:
     void run(const char* call, bool resume, nb::handle source, rl::Actor& actor, rl::Sink& sink,
              const rl::ColumnMap* map, BoundGenerator* generator, bool acts_natively, double steps,
              rl::Remote* remote = nullptr) {
-        PythonEnvironments python(call, source, collector_.sizes);
+        PythonEnvironments python(call, source, sizes);
         const bool is_native = nb::isinstance<BoundEnvironments>(source);
         rl::Environments& environments =
             is_native ? static_cast<rl::Environments&>(nb::cast<BoundEnvironments&>(source))
@@ -204,12 +214,11 @@ private:
         const rl::Collector::Task task{
             call, environments, actor, sink, map, generator ? &generator->noise : nullptr, remote};
         // With Python in the loop the GIL stays held: that code releases it as any does.
-        LongCall long_call(is_native && acts_natively ? collector_.work(task) * steps : 0);
-        collector_.collect(task, resume, long_call);
+        LongCall long_call(is_native && acts_natively ? work(task) * steps : 0);
+        Collector::collect(task, resume, long_call);
     }
 
     void evaluate(const char* name, nb::handle model, const rl::Acting& acting) const {
-        const Sizes& sizes = collector_.sizes;
         const size_t width = sizes.output / sizes.agents;
         const nb::object rows = array_of(sizes.observation_dtype, acting.observations, acting.rows,
                                          sizes.observation / sizes.agents);
@@ -220,9 +229,9 @@ private:
     }
 
     nb::object summary(const std::vector<rl::Episode>& episodes) const {
-        const AnyOutput returns(numpy_type(collector_.sizes.dtype), {episodes.size()});
+        const AnyOutput returns(numpy_type(sizes.dtype), {episodes.size()});
         const Output<int64_t> lengths({episodes.size()});
-        with_float(collector_.sizes.dtype, [&](auto zero) {
+        with_float(sizes.dtype, [&](auto zero) {
             for (size_t i = 0; i < episodes.size(); i++) {
                 reinterpret_cast<decltype(zero)*>(returns.bytes())[i] =
                     decltype(zero)(episodes[i].total_reward);
@@ -232,13 +241,13 @@ private:
         return nb::make_tuple(returns.object(), lengths.object());
     }
 
-    rl::RolloutMemory memory(const Sizes& s) const {
+    static rl::RolloutMemory memory_in(const nb::dict& arrays, const Sizes& s) {
         const size_t count = s.environments, rows = s.steps * count;
         const auto numbers = [&](const char* name, size_t size) {
-            return memory_of(arrays_[name], numpy_type(s.dtype), size);
+            return memory_of(arrays[name], numpy_type(s.dtype), size);
         };
         const auto observed = [&](const char* name, size_t size) {
-            return memory_of(arrays_[name], numpy_type(s.observation_dtype), size * s.observation);
+            return memory_of(arrays[name], numpy_type(s.observation_dtype), size * s.observation);
         };
         return {observed("raw_observations", rows + count),
                 observed("observations", rows + count),
@@ -251,16 +260,15 @@ private:
                 numbers("terminated", rows),
                 numbers("truncated", rows),
                 numbers("reset", rows),
-                memory_of<uint8_t>(arrays_["valid"], rows),
+                memory_of<uint8_t>(arrays["valid"], rows),
                 observed("next_observations", count),
                 numbers("next_privileged", count * s.privileged),
                 numbers("policy_state", count * s.state),
-                memory_of<double>(arrays_["running_returns"], count),
-                memory_of<int64_t>(arrays_["running_lengths"], count)};
+                memory_of<double>(arrays["running_returns"], count),
+                memory_of<int64_t>(arrays["running_lengths"], count)};
     }
 
     nb::object arrays_;
-    rl::Collector collector_;
 };
 
 }  // namespace
@@ -281,7 +289,15 @@ void init_collector(nb::module_ module) {
              arg("actor"), any("model"), any("normalizer"), any("generator"), any("episodes"))
         .def("fill", &BoundCollector::fill, arg("call"), arg("resume"), arg("environments"),
              arg("act"), any("more"), arg("generator"), arg("buffer"), arg("steps"), arg("bounds"))
-        .def_prop_ro("steps_taken", &BoundCollector::steps_taken);
+        .def("take_episodes", &BoundCollector::take_episodes)
+        .def("log_episodes", &BoundCollector::log_episodes)
+        // A view of how many episodes have ever ended.
+        .def_prop_ro("episode_count",
+                     [](nb::pointer_and_handle<BoundCollector> self) -> Any {
+                         return view(self.h, NPY_INT64, &self.p->log.total, {});
+                     })
+        .def_ro("steps_taken", &BoundCollector::steps_taken);
+    module.attr("MOST_LOGGED_EPISODES") = rl::EpisodeLog::MOST;
 }
 
 }  // namespace rltools_py::python

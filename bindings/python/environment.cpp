@@ -4,7 +4,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "core/arrays.h"
 #include "python/arrays.h"
 #include "python/instantiations.h"
 
@@ -46,23 +45,15 @@ Any step(Self& self, const char* call, nb::handle given) {
     const int type = numpy_type(self.info.dtype);
     const Converted actions(name, given, type);
     actions.expect_rows(for_agents(self, self.info.action_dim));
-    with_float(self.info.dtype, [&](auto zero) {
-        const auto* numbers = reinterpret_cast<const decltype(zero)*>(actions.bytes());
-        const size_t bad = Arrays<decltype(zero)>::find_beyond(numbers, actions.size());
-        if (bad == actions.size()) return;
-        name.fail("holds " + std::to_string(numbers[bad]) + " for environment " +
-                  std::to_string(bad / self.info.action_dim) + ", expected finite numbers.");
-    });
     const Observations next(self), final(self);
     const AnyOutput rewards(type, {self.count}), terminated(type, {self.count}),
         truncated(type, {self.count});
     const Guard guard(call, self);
     {
         const LongCall long_call(self.work());
-        self.step(
-            {0, 0, self.count}, actions.bytes(),
-            {next.memory(), final.memory(), rewards.bytes(), terminated.bytes(), truncated.bytes()},
-            nullptr);
+        self.step_all(call, actions.bytes(),
+                      {next.memory(), final.memory(), rewards.bytes(), terminated.bytes(),
+                       truncated.bytes()});
     }
     return nb::make_tuple(next.plain.object(), next.privileged.object(), final.plain.object(),
                           rewards.object(), terminated.object(), truncated.object());
@@ -112,6 +103,7 @@ void init_environment(nb::module_ module) {
              })
         .def("reset", reset, nb::arg("call"), any("seed"))
         .def("step", step, nb::arg("call"), any("actions"))
+        .def_rw("has_started", &Self::has_started)
         .def("part", part_bytes);
 }
 

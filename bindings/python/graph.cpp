@@ -1,10 +1,14 @@
 #include "python/graph.h"
 
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "program/control.h"
 #include "program/gradient.h"
+#include "program/observer.h"
 #include "python/attributes.h"
 #include "python/program.h"
 
@@ -44,9 +48,31 @@ Values add_device_op(BoundGraph& self, const std::string& name, const Values& in
     return self.graph.add(name, op, inputs, to_attributes(self, attributes));
 }
 
+void init_exceptions(nb::module_ module) {
+    PyObject* unrolling =
+        PyErr_NewException("rltools_py.NeedsUnrolling", PyExc_BaseException, nullptr);
+    module.attr("NeedsUnrolling") = nb::borrow(unrolling);
+    const auto translate = [](const std::exception_ptr& error, void* needs_unrolling) {
+        try {
+            std::rethrow_exception(error);
+        } catch (const NeedsUnrolling& needed) {
+            PyErr_SetObject(static_cast<PyObject*>(needs_unrolling), nb::cast(needed.loop).ptr());
+        } catch (const FoundNan& found) {
+            PyErr_Format(PyExc_FloatingPointError, "debug_nans: %s", found.what());
+        }
+    };
+    nb::register_exception_translator(translate, unrolling);
+}
+
 }  // namespace
 
 void init_graph(nb::module_ module) {
+    init_exceptions(module);
+    nb::class_<Observer>(module, "Observer");
+    nb::class_<Profiler, Observer>(module, "Profiler")
+        .def(nb::init<>())
+        .def("take", &Profiler::take);
+    nb::class_<NanFinder, Observer>(module, "NanFinder").def(nb::init<>());
     module.attr("ANY_ROWS") = ops::ANY_ROWS;
     module.attr("ANY_SEQUENCES") = ops::ANY_SEQUENCES;
     nb::enum_<Activation>(module, "Activation", nb::is_arithmetic())
@@ -117,10 +143,31 @@ void init_graph(nb::module_ module) {
                 const nb::dict& attributes) {
                  return self.graph.apply(name, inputs, to_attributes(self, attributes));
              })
-        .def("gradient", [](Self& self, const Values& results, const Values& seeds,
-                            const Values& targets, const Values& outdated) {
-            return gradient(self.graph, results, seeds, targets, outdated);
-        });
+        .def("observe",
+             [](Self& self, std::shared_ptr<Observer> observer) {
+                 self.graph.observer = std::move(observer);
+                 self.graph.fuses = false;
+             })
+        // A copy that no other op is taken to be the same as.
+        .def("distinct_copy",
+             [](Self& self, Value value) {
+                 return ops::find("copy")({self.graph, "copy", {value}, {}})[0];
+             })
+        // Whether each of the values has a gradient by any of the targets.
+        .def(
+            "depend_on",
+            [](const Self& self, const Values& values, const Values& targets, const Values& stops) {
+                const std::vector<bool> found = dependents(self.graph, targets, stops);
+                std::vector<bool> flags;
+                for (Value value : values) flags.push_back(found.at(value));
+                return flags;
+            })
+        .def("gradient",
+             [](Self& self, const Values& results, const Values& seeds, const Values& targets,
+                const Values& outdated, const Values& stops, bool is_differentiable) {
+                 return gradient(self.graph, results, seeds, targets,
+                                 {outdated, stops, is_differentiable});
+             });
 }
 
 }  // namespace rltools_py::python

@@ -30,9 +30,7 @@ void update(BoundNormalizer& self, nb::handle x, bool any_size) {
         rl::Moments batch(self.dim);
         {
             LongCall call(input.size() * MOVE);
-            call.in_runs(rows, self.dim * MOVE, [&](size_t first, size_t count) {
-                batch.add(input.data() + first * self.dim, count);
-            });
+            batch.add(input.data(), rows, call);
         }
         const Guard guard(name.call, self);
         if (!self.update(batch)) {

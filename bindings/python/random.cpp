@@ -9,7 +9,7 @@
 namespace rltools_py::python {
 namespace {
 
-// Fisher and Yates's shuffle, on a copy.
+// A shuffled copy.
 Any shuffled(BoundGenerator& generator, nb::handle values) {
     const Input<int64_t> input({"shuffled", "values"}, values);
     const Output<int64_t> output({input.size()});
@@ -18,28 +18,8 @@ Any shuffled(BoundGenerator& generator, nb::handle values) {
     const Claimed claimed("Rollout.minibatches", claims, Refusals::IGNORED);
     {
         LongCall call(input.size() * 8 * MOVE);
-        Random random = generator.random;
-        int64_t* out = output.data();
-        const int64_t* in = input.data();
-        call.in_runs(input.size(), 8 * MOVE, [&](size_t first, size_t count) {
-            // The positions are drawn some way ahead, so that their memory is on its way.
-            constexpr size_t AHEAD = 64;
-            Random own = random;
-            size_t positions[AHEAD];
-            for (size_t start = first, end = first + count; start < end; start += AHEAD) {
-                const size_t taken = std::min(AHEAD, end - start);
-                for (size_t k = 0; k < taken; k++) {
-                    positions[k] = own.below(start + k + 1);
-                    __builtin_prefetch(out + positions[k], 1);
-                }
-                for (size_t k = 0; k < taken; k++) {
-                    out[start + k] = out[positions[k]];
-                    out[positions[k]] = in[start + k];
-                }
-            }
-            random = own;
-        });
-        generator.random = random;
+        const auto item = [in = input.data()](size_t index) { return in[index]; };
+        generator.shuffle(input.size(), item, output.data(), call);
     }
     return output.object();
 }

@@ -2,6 +2,7 @@
 #include "python/instantiations.h"
 #include "python/replay_reader.h"
 #include "python/table.h"
+#include "rl/table_sink.h"
 
 namespace rltools_py::python {
 namespace {
@@ -54,11 +55,7 @@ public:
         ReplayReader<float> reader(call, step_axes_, nullptr, 0);
         const uint8_t* chosen = mask.is_none() ? nullptr : reader.flags("mask", mask);
         const Guard guard(call, *this);
-        table.end_episodes(chosen, [&](size_t row) {
-            with_float(dtype_, [&](auto zero) {
-                *reinterpret_cast<decltype(zero)*>(table.columns[TRUNCATED].field.row(row)) = 1;
-            });
-        });
+        truncate_episodes(table, dtype_, chosen);
     }
 
 private:
@@ -143,7 +140,7 @@ void bind_writer(nb::class_<Replay, BoundTable>& type, const char* name, const c
         name,
         [name](Replay& self, H observation, H action, H reward, H next_observation, H terminated,
                H truncated, H privileged, H next_privileged, H state, H next_state, H mask) {
-            if (!self.refusal.empty()) {
+            if (!self.refusal.empty() || is_tracing()) {
                 call(nb::find(&self).attr("_write_in_python"), name, mask, observation, action,
                      reward, next_observation, terminated, truncated, privileged, next_privileged,
                      state, next_state);

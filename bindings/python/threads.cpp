@@ -109,11 +109,11 @@ void pause() {
 
 // While a thread traces a function, it may use components only through their traced calls.
 size_t tracing_threads = 0;
-thread_local bool is_tracing = false;
+thread_local bool this_thread_traces = false;
 
 void set_tracing(bool now) {
-    tracing_threads = tracing_threads + now - is_tracing;
-    is_tracing = now;
+    tracing_threads = tracing_threads + now - this_thread_traces;
+    this_thread_traces = now;
 }
 
 // The same locking, as a context manager, for calls that Python composes. It is native so that
@@ -165,8 +165,12 @@ private:
 
 }  // namespace
 
+bool is_tracing() {
+    return tracing_threads && this_thread_traces;
+}
+
 void acquire(const char* call, const Claim* claims, size_t count, Refusals refusals) {
-    if (tracing_threads && is_tracing) {
+    if (is_tracing()) {
         throw nb::type_error((std::string(call) + " cannot be traced: it would run once, and not "
                                                   "at each call. Call it outside the jit function.")
                                  .c_str());

@@ -31,6 +31,9 @@ struct Claim {
     bool borrowed = false;
 };
 
+// Whether this thread is tracing a function.
+bool is_tracing();
+
 enum class Refusals { RAISED, IGNORED };
 
 // Takes all the locks or none, so that their order cannot deadlock. Waiting answers Ctrl-C.

@@ -31,6 +31,8 @@ public:
         if (!resume) start_episodes();
         while (true) {
             fill_rollout(step_work);
+            for (const Episode& episode : self_.ended_)
+                self_.log.add(episode.total_reward, episode.length);
             if (!task_.sink.take(s_, m_, self_.ended_)) return;
             progress_.advance(step_work * double(s_.steps));
         }

@@ -1,6 +1,7 @@
 // The collection loop: observe, act, step. Training and evaluation differ in the sink alone.
 #pragma once
 
+#include <deque>
 #include <exception>
 #include <vector>
 
@@ -38,6 +39,20 @@ struct Episode {
     double total_reward;
     int64_t length;
     size_t environment, last_step;
+};
+
+// The returns and the lengths of the newest episodes that nobody has asked for yet.
+struct EpisodeLog {
+    static constexpr size_t MOST = 1'000'000;
+
+    std::deque<std::pair<double, int64_t>> entries;
+    int64_t total = 0;  // that were ever added
+
+    void add(double total_reward, int64_t length) {
+        if (entries.size() == MOST) entries.pop_front();
+        entries.emplace_back(total_reward, length);
+        total++;
+    }
 };
 
 class Sink {
@@ -87,6 +102,7 @@ public:
     const Sizes sizes;
     const RolloutMemory memory;
     size_t steps_taken = 0;  // by the last call, up to its error if it threw
+    EpisodeLog log;
 
 private:
     // How far a lane has come.

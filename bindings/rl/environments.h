@@ -5,6 +5,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "core/arrays.h"
 #include "core/pool.h"
 #include "core/progress.h"
 #include "rl/environment.h"
@@ -63,11 +64,35 @@ public:
         return wanted == 1 ? 1 : instances->open_lanes(wanted);
     }
 
+    // A step of all, for their owner. After an error about a user's numbers, they need a reset.
+    void step_all(const char* call, const void* actions, const Step& results) {
+        if (!has_started)
+            throw std::invalid_argument(std::string(call) +
+                                        ": no episode has started: call reset first.");
+        with_float(info.dtype, [&](auto zero) {
+            const auto* numbers = static_cast<const decltype(zero)*>(actions);
+            const size_t size = count * info.action_dim;
+            const size_t bad = Arrays<decltype(zero)>::find_beyond(numbers, size);
+            if (bad == size) return;
+            throw std::invalid_argument(std::string(call) + ": actions holds " +
+                                        std::to_string(numbers[bad]) + " for environment " +
+                                        std::to_string(bad / info.action_dim) +
+                                        ", expected finite numbers.");
+        });
+        try {
+            step({0, 0, count}, actions, results, nullptr);
+        } catch (const StepError&) {
+            has_started = false;
+            throw;
+        }
+    }
+
     double work() const override { return double(count) * info.step_work; }
 
     const EnvironmentInfo info;
     const size_t count;
     Instances* const instances;
+    bool has_started = false;  // whether its owner may step it: a runner keeps track by itself
 
 private:
     void check(const char* error) const {

@@ -23,6 +23,32 @@ struct Generator {
         for (size_t i = 0; i < count; i++) out[i] = share_of<T>(random.next());
     }
 
+    // Fisher and Yates's shuffle of item(0) to item(count - 1). The stream advances only if it
+    // ends.
+    template <class T, class Item>
+    void shuffle(size_t count, Item item, T* out, Progress& progress) {
+        Random advanced = random;
+        progress.in_runs(count, 8 * MOVE, [&](size_t first, size_t length) {
+            // The positions are drawn some way ahead, so that their memory is on its way.
+            constexpr size_t AHEAD = 64;
+            Random own = advanced;
+            size_t positions[AHEAD];
+            for (size_t start = first, end = first + length; start < end; start += AHEAD) {
+                const size_t taken = std::min(AHEAD, end - start);
+                for (size_t k = 0; k < taken; k++) {
+                    positions[k] = own.below(start + k + 1);
+                    __builtin_prefetch(out + positions[k], 1);
+                }
+                for (size_t k = 0; k < taken; k++) {
+                    out[start + k] = out[positions[k]];
+                    out[positions[k]] = T(item(start + k));
+                }
+            }
+            advanced = own;
+        });
+        random = advanced;
+    }
+
     // A whole number from 0 to below each bound.
     void draw_below(const double* bounds, double* out, size_t count) {
         if (!std::all_of(bounds, bounds + count, [](double x) { return x >= 1 && x < 0x1p53; })) {

@@ -135,7 +135,9 @@ private:
             std::ostringstream text;
             text << name_ << ".step: the gradient of " << slots[i].label << " holds "
                  << (std::isnan(number) ? std::abs(number) : number)
-                 << ", expected finite numbers with finite squares. Nothing was changed.";
+                 << ", expected finite numbers with finite squares. Nothing was changed. To find "
+                    "the cause "
+                    "in a jit function, call it under rlt.debug_nans().";
             throw std::invalid_argument(text.str());
         }
     }

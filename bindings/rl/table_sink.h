@@ -6,6 +6,15 @@
 
 namespace rltools_py::rl {
 
+// The newest row of each ring that `mask` picks becomes truncated, unless it ended its episode.
+inline void truncate_episodes(Table& table, Dtype dtype, const uint8_t* mask) {
+    table.end_episodes(mask, [&](size_t row) {
+        with_float(dtype, [&](auto zero) {
+            *reinterpret_cast<decltype(zero)*>(table.columns[TRUNCATED].field.row(row)) = 1;
+        });
+    });
+}
+
 // Takes rollouts of one step. The bounds are those of an action's numbers.
 class TableSink : public Sink {
 public:
@@ -13,18 +22,15 @@ public:
         : table_(table), missing_(steps), low_(low), high_(high) {}
     virtual ~TableSink() = default;
 
-    bool take(const Sizes& s, const RolloutMemory& m, const std::vector<Episode>& ended) override {
+    bool take(const Sizes& s, const RolloutMemory& m, const std::vector<Episode>&) override {
         with_float(s.dtype, [&](auto zero) { complete<decltype(zero)>(s, m); });
         const char* const columns[REPLAY_COLUMNS] = {
             m.observations, m.actions,   m.rewards,    m.final_observations,
             m.terminated,   m.truncated, m.privileged, m.final_privileged,
             nullptr,        nullptr};
         table_.write({1, columns, m.valid});
-        episodes.insert(episodes.end(), ended.begin(), ended.end());
         return --missing_ > 0;
     }
-
-    std::vector<Episode> episodes;
 
 private:
     // Makes the final observations those that every step reached, and the actions those taken.

@@ -14,15 +14,20 @@ from rltools_py._replay.dict_buffer import DictBatch, DictReplayBuffer
 from rltools_py._replay.hindsight import Hindsight
 from rltools_py._replay.index import Prioritized
 from rltools_py._replay.trajectories import TrajectoryBuffer
+from rltools_py._runners.episodes import Episodes
 from rltools_py._runners.evaluation import evaluate
-from rltools_py._runners.off_policy import Episodes, OffPolicyRunner
+from rltools_py._runners.off_policy import OffPolicyRunner
 from rltools_py._runners.on_policy import OnPolicyRunner
 from rltools_py._runners.rollout import Minibatch, Rollout
 from rltools_py._saving.checkpoint import load, save
+from rltools_py._state import State
 from rltools_py._threads import get_num_threads, set_num_threads
+from rltools_py._trace.control import cond, scan, while_loop
 from rltools_py._trace.creation import array, one_hot
 from rltools_py._trace.functions import huber, log_softmax, logsumexp, sigmoid, softmax, softplus, stop_gradient
+from rltools_py._trace.gradients import grad
 from rltools_py._trace.jit import jit
+from rltools_py._trace.watching import Profile, debug_nans, profile
 from rltools_py.nn._gradients import backward
 
 # Pickles name these modules.
@@ -46,14 +51,18 @@ __all__ = [
     "OnPolicyRunner",
     "PPOLoss",
     "Prioritized",
+    "Profile",
     "Random",
     "ReplayBuffer",
     "Rollout",
     "RunningNormalizer",
     "SACActorLoss",
+    "State",
     "TrajectoryBuffer",
     "array",
     "backward",
+    "cond",
+    "debug_nans",
     "envs",
     "evaluate",
     "gae",
@@ -61,6 +70,7 @@ __all__ = [
     "gae_overlapped",
     "gae_packed",
     "get_num_threads",
+    "grad",
     "huber",
     "jit",
     "load",
@@ -71,12 +81,15 @@ __all__ = [
     "one_hot",
     "optim",
     "ppo_loss",
+    "profile",
     "sac_actor_loss",
     "sac_target",
     "save",
+    "scan",
     "set_num_threads",
     "sigmoid",
     "softmax",
     "softplus",
     "stop_gradient",
+    "while_loop",
 ]

@@ -1,7 +1,8 @@
 """Generalized advantage estimation, in four layouts.
 
 Each function returns `(advantages, returns)`, with `returns = advantages + values` of the same step. The results
-are float64 if `rewards` or `values` is, and else float32. Arrays on a GPU give arrays of their own kind there.
+are float64 if `rewards` or `values` is, and else float32. Arrays on a GPU give arrays of their own kind there. Inside
+`jit`, all but `gae_packed` are traced, and have no gradient.
 """
 
 from typing import Any
@@ -9,12 +10,16 @@ from typing import Any
 from rltools_py import _devices
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._native import core
+from rltools_py._trace.advantages import traced_gae
+from rltools_py._trace.trace import active
 
 TIME_FIRST, PACKED = core.Layout.TIME_FIRST, core.Layout.PACKED
 OVERLAPPED, NON_OVERLAPPED = core.Layout.OVERLAPPED, core.Layout.NON_OVERLAPPED
 
 
 def _solve(call: str, layout: core.Layout, rewards: ArrayLike, *others: Any) -> tuple[Array, Array]:
+    if active.trace:
+        return traced_gae(active.trace, call, layout, rewards, *others)
     return _devices.device_of(call, rewards).gae(call, layout, rewards, *others)
 
 

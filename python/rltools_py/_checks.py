@@ -123,6 +123,11 @@ def _scalar(call: str, name: str, value: object, expected: str) -> bool | int | 
     return float(converted.item()) if converted.dtype.kind == "f" else converted.item()
 
 
+def any_number(call: str, name: str, value: object) -> float:
+    """Any, also NaN."""
+    return float(_scalar(call, name, value, "a number"))
+
+
 def real(call: str, name: str, value: object, low: float = -LARGEST, high: float = LARGEST) -> float:
     number = _scalar(call, name, value, "a number")
     if not low <= number <= min(high, math.inf if isinstance(number, float) else sys.float_info.max):

@@ -10,7 +10,7 @@ import numpy as np
 from rltools_py import _checks
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._native import core
-from rltools_py._trace.functions import gradients
+from rltools_py._trace.gradients import gradients
 from rltools_py._trace.operands import constant
 from rltools_py._trace.reductions import count
 from rltools_py._trace.routines import Signature

@@ -1,5 +1,6 @@
 """Types of public arguments that several modules take. Those of optional packages exist for type checkers alone."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
@@ -26,3 +27,6 @@ class EnvLike(Protocol):
     def reset(self, *arguments: Any, **options: Any) -> Any: ...
 
     def step(self, *arguments: Any, **options: Any) -> Any: ...
+
+
+PathLike = str | os.PathLike[str]

@@ -16,11 +16,12 @@ from rltools_py._devices.residency import host_locks
 from rltools_py._native import core
 from rltools_py._saving.component import Component, Peek, Pieces, saveable
 from rltools_py._trace.dispatch import traced_as
-from rltools_py._trace.functions import float64_value, setting
+from rltools_py._trace.functions import float64_value, get_number, set_number, setting
+from rltools_py._trace.gradients import checked_scalar
 from rltools_py._trace.operands import as_traced
 from rltools_py._trace.trace import FLOAT64, Trace, active, refuse_in_a_trace
 from rltools_py._trace.tracer import Tracer
-from rltools_py.nn._gradients import add_gradients, checked_loss
+from rltools_py.nn._gradients import add_gradients
 from rltools_py.nn._parameters import Parameter, Trainable, distinct
 from rltools_py.nn._policy import Policy
 from rltools_py.nn._selectors import ROLES, Selection, SelectionFlags
@@ -118,13 +119,15 @@ class Optimizer(Component):
 
     @property
     def lr(self) -> float:
-        """The learning rate. It can be set."""
-        return as_traced(self._native.lr_view)[0] if active.trace else self._native.lr
+        """The learning rate. It can be set, also inside `jit`."""
+        return get_number(active.trace, self._native.lr_view) if active.trace else self._native.lr
 
     @lr.setter
     def lr(self, lr: float) -> None:
+        if active.trace:
+            return set_number(active.trace, self._rule, "lr", self._native.lr_view, lr)
         rate = _checks.real(self._rule, "lr", lr, 0)
-        if residency.is_out_of_date(self._native) and not active.trace:
+        if residency.is_out_of_date(self._native):
             residency.device_view(self._native.lr_view)[...] = self._native.lr_view[...] = rate
         else:
             self._native.lr = rate
@@ -201,11 +204,11 @@ class Optimizer(Component):
         No other parameter's gradient is computed, and a frozen one's is 0.
         """
         call = f"{self._rule}.minimize"
-        traced, selection = checked_loss(call, loss), self._selection(call, freeze, update)
+        traced, selection = checked_scalar(call, "loss", loss), self._selection(call, freeze, update)
         limit = setting(call, "max_grad_norm", math.inf if max_grad_norm is None else max_grad_norm, 0, math.inf)
         trace, trained = traced.trace, itertools.compress(self._parameters.values(), self._selected(*selection))
         self.zero_grad()
-        add_gradients(call, trace, traced, trained)
+        add_gradients(call, traced, trained)
         norm = self._emit_clip(trace, limit, *selection)
         self._emit_step(trace, *selection)
         return norm

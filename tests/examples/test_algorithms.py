@@ -1,12 +1,19 @@
 """What every example does alike, and that each one learns."""
 
+import ast
 import csv
 import dataclasses
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import gymnasium
 import numpy as np
 import pytest
 
+import optional
 import rltools_py as rlt
 from helpers import close, gymnasium_score, same, values
 from optional import h5py
@@ -43,6 +50,53 @@ def test_it_logs_and_resumes_exactly(example, tmp_path):
     assert [int(row["steps"]) for row in csv.DictReader(log.splitlines())] == [steps for steps, _ in whole.curve] != []
     with pytest.raises(ValueError, match="lr was"):
         example.train(dataclasses.replace(config, resume="", lr=0.5))
+
+
+@every_example
+def test_it_takes_an_environment_and_a_callback(example):
+    config, seen = small(example, env="no such name"), []
+    env = rlt.envs.make(example.Config().env, 2)
+
+    def callback(agent, steps):
+        seen.append((agent, steps))
+        return len(seen) == 2
+
+    agent = example.train(config, env=env, callback=callback)
+    assert seen == [(agent, seen[0][1]), (agent, 2 * seen[0][1])] and len(agent.evaluate()) == 2
+    watched = example.train(config, env=env, callback=lambda agent, steps: None)
+    unwatched = example.train(config, env=env)
+    same(values(watched.policy), values(unwatched.policy))
+    assert watched.curve == unwatched.curve
+
+
+@pytest.mark.parametrize("example", [ppo, ppo_recurrent, sac, td3, tqc, dqn], ids=lambda module: module.__name__)
+def test_its_traced_iteration_gives_the_bits_of_the_plain_one(example, monkeypatch):
+    traced = example.train(small(example))
+    for kind in (rlt.OnPolicyRunner, rlt.OffPolicyRunner):
+        monkeypatch.setattr(kind, "_parts_in_python", lambda self: ["env"])
+    plain = example.train(small(example))
+    same(values(traced.policy), values(plain.policy))
+    assert traced.curve == plain.curve
+
+
+EXAMPLES = sorted(Path(ppo.__file__).parent.glob("[a-z]*.py"))
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+def test_a_copy_outside_the_package_uses_public_names_and_runs(path, tmp_path):
+    tree = ast.parse(path.read_text())
+    imports = [node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
+    names = [f"{getattr(node, 'module', '')}.{alias.name}" for node in imports for alias in node.names]
+    names += [ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Attribute)]
+    assert not [name for name in names if re.search(r"(?<!^self)\._[a-z]", name)]
+    if "torch" in path.read_text():
+        optional.require("torch")
+    flags = ["--total-steps", "4", "--no-progress", *(["--eval-every", "2"] if path.stem == "iql" else [])]
+    flags = ["--help"] if path.stem in ("ppo_ray", "ppo_distributed") else flags  # test_workers.py gives them a network
+    done = subprocess.run(
+        [sys.executable, shutil.copy(path, tmp_path / "mine.py"), *flags], capture_output=True, text=True
+    )
+    assert done.returncode == 0 and re.search("Mean return|usage: mine|unfrozen", done.stdout), done.stderr
 
 
 @every_example

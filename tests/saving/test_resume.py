@@ -13,7 +13,7 @@ import optional
 import rltools_py as rlt
 from helpers import close, mlp, python, same, values
 from optional import safetensors, torch
-from rltools_py import envs, nn
+from rltools_py import envs, experiment, nn
 from rltools_py.examples import ppo, sac
 
 TESTS = Path(__file__).parents[1]
@@ -147,10 +147,8 @@ def test_an_unwritten_dict_buffer_takes_a_states_fields():
     same(other.sample(1)["x"], [4])
 
 
-@pytest.mark.parametrize(
-    ("example", "method", "calls", "steps"), [(ppo, "update", 3, 20_480), (sac, "update", 150, 500)], ids=["ppo", "sac"]
-)
-def test_an_example_saves_on_ctrl_c_and_resumes_exactly(example, method, calls, steps, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("example", "steps"), [(ppo, 409_600), (sac, 2000)], ids=["ppo", "sac"])
+def test_an_example_saves_on_ctrl_c_and_resumes_exactly(example, steps, tmp_path, monkeypatch):
     optional.require("tensorboardX")
 
     def interrupted(*arguments):
@@ -162,9 +160,9 @@ def test_an_example_saves_on_ctrl_c_and_resumes_exactly(example, method, calls, 
         return ["--total-steps", str(steps), "--no-progress", "--checkpoint", f"{name}.ckpt", "--csv", f"{name}.csv"]
 
     monkeypatch.chdir(tmp_path)
-    original, countdown = getattr(example, method), iter(range(calls, -(10**6), -1))
+    original, countdown = experiment.Run.record, iter(range(0, -(10**6), -1))
     example.main(flags("whole"))
-    monkeypatch.setattr(example, method, interrupted)
+    monkeypatch.setattr(experiment.Run, "record", interrupted)
     with pytest.raises(SystemExit, match="130"):
         example.main(flags("broken"))
     assert 0 < rlt.load("broken.ckpt")["steps"] < steps

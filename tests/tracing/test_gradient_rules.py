@@ -6,27 +6,17 @@ import pytest
 import rltools_py as rlt
 from helpers import same
 from rltools_py import nn
-from rltools_py._trace.functions import gradients
 
 X = np.array([[0.5, -2.0, 3.0], [1.5, 0.25, -1.0]])
 
 
 def slopes(y, x):
-    return gradients([y.sum()], [y.sum() * 0 + 1], [x])[0]
+    return rlt.grad(y.sum(), x)
 
 
-@pytest.mark.parametrize(
-    ("function", "op"),
-    [
-        (rlt.huber, "huber_gradient"),
-        (lambda x: np.square(x[:, 1:]), "scatter"),
-        (nn.MLP(3, [4], 1, "tanh", dtype="float64", seed=0), "dense_inputs"),
-    ],
-)
-def test_a_gradient_that_reaches_an_op_with_no_rule_is_an_error_that_names_it(function, op):
-    assert rlt.jit(lambda x: slopes(function(x), x))(X).any()
-    with pytest.raises(ValueError, match=f"reaches the op {op}, which has no gradient rule"):
-        rlt.jit(lambda x: slopes(slopes(function(x), x), x))(X)
+def test_a_gradient_that_reaches_an_op_with_no_rule_is_an_error_that_names_it():
+    with pytest.raises(ValueError, match="reaches the op gae, which has no gradient rule"):
+        rlt.jit(lambda x: slopes(rlt.gae(x[1:], x, x[1:] > 0)[0], x))(X)
 
 
 def test_ops_with_rules_have_second_gradients():

@@ -50,9 +50,19 @@ inline Values emit(const Request& request, Effect kind, ops::Types results, doub
         std::make_shared<EffectOp>(request, kind, std::move(results), work, std::move(kernel)));
 }
 
-// The float64 that is the op's first input.
-inline double checked_number(const KernelCall& call, const char* name, double low, double high) {
-    const double x = *call.at<double>(0);
+// For an op that changes nothing, and only reads a component at this point of the program.
+inline Values emit_read(const Request& request, ops::Types results, double work,
+                        EffectOp::Kernel kernel) {
+    const auto op = std::make_shared<EffectOp>(request, Effect::ORDERED, std::move(results), work,
+                                               std::move(kernel));
+    op->is_droppable = true;
+    return request.add(op);
+}
+
+// The float64 that is one of the op's inputs.
+inline double checked_number(const KernelCall& call, const char* name, double low, double high,
+                             size_t input = 0) {
+    const double x = *call.at<double>(input);
     if (x >= low && x <= high) return x;
     throw std::invalid_argument(std::string(name) + " is " + std::to_string(x) +
                                 ", expected a number from " + std::to_string(low) + " to " +

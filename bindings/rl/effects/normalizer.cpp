@@ -14,7 +14,7 @@ Values update(const Request& request) {
     const auto kernel = [=](const KernelCall& call) {
         batch->clear();
         with_float(type.dtype, [&](auto zero) {
-            batch->add(call.at<decltype(zero)>(0), type.size() / normalizer->dim);
+            batch->add(call.at<decltype(zero)>(0), type.size() / normalizer->dim, call.progress);
         });
         if (normalizer->update(*batch)) return;
         throw std::invalid_argument(
@@ -31,8 +31,8 @@ Values statistics(const Request& request) {
         const std::vector<double>& exact = normalizer->exact();
         std::copy(exact.begin(), exact.end(), call.at<double>(0));
     };
-    return emit(request, Effect::ORDERED, {NUMBER.with_width(2 * normalizer->dim)},
-                MOVE * double(normalizer->dim), kernel);
+    return emit_read(request, {NUMBER.with_width(2 * normalizer->dim)},
+                     MOVE * double(normalizer->dim), kernel);
 }
 
 const Registration ALL[] = {{"update_normalizer", update}, {"statistics", statistics}};

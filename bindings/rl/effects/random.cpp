@@ -39,7 +39,27 @@ Values draw_integers(const Request& request) {
     return emit(request, Effect::ORDERED, {type}, 4 * MOVE * double(type.size()), kernel);
 }
 
-const Registration ALL[] = {{"draw_keys", draw_keys},
+// shuffle([valid]; generator, count) gives 0 to count - 1 in a random order. All of a rollout's
+// flags `valid` must be set.
+Values shuffle(const Request& request) {
+    Generator* generator = request.target<Generator*>("generator");
+    const size_t count = request.size("count"), inputs = request.inputs.size();
+    if (inputs) request.expect(0, {Dtype::BOOL, count, 1});
+    const auto kernel = [=](const KernelCall& call) {
+        if (inputs && std::count(call.operands[0], call.operands[0] + count, 0)) {
+            throw std::invalid_argument(
+                "Rollout.minibatches: some rows are not valid, and a traced call has fixed "
+                "shapes. Call it outside the jit function.");
+        }
+        const auto item = [](size_t index) { return int64_t(index); };
+        generator->shuffle(count, item, call.at<double>(inputs), call.progress);
+    };
+    return emit(request, Effect::ORDERED, {NUMBER.with_rows(count)}, 8 * MOVE * double(count),
+                kernel);
+}
+
+const Registration ALL[] = {{"shuffle", shuffle},
+                            {"draw_keys", draw_keys},
                             {"draw_normal", draw<true>},
                             {"draw_uniform", draw<false>},
                             {"draw_integers", draw_integers}};

@@ -1,4 +1,5 @@
-// Sampling a replay buffer, and setting its priorities. The attribute `call` is for errors.
+// Writing to a replay buffer, sampling it and setting its priorities. The attribute `call` is for
+// errors.
 #include "rl/effects/effect.h"
 #include "rl/table.h"
 
@@ -69,7 +70,30 @@ Values update_priorities(const Request& request) {
     return emit(request, Effect::ORDERED, {}, 64 * MOVE * double(count), kernel);
 }
 
-const Registration ALL[] = {{"sample", sample}, {"update_priorities", update_priorities}};
+// add_rows(columns...[, mask]; buffer, steps) takes the bytes of each column that is not empty.
+Values add_rows(const Request& request) {
+    Table* table = request.target<Table*>("buffer");
+    const size_t steps = request.size("steps"), rows = steps * table->rings.count;
+    size_t given = 0, bytes = 0;
+    for (const Column& column : table->columns) {
+        if (!column.field.bytes) continue;
+        const Type type = request.type(given++);
+        bytes += type.rows * type.row_bytes();
+    }
+    request.require(bytes == rows * table->row_bytes, "whole steps");
+    const bool has_mask = request.inputs.size() > given;
+    const auto columns = std::make_shared<std::vector<const char*>>(table->columns.size());
+    const auto kernel = [=](const KernelCall& call) {
+        char* const* next = call.operands;
+        for (size_t i = 0; i < columns->size(); i++)
+            (*columns)[i] = table->columns[i].field.bytes ? *next++ : nullptr;
+        table->write({steps, columns->data(), has_mask ? call.at<uint8_t>(given) : nullptr});
+    };
+    return emit(request, Effect::ORDERED, {}, 4.0 * double(bytes), kernel);
+}
+
+const Registration ALL[] = {
+    {"add_rows", add_rows}, {"sample", sample}, {"update_priorities", update_priorities}};
 
 }  // namespace
 }  // namespace rltools_py::rl::effects

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <vector>
 
+#include "core/progress.h"
+
 namespace rltools_py::rl {
 
 struct Moments {
@@ -21,6 +23,14 @@ struct Moments {
 
     template <class T>
     void add(const T* rows, size_t count);
+
+    // The same, with pauses in which it can be stopped.
+    template <class T>
+    void add(const T* rows, size_t count, Progress& progress) {
+        progress.in_runs(count, double(mean.size()) * MOVE, [&](size_t first, size_t length) {
+            add(rows + first * mean.size(), length);
+        });
+    }
 };
 
 // x -> clip((x - shift) * factor), column by column.

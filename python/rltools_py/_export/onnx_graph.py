@@ -10,7 +10,8 @@ from rltools_py import _checks
 from rltools_py._devices.interface import columns_of_view
 from rltools_py._files import replacing
 from rltools_py._native import core
-from rltools_py._trace.trace import Trace, TracedOp
+from rltools_py._trace.scope import TracedOp
+from rltools_py._trace.trace import Trace
 from rltools_py._trace.tracer import Tracer
 
 _ELEMENTWISE = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "negative": "Neg"}
@@ -152,7 +153,7 @@ class _OnnxGraph:
 def _needed_for(trace: Trace, outputs: Mapping[str, Tracer | list[Tracer] | None]) -> list[TracedOp]:
     listed = (x if isinstance(x, list) else [x] for x in outputs.values() if x is not None)
     needed, ops = {x.value for tracers in listed for x in tracers}, []
-    for op in reversed(trace.ops):
+    for op in reversed(trace.scope.ops):
         if needed.intersection(op.outputs):
             needed.update(op.inputs)
             ops.append(op)

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import math
 import os
 import warnings
 from collections.abc import Collection, Mapping
@@ -24,7 +25,8 @@ from rltools_py._saving.component import Component, Peek, Pieces, construct, sav
 from rltools_py._signals import uninterrupted
 from rltools_py._trace import trees
 from rltools_py._trace.operands import as_traced
-from rltools_py._trace.trace import active
+from rltools_py._trace.trace import Trace, active, untraced
+from rltools_py._trace.tracer import Tracer
 
 Fields = Mapping[str, Any]
 
@@ -129,6 +131,8 @@ class DictReplayBuffer(Component):
             self._adopt(fields, index, columns, table)
 
     def _write(self, call: str, fields: Fields, many: bool, mask: ArrayLike | None, ends: Array | None = None) -> None:
+        if active.trace and ends is None:
+            return self._emit_write(active.trace, call, fields, many, mask)
         if self._folder:
             self._claim(call)
         if self._table is not None and self._table.write(call, fields, many, mask, ends):
@@ -141,6 +145,22 @@ class DictReplayBuffer(Component):
                 return
         schema.require_same_names(call, self._fields, leaves)
         self._table.write(call, tree, many, mask, ends)
+
+    def _emit_write(self, trace: Trace, call: str, fields: Fields, many: bool, mask: ArrayLike | None) -> None:
+        """A first write fixes the fields as it is traced."""
+        leaves = schema.flatten(call, fields)
+        if self._table is None:
+            examples = {
+                path: np.broadcast_to(x.dtype.type(0), x.shape) if isinstance(x, Tracer) else x
+                for path, x in leaves.items()
+            }
+            with untraced(), self._first_write:
+                self._create(call, schema.infer(call, examples, many + len(self._step_axes)))
+        schema.require_same_names(call, self._fields, leaves)
+        steps = np.shape(next(iter(leaves.values())))[: int(many)]
+        columns = [tracing.GivenColumn(schema.label(path), leaves[path], like) for path, like in self._columns.items()]
+        trace.afterwards(lambda: self._claim(call))
+        tracing.add_rows(trace, self._stored(call), call, columns, (*steps, *self._step_axes), math.prod(steps), mask)
 
     def add(self, fields: Fields, mask: ArrayLike | None = None) -> None:
         """Store one step. With `num_envs`, each field starts with that axis, and `mask` says which to store."""

@@ -11,6 +11,7 @@ from rltools_py import _checks, _seeds
 from rltools_py._checks import Array
 from rltools_py._native import zeros
 from rltools_py._saving.component import Component, Peek, Pieces, saveable
+from rltools_py._trace.functions import get_number, set_number
 from rltools_py._trace.operands import as_traced
 from rltools_py._trace.trace import active, refuse_in_a_trace
 
@@ -35,12 +36,17 @@ class Prioritized(Component):
     @property
     def beta(self) -> float:
         """How much of the bias the weights undo: 1 is all."""
-        return as_traced(self._live_beta) if active.trace else self._beta
+        return get_number(active.trace, self._live_beta) if active.trace else self._beta
 
     @beta.setter
     def beta(self, beta: float) -> None:
-        refuse_in_a_trace("Setting beta")
-        self._live_beta[...] = self._beta = _checks.real("Prioritized", "beta", beta, 0)
+        if active.trace:
+            return set_number(active.trace, "Prioritized", "beta", self._live_beta, beta)
+        self._live_beta[...] = _checks.real("Prioritized", "beta", beta, 0)
+
+    @property
+    def _beta(self) -> float:
+        return self._live_beta.item()
 
     def _settings(self) -> dict[str, Any]:
         return {"alpha": self._alpha}

@@ -8,14 +8,16 @@ import numpy as np
 
 from rltools_py import _checks, _devices
 from rltools_py._checks import Array
-from rltools_py._devices.array import to_device
 from rltools_py._native import core, native_dtype
 from rltools_py._replay.index import Index, Prioritized
+from rltools_py._replay.storage import ROLES
+from rltools_py._trace.broadcasting import checked
 from rltools_py._trace.dispatch import run_as_program
 from rltools_py._trace.functions import float64_value, setting
 from rltools_py._trace.operands import constant, from_program_type, program_type
-from rltools_py._trace.trace import BOOL, FLOAT64, INT64, UINT8, Trace, refuse_in_a_trace
-from rltools_py._trace.tracer import Tracer
+from rltools_py._trace.storing import as_flags, as_tracer, bytes_as
+from rltools_py._trace.trace import BOOL, FLOAT64, INT64, Trace, active
+from rltools_py._trace.tracer import Shape, Tracer
 
 _STEP_ARGUMENTS = (
     *("observation", "action", "reward", "next_observation", "terminated", "truncated"),
@@ -37,6 +39,15 @@ class SampleRequest(NamedTuple):
         """Outside a trace."""
         beta = sampler._beta if sampler else None
         return table._sample(call, *self[:4], beta, out, rows, self.time_first, self.hindsight)
+
+
+class GivenColumn(NamedTuple):
+    """An argument of a write. `like` has its column's dtype, and the shape of its rows."""
+
+    name: str
+    value: Any
+    like: Array
+    is_flag: bool = False
 
 
 def sample(
@@ -99,37 +110,55 @@ def update_priorities(trace: Trace, table: core.Table, call: str, index: Index, 
     trace.effect("update_priorities", [x.value for x in inputs], buffer=table, call=call)
 
 
-def _emit_add(buffer: Any, *columns: Tracer) -> None:
-    trace = columns[0].trace
+def add_rows(
+    trace: Trace, table: core.Table, call: str, columns: Sequence[GivenColumn], leading: Shape, steps: int, mask: Any
+) -> None:
+    """`leading` are the axes for the steps and the environments."""
+
+    def value(name: str, given: Any, like: Array, is_flag: bool) -> int:
+        x: Any = as_tracer(trace, given)
+        _require_shape(call, name, x.shape, (*leading, *like.shape[1:]))
+        x = as_flags(call, name, x) if is_flag else x
+        if like.dtype.kind in "biu" and not np.can_cast(x.dtype, like.dtype):
+            message = f"{call}: {name} holds {x.dtype} values that its dtype, {like.dtype}, cannot keep."
+            x = checked(x, x == x.astype(like.dtype), message)
+        return trace.emit("reshape", [bytes_as(x, like.dtype)], rows=math.prod(leading))[0]
+
+    masks = [] if mask is None else [GivenColumn("mask", mask, np.empty(1, bool), True)]
+    inputs = [value(*column) for column in (*columns, *masks) if column.like.size]
+    trace.effect("add_rows", inputs, buffer=table, steps=steps)
+
+
+def _require_shape(call: str, name: str, found: Shape, expected: Shape) -> None:
+    if expected not in (found, (*found, 1)) and found != (*expected, 1):
+        raise ValueError(f"{call}: {name} has shape {found}, expected {expected}.")
+
+
+def _emit_write(buffer: Any, method: str, mask: Any, *given: Any) -> None:
+    trace, call = active.trace, f"{buffer._name}.{method}"
+    assert trace is not None
     trace.use(buffer, buffer._dtype)
-    trace.effect("add_rows", [(x if x.kind == "i" else x.cast(None)).value for x in columns], buffer=buffer)
+    steps = np.shape(given[0])[:1] if method == "extend" else ()
+    leading, columns = (*steps, *buffer._leading[:-1]), []
+    for name, value, (field, role) in zip(_STEP_ARGUMENTS, given, ROLES.items(), strict=True):
+        like = buffer._storage.sampled_like(field)
+        if (value is None) != (not like.size):
+            raise ValueError(
+                f"{call}: {name} {'is None' if like.size else 'was given'}, which does not fit {buffer!r}."
+            )
+        value = np.zeros(leading) if name == "truncated" and value is False else value
+        columns.append(GivenColumn(name, value, like, role is core.Role.END))
+    if math.prod(leading):
+        add_rows(trace, buffer, call, columns, leading, math.prod(steps), mask)
 
 
 def write(buffer: Any, method: str, mask: Any, *given: Any) -> None:
-    """A ReplayBuffer's `add` or `extend` as a program, for an accelerator."""
-    call, device = f"{buffer._name}.{method}", buffer._device
-    refuse_in_a_trace(call)
-    if mask is not None:
-        raise ValueError(f"{call}: a mask cannot be used on {device}.")
-    steps = _devices.any_array(call, "observation", given[0]).shape[:1] if method == "extend" else ()
-    leading, columns = (*steps, *buffer._leading[:-1]), []
-    for name, value, (_, column, role) in zip(
-        _STEP_ARGUMENTS, given, buffer._storage.columns_with_roles(), strict=True
-    ):
-        if (value is None) != (not column.size):
-            problem = "is None" if column.size else "was given"
-            raise ValueError(f"{call}: {name} {problem}, which does not fit {buffer!r}.")
-        if value is None:
-            continue
-        shape = (*leading, *column.shape[1:])
-        rows = (
-            np.zeros(shape, bool) if name == "truncated" and value is False else _devices.any_array(call, name, value)
-        )
-        if shape not in (rows.shape, (*rows.shape, 1)) and rows.shape != (*shape, 1):
-            raise ValueError(f"{call}: {name} has shape {rows.shape}, expected {shape}.")
-        if column.dtype == UINT8 != rows.dtype:
-            raise ValueError(f"{call}: {name} is {rows.dtype}, expected uint8 on {device}.")
-        dense = to_device(call, name, rows, device, BOOL if role is core.Role.END else column.dtype)
-        columns.append(dense.reshape(math.prod(leading), column[0].size))
-    if math.prod(leading):
-        run_as_program(_emit_add, call, buffer, *columns)
+    """A ReplayBuffer's `add` or `extend`, in a trace or on an accelerator."""
+    if active.trace:
+        return _emit_write(buffer, method, mask, *given)
+    call = f"{buffer._name}.{method}"
+    arrays = [
+        value if value is None or (name == "truncated" and value is False) else _devices.any_array(call, name, value)
+        for name, value in zip((*_STEP_ARGUMENTS, "mask"), (*given, mask), strict=True)
+    ]
+    run_as_program(_emit_write, call, buffer, method, arrays[-1], *arrays[:-1])

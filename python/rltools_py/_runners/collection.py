@@ -110,7 +110,8 @@ class PolicyProgram:
             outputs = new_input(trace, (core.ANY_ROWS, policy._output_dim(spec.action_dim)))
             inputs, more = [outputs, noise], []
         actions = policy._live_distribution(outputs)._action_rows(noise if noisy else None).cast(None)
-        self.native = core.Actor(trace.compile(CPU, ports(*inputs), ports(actions, *more)))
+        self.program = trace.compile(CPU, ports(*inputs), ports(actions, *more))
+        self.native = core.Actor(self.program)
 
     def locked(self, call: str, *others: core.Lock) -> core.Locks:
         """What to hold while it acts. The `others` are for a loop that is native throughout."""
@@ -156,6 +157,7 @@ class Loop:
             state=spec.num_agents * state_dim,
         )
         self.native = core.Collector(sizes, self.arrays)
+        self.running = zeros((), bool)  # whether the next call goes on with these episodes
 
     def _stepped(self, backend: Backend, rows: Array) -> Array:
         """The model's outputs. A recurrent one's state moves on."""
@@ -200,6 +202,11 @@ class Collection(Loop):
         self._own_parameters: list[Array] = []
         self._acting: dict[bool, PolicyProgram] = {}
 
+    def acting(self, *, noisy: bool, has_model: bool) -> PolicyProgram:
+        if has_model not in self._acting:
+            self._acting[has_model] = PolicyProgram(self._policy, self, noisy=noisy, has_model=has_model)
+        return self._acting[has_model]
+
     def run(
         self,
         *,
@@ -216,12 +223,8 @@ class Collection(Loop):
         model = model or self.outside(self._policy._backend)
         if isinstance(source, GymSource) and source.masks:
             model = _masking(model or functools.partial(self._stepped, self._policy._backend), source.masks)
-        has_model = model is None
-        if has_model not in self._acting:
-            self._acting[has_model] = PolicyProgram(
-                self._policy, self, noisy=generator is not None, has_model=has_model
-            )
-        acting, normalizer = self._acting[has_model], self._normalizer._native if self._normalizer else None
+        acting = self.acting(noisy=generator is not None, has_model=model is None)
+        normalizer = self._normalizer._native if self._normalizer else None
         with acting.locked(call):
             self._own_parameters = [values.copy() for values in self._policy._own_values()]
             try:

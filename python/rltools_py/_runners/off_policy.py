@@ -1,32 +1,35 @@
 """The off-policy runner."""
 
 import contextlib
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from rltools_py import _checks, _devices, _seeds
-from rltools_py._checks import Array
 from rltools_py._devices import array, residency
 from rltools_py._devices.interface import Accelerator
 from rltools_py._devices.residency import host_locks
 from rltools_py._generator import Generator
+from rltools_py._native import core
 from rltools_py._replay.buffer import ReplayBuffer
 from rltools_py._runners import traced_loop
 from rltools_py._runners.collection import Loop, PolicyProgram, check_parts, require_shape, warn_if_out_of_range
+from rltools_py._runners.episodes import Episodes as Episodes  # pickles name it by this module
 from rltools_py._runners.runner import Runner
 from rltools_py._saving.component import saveable
+from rltools_py._trace.blocks import Block
 from rltools_py._trace.broadcasting import checked
 from rltools_py._trace.dispatch import run_as_program
 from rltools_py._trace.jit import Jit
-from rltools_py._trace.operands import constant
-from rltools_py._trace.trace import active
+from rltools_py._trace.operands import constant, new_input
+from rltools_py._trace.trace import Trace, active, untraced
 from rltools_py._trace.tracer import Tracer
 from rltools_py._types import EnvLike, ModelLike
 from rltools_py.envs import _sources
 from rltools_py.envs._gym import GymSource
 from rltools_py.envs._spaces import Keys
+from rltools_py.nn._backends import NativeBackend
 from rltools_py.nn._policy import Policy
 
 _COLLECT = "OffPolicyRunner.collect"
@@ -40,14 +43,6 @@ _TAKEN = (
     "terminated",
     "truncated",
 )
-
-
-class Episodes(NamedTuple):
-    """The episodes that ended, in order: `returns` and `lengths`, `[episodes]`, and each one's last `infos`."""
-
-    returns: Array
-    lengths: Array
-    infos: Sequence[dict[str, Any]]
 
 
 class _ActionSource:
@@ -165,16 +160,17 @@ class OffPolicyRunner(Runner):
     def collect(self, steps: int, *arguments: Any, random: bool = False) -> Episodes:
         """That many steps of each environment. With `random`, the actions are drawn uniformly from their space.
 
-        After an error or Ctrl-C, the steps so far are in the buffer, and the next call starts new episodes.
+        After an error or Ctrl-C, the steps so far are in the buffer, and the next call starts new episodes. Inside
+        `jit` it returns None, and `episodes()` has them.
         """
         steps, source = _checks.size(_COLLECT, "steps", steps), self._source
         random, infos = _checks.flag(_COLLECT, "random", random), list[dict[str, Any]]()
         if arguments and isinstance(self._act, Policy) and not random:
             raise TypeError(f"{_COLLECT}: arguments were given, but act is a policy, which takes none.")
-        if residency.moves.count:
-            acting = self._act._locks if isinstance(self._act, Policy) else []
-            if device := self._move_to_parts({"buffer": [self._buffer], "act": acting}, ("noise", "random")):
-                return self._collect_on(device, steps, arguments, random)
+        if active.trace:
+            return self._emit_collect(active.trace, steps, arguments, random)
+        if residency.moves.count and (device := self._find_device()):
+            return self._collect_on(device, steps, arguments, random)
         with self._locked:
             act, more, locked = self._actor(arguments, random)
             resume = self._begin()
@@ -189,8 +185,48 @@ class OffPolicyRunner(Runner):
                 except Exception as error:
                     _sources.locate(error, source, self._loop.native.steps_taken)
                     raise
+                finally:
+                    self._log.add_infos(infos)
             self._running = True
         return Episodes(returns, lengths, [{} for _ in lengths] if source.is_native else infos)
+
+    def _find_device(self) -> Accelerator | None:
+        acting = self._act._locks if isinstance(self._act, Policy) else []
+        return self._move_to_parts({"buffer": [self._buffer], "act": acting}, ("noise", "random"))
+
+    def _parts_in_python(self) -> list[str]:
+        act = self._act
+        is_native = isinstance(act._backend, NativeBackend) if isinstance(act, Policy) else isinstance(act, Jit)
+        return super()._parts_in_python() + ([] if is_native else ["act"])
+
+    def _emit_collect(self, trace: Trace, steps: int, arguments: tuple[Any, ...], random: bool) -> Any:
+        act, attributes = self._act, self._op_attributes(unused="act" if random else "")
+        attributes |= {"buffer": self._buffer, "steps": steps, "bounds": self._actions.bounds}
+        trace.use(self._buffer, self._buffer._dtype)
+        if isinstance(act, Policy) and not random:
+            act.model._architecture.use(trace)
+            with untraced():
+                policy = self._policy_program(act, has_model=True).program
+            trace.effect("collect_steps", policy=policy, **attributes)
+            return
+        block = Block(trace, _COLLECT)
+        with block.tracing():
+            observations = new_input(trace, self._example.shape)
+            observations.is_read_only, block.inputs = True, [observations.value]
+            actions = self._actions.random(observations) if random else self._on_flat_rows(observations, *arguments)
+            block.outputs = [self._actions.checked(actions).in_order().cast(None).value]
+        if block.written:
+            raise TypeError(f"{_COLLECT}: act writes to an array from outside. Keep that in an rlt.State.")
+
+        def lowering(graph: core.Graph, values: list[int]) -> list[int]:
+            return graph.apply("collect_steps", values, {"act": block.lower()[0], **attributes})
+
+        trace.record("collect_steps", lowering, block.attach(), 0)
+        block.finish()
+
+    def _policy_program(self, policy: Policy, has_model: bool) -> PolicyProgram:
+        self._acting = self._acting or PolicyProgram(policy, self._loop, noisy=True, has_model=has_model)
+        return self._acting
 
     def _collect_on(self, device: Accelerator, steps: int, arguments: tuple[Any, ...], random: bool) -> Episodes:
         policy = self._act if isinstance(self._act, Policy) and not random else None
@@ -213,6 +249,7 @@ class OffPolicyRunner(Runner):
                 self._buffer.add(**run_as_program(OffPolicyRunner._transitions, _COLLECT, self, arrays))
             self._running = True
         returns, lengths = traced_loop.summary(episodes, self._buffer._dtype)
+        self._log.add_from_device(returns, lengths, episodes.size // 2)
         return Episodes(returns, lengths, traced_loop.NoInfos(lengths))
 
     def _acted(self, observations: Any, arguments: tuple[Any, ...], random: bool) -> Any:
@@ -247,7 +284,7 @@ class OffPolicyRunner(Runner):
         act, is_native, nothing = self._act, self._source.is_native, contextlib.nullcontext()
         if isinstance(act, Policy) and not random:
             model = self._loop.outside(act._backend)
-            self._acting = acting = self._acting or PolicyProgram(act, self._loop, noisy=True, has_model=model is None)
+            acting = self._policy_program(act, has_model=model is None)
             return acting.native, model, acting.locked(_COLLECT, self._buffer)
         traced, given = (self._random, ()) if random else (self._traced, arguments)
         if traced is not None and (is_native or random):

@@ -16,16 +16,21 @@ from rltools_py._devices.residency import host_locks
 from rltools_py._generator import Generator
 from rltools_py._native import core
 from rltools_py._normalizer import RunningNormalizer
-from rltools_py._runners import hybrid, rewards, traced_loop
+from rltools_py._runners import hybrid, rewards, traced_loop, values
 from rltools_py._runners.collection import Collection, check_parts, keys_for, require_shape
-from rltools_py._runners.rollout import Rollout
+from rltools_py._runners.rollout import UNLISTED, Rollout
 from rltools_py._runners.runner import Runner
 from rltools_py._saving.component import Component, saveable
+from rltools_py._trace.control import scan
 from rltools_py._trace.dispatch import run_as_program
+from rltools_py._trace.operands import constant
+from rltools_py._trace.products import as_rows
+from rltools_py._trace.storing import write_view
+from rltools_py._trace.trace import Trace, active, untraced
 from rltools_py._types import DeviceLike, EnvLike, ModelLike
 from rltools_py.envs import _sources
 from rltools_py.envs._gym import GymSource
-from rltools_py.nn._backends import Backend, backend_for
+from rltools_py.nn._backends import NativeBackend, backend_for
 from rltools_py.nn._categorical import CategoricalPolicy
 from rltools_py.nn._gaussian import GaussianPolicy
 
@@ -127,8 +132,13 @@ class OnPolicyRunner(Runner):
         return more | ({"running_discounted": ((count,), np.float64)} if self._returns else {})
 
     def collect(self) -> Rollout:
-        """Run the policy for `steps` steps. After an error or Ctrl-C, the next call starts new episodes."""
-        device = self._find_device(on_host=False) if residency.moves.count else None
+        """Run the policy for `steps` steps. After an error or Ctrl-C, the next call starts new episodes.
+
+        Inside `jit`, the rollout does not list the episodes that ended: `episodes()` has them.
+        """
+        if active.trace:
+            return self._emit_collect(active.trace)
+        device = self._find_device() if residency.moves.count else None
         return self._collect_on(device) if device else self._collect(None)
 
     def collect_hybrid(self, device: DeviceLike = "cuda", graph: bool = False) -> Rollout:
@@ -145,7 +155,13 @@ class OnPolicyRunner(Runner):
         with host_locks(hybrid.CALL, [], self._normalizer._state_locks() if self._normalizer else []):
             return self._collect(self._devices[key])
 
-    def _find_device(self, on_host: bool) -> Accelerator | None:
+    def _parts_in_python(self) -> list[str]:
+        backends = {"policy": self._policy._backend, "critic": self._critic}
+        return super()._parts_in_python() + [
+            name for name, x in backends.items() if not isinstance(x, NativeBackend | None)
+        ]
+
+    def _find_device(self, on_host: bool = False) -> Accelerator | None:
         parts = {"policy": self._policy._locks, "critic": self._critic.locks or [core.Lock()] if self._critic else []}
         parts["normalizer"] = self._normalizer._state_locks() if self._normalizer else []
         device = self._move_to_parts(parts, ("noise",), on_host=on_host)
@@ -165,17 +181,44 @@ class OnPolicyRunner(Runner):
             if isinstance(self._source, GymSource) and self._infos:
                 self._source.last_infos = last_infos
             episodes = self._loop.run(resume=resume, generator=self._generator._native, model=model)
+            self._log.add_infos([{name: info[name] for name in self._infos if name in info} for info in last_infos])
             if self._spec.discrete:
                 arrays["choices"][...] = arrays["actions"]
             arrays["log_probs"][...] = self._loop.log_probs(arrays["choices" if self._spec.discrete else "actions"])
             if self._critic:
-                _estimate_values(self._critic, arrays)
+                values.estimate(self._critic, arrays)
             if normalizer:
                 normalizer._update_from_rollout(arrays["raw_observations"][:-1], arrays["valid"])
             if self._returns and self._gamma is not None:
                 rewards.normalize(arrays, self._gamma, self._returns)
             self._running = True
         return self._rollout(arrays, episodes, states, {name: _entries(name, last_infos) for name in self._infos})
+
+    def _emit_collect(self, trace: Trace) -> Rollout:
+        """The steps of `_collect`, as ops."""
+        arrays, normalizer, attributes = self._arrays, self._normalizer, self._op_attributes()
+        self._policy.model._architecture.use(trace)
+        views = {name: constant(trace, array) if array.size else array for name, array in arrays.items()}
+        states = {name: views[name].copy() if arrays[name].size else None for name in ("policy_state", "critic_state")}
+        with untraced():
+            policy = self._loop.acting(noisy=True, has_model=True).program
+        trace.effect("collect_rollout", policy=policy, normalizer=normalizer and normalizer._native, **attributes)
+        if self._spec.discrete:
+            write_view(trace, arrays["choices"], views["actions"])
+        distribution = self._policy._live_distribution(as_rows(constant(trace, arrays["action_means"])))
+        write_view(
+            trace, arrays["log_probs"], distribution.log_prob(views["choices" if self._spec.discrete else "actions"])
+        )
+        if self._critic:
+            values.emit_estimate(trace, self._critic, self._loop)
+        if normalizer:
+            seen = arrays["raw_observations"][:-1]
+            batches = seen.reshape(-1, normalizer._batch_size or seen.size // normalizer.dim, normalizer.dim)
+            scan(lambda _, batch: (None, normalizer.update(batch)), None, batches)
+        if self._returns and self._gamma is not None:
+            rewards.emit_normalize(trace, arrays, self._gamma, self._returns)
+        write_view(trace, self._loop.running, True)
+        return self._rollout(views, (UNLISTED, UNLISTED), states, {})
 
     def _collect_on(self, device: Accelerator) -> Rollout:
         normalizer = self._normalizer
@@ -188,7 +231,7 @@ class OnPolicyRunner(Runner):
             loop.run()
             arrays: dict[str, Any] = dict(loop.arrays)
             if self._critic:
-                arrays["values"], arrays["final_values"] = _values_on_device(self._critic, arrays)
+                arrays["values"], arrays["final_values"] = values.on_device(self._critic, arrays)
             if normalizer:
                 seen = arrays["raw_observations"][:-1]
                 batches = seen.reshape(-1, normalizer._batch_size or seen.size // normalizer.dim, normalizer.dim)
@@ -200,6 +243,7 @@ class OnPolicyRunner(Runner):
                 )
             self._running = True
         episodes = traced_loop.summary(loop.episodes.copy(), self._policy.dtype)
+        self._log.add_from_device(*episodes, loop.episodes.size // 2)
         return self._rollout(arrays, episodes, dict.fromkeys(("policy_state", "critic_state")), {})
 
     def _rollout(
@@ -254,58 +298,7 @@ def _entries(name: str, infos: list[dict[str, Any]]) -> Array:
     """One for each episode, or NaN where its last step had none. What is no number makes an array of objects."""
     if infos and not any(name in info for info in infos):
         warnings.warn(f"{_COLLECT}: no episode's last step had {name!r} in its infos.", stacklevel=4)
-    values = [info.get(name, math.nan) for info in infos]
-    if all(isinstance(value, int | float | np.number | np.bool_) for value in values):
-        return np.array(values)
-    return np.fromiter(values, object, len(values))
-
-
-def _seen_by_the_critic(arrays: dict[str, Any]) -> list[Any]:
-    source = "privileged" if "privileged" in arrays and arrays["privileged"].size else "observations"
-    return [arrays[name].reshape(*arrays[name].shape[:2], -1) for name in (source, f"final_{source}")]
-
-
-def _traced_values(critic: Any, seen: Any, final: Any, terminated: Any, truncated: Any) -> Any:
-    """The values of all steps, and the final ones."""
-
-    def values(rows: Any) -> Any:
-        return critic(rows.reshape(*rows.shape[:2], *critic._architecture.input_shape))[..., 0]
-
-    return values(seen), np.where(terminated + truncated, values(final), 0)
-
-
-def _values_on_device(critic: Backend, arrays: dict[str, Any]) -> Any:
-    ends = arrays["terminated"], arrays["truncated"]
-    return run_as_program(_traced_values, _COLLECT, critic.model, *_seen_by_the_critic(arrays), *ends)
-
-
-def _estimate_values(critic: Backend, arrays: dict[str, Array]) -> None:
-    seen, final = _seen_by_the_critic(arrays)
-    values, final_values = arrays["values"], arrays["final_values"]
-    ended = np.logical_or(arrays["terminated"], arrays["truncated"])
-    final_values.fill(0)
-    if critic.locks and residency.buffers_of(critic.locks[0]):
-        values[...], final_values[...] = (each.numpy() for each in _values_on_device(critic, arrays))
-    elif not critic.state_dim:  # all steps in one batch, which is faster than a call for each
-        values[...] = _one_each(critic.evaluate(_COLLECT, seen))
-        if ended.any():
-            final_values[ended] = _one_each(critic.evaluate(_COLLECT, final[ended]))
-    else:
-        state = arrays["critic_state"]
-        for step, over in enumerate(ended):
-            output, state = critic.step(_COLLECT, seen[step], state, arrays["reset"][step])
-            values[step] = output[:, 0]
-            if over.any():
-                final_values[step, over] = critic.step(_COLLECT, final[step, over], state[over], None)[0][:, 0]
-        values[-1] = critic.step(_COLLECT, seen[-1], state, arrays["running_lengths"] == 0)[0][:, 0]
-        arrays["critic_state"][...] = state
-    for estimates in (values, final_values):
-        if not np.isfinite(estimates).all():
-            step, index = np.argwhere(~np.isfinite(estimates))[0]
-            raise ValueError(f"{_COLLECT}: the critic's value of environment {index} at step {step} is not finite.")
-
-
-def _one_each(values: Array) -> Array:
-    if values.shape[-1] != 1:
-        raise ValueError(f"{_COLLECT}: the critic gives {values.shape[-1]} numbers for a row, expected 1.")
-    return values[..., 0]
+    entries = [info.get(name, math.nan) for info in infos]
+    if all(isinstance(entry, int | float | np.number | np.bool_) for entry in entries):
+        return np.array(entries)
+    return np.fromiter(entries, object, len(entries))

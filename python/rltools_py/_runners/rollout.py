@@ -4,7 +4,7 @@ import copy
 import dataclasses
 from collections.abc import Iterator
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -15,7 +15,11 @@ from rltools_py._devices import array as device_array
 from rltools_py._devices.array import DeviceArray
 from rltools_py._generator import Generator
 from rltools_py._native import core
+from rltools_py._runners.shuffling import rows_of, shuffled_batches
 from rltools_py._saving.component import Component, Peek, Pieces, Shapes, require_shapes, saveable
+from rltools_py._trace.operands import constant
+from rltools_py._trace.trace import active
+from rltools_py._trace.tracer import Tracer
 
 
 class Minibatch(SimpleNamespace):
@@ -31,6 +35,21 @@ class Minibatch(SimpleNamespace):
     values: Array | None
     indices: Array
     masks: Array | None = None
+
+
+class _Unlisted:
+    """Takes the place of a traced rollout's lists of episodes, whose lengths would differ from call to call."""
+
+    def __call__(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise TypeError("A traced collect does not list its episodes. Call the runner's episodes() outside jit.")
+
+    __array__ = __len__ = __iter__ = __getitem__ = mean = sum = __call__
+
+    def copy(self) -> "_Unlisted":
+        return self
+
+
+UNLISTED: Any = _Unlisted()
 
 
 @saveable
@@ -95,8 +114,8 @@ class Rollout(Component):
         for name, value in extra.items():
             if name in fields or name == "indices":
                 raise ValueError(f"{call}: a batch has its own {name!r}, expected another name for the extra.")
-            is_there = isinstance(self.valid, DeviceArray)
-            fields[name] = array = (_devices.any_array if is_there else _checks.array)(call, name, value)
+            read = _devices.any_array if isinstance(self.valid, DeviceArray) else _checks.array
+            fields[name] = array = constant(active.trace, value) if active.trace else read(call, name, value)
             if array.shape[:2] != self.valid.shape:
                 raise ValueError(
                     f"{call}: {name} has shape {array.shape}, expected it to start with {self.valid.shape}."
@@ -110,10 +129,20 @@ class Rollout(Component):
         left out of a loss. The extras, and the copying, are as for `minibatches`.
         """
         call, states = "Rollout.sequences", ("policy_state", "critic_state")
-        _checks.array(call, "the rollout", self.valid)  # which refuses one on a GPU
+        if isinstance(self.valid, DeviceArray):
+            _checks.array(call, "the rollout", self.valid)  # which refuses it
         size, (steps, count) = _checks.size(call, "num_envs", num_envs), self.valid.shape
         fields = self._for_batches(call, extra, "reset", "valid", *states)
         fields["indices"] = np.arange(steps * count).reshape(steps, count)
+        if trace := active.trace:
+
+            def batches(columns: Tracer) -> Minibatch:
+                def taken(name: str, x: Any) -> Any:
+                    return x[columns] if name in states else x[:, columns].swapaxes(0, 1)
+
+                return Minibatch(**{n: None if x is None else taken(n, constant(trace, x)) for n, x in fields.items()})
+
+            return shuffled_batches(trace, self._generator, count, size, batches)
 
         def batch(columns: Array) -> Minibatch:
             taken = {n: None if a is None else a.take(columns, 0 if n in states else 1) for n, a in fields.items()}
@@ -126,13 +155,20 @@ class Rollout(Component):
         """The valid rows, shuffled, in batches of which the last may be short.
 
         Each extra array, `[steps, num_envs, ...]`, becomes an attribute of the batches. The rows are copied
-        at this call, so a later `collect` does not change them.
+        at this call, so a later `collect` does not change them. Inside `jit`, every row must be valid.
         """
         call = "Rollout.minibatches"
         batch_size = _checks.size(call, "batch_size", batch_size)
         fields = self._for_batches(call, extra)
         absent = {name: None for name, array in fields.items() if array is None}
         present = {name: array for name, array in fields.items() if array is not None}
+        if trace := active.trace:
+
+            def batches(indices: Tracer) -> Minibatch:
+                rows = {name: rows_of(constant(trace, x), indices) for name, x in present.items()}
+                return Minibatch(**absent, **rows, indices=indices)
+
+            return shuffled_batches(trace, self._generator, self.valid.size, batch_size, batches, self.valid)
         order, shuffled = self._shuffled(call, present)
         return (
             Minibatch(**absent, **{name: rows[first : first + batch_size] for name, rows in shuffled.items()})

@@ -11,8 +11,10 @@ from rltools_py._devices.residency import host_locks
 from rltools_py._generator import Generator
 from rltools_py._native import core
 from rltools_py._runners.collection import Loop
+from rltools_py._runners.episodes import EpisodeLog, Episodes
 from rltools_py._runners.traced_loop import CARRIED, TracedLoop
 from rltools_py._saving.component import Component, Peek, Pieces
+from rltools_py._trace.trace import untraced
 from rltools_py.envs import Custom, NativeEnv
 
 
@@ -22,15 +24,55 @@ class Runner(Component):
     _label: str  # its class's name in a state
     _env: Any
     _loop: Loop
-    _running = False
     _traced_loop: TracedLoop | None = None  # on an accelerator
     _buffers: list[Any] | None = None  # its parts' device buffers, when that was made
     _failures = 0  # of its accelerator, at the last call
 
     def _use(self, generator: Generator) -> None:
         self._generator, source = generator, self._loop.source
+        self._log = EpisodeLog(self._loop.native)
         self._locked = host_locks(source.call, [self._loop.native, *source.locks], [generator._native])
         self._locked_on_device = core.Locks(source.call, [self._loop.native], [generator._native])
+
+    @property
+    def _running(self) -> bool:
+        return bool(self._loop.running)
+
+    @_running.setter
+    def _running(self, value: bool) -> None:
+        self._loop.running[...] = value
+
+    def episodes(self) -> Episodes:
+        """The episodes that have ended since this was last called, or the newest million of them.
+
+        This is how to get those of a traced `collect`. A saved or copied runner starts with none.
+        """
+        with core.Locks(f"{self._label}.episodes", [self._loop.native], []):
+            return self._log.take()
+
+    def _parts_in_python(self) -> list[str]:
+        return [] if self._loop.source.is_native else ["env"]
+
+    def _find_device(self) -> Accelerator | None:
+        """That of its parts, to which it moves."""
+        raise NotImplementedError
+
+    def _op_attributes(self, unused: str = "") -> dict[str, Any]:
+        """What the op of a traced `collect` takes. The part `unused` need not be native."""
+        source = self._loop.source
+        if outside := [part for part in self._parts_in_python() if part != unused]:
+            raise TypeError(
+                f"jit: {source.call} cannot be traced, since its {outside[0]} runs in Python. Call it outside."
+            )
+        with untraced():
+            if residency.moves.count and (device := self._find_device()):
+                raise ValueError(f"jit: {source.call} cannot be traced on {device}. Call it outside the function.")
+        parts = {
+            "collector": self._loop.native,
+            "environments": source.for_collector,
+            "generator": self._generator._native,
+        }
+        return parts | {"running": self._loop.running, "call": source.call}
 
     def _move_to_parts(
         self, parts: dict[str, list[core.Lock]], streams: tuple[str, ...], *, on_host: bool = False
@@ -44,6 +86,7 @@ class Runner(Component):
         device = CPU if on_host else residency.common_device(source.call, everything)
         now = [device, *(residency.buffers_of(lock) for locks in everything.values() for lock in locks)]
         if now != self._buffers:
+            self._log.fetch()
             own = residency.host_arrays([source.for_collector] if source.is_native else [])
             own.append((self._loop.native, [arrays[name] for name in CARRIED if name in arrays]))
             own.append((generator, [generator.state[name] for name in streams]))

@@ -12,16 +12,12 @@ from rltools_py._checks import Array
 from rltools_py._errors import CheckpointError
 from rltools_py._files import open_regular, replacing
 from rltools_py._saving import container
-from rltools_py._saving.component import KINDS, construct, locked, require_loadable
+from rltools_py._saving.component import KINDS, construct, kind_name, locked, require_loadable
 from rltools_py._saving.container import Refused
 from rltools_py._types import EnvLike, ModelLike
 
 # The settings that the caller of `load` gives unless they are components, and their tags in a file.
 _SUPPLIED = {"env": "supplied", "act": "supplied_act"}
-
-
-def _kind_of(value: object) -> str | None:
-    return next((base.__name__ for base in type(value).__mro__ if KINDS.get(base.__name__) is base), None)
 
 
 class _Encoder:
@@ -51,7 +47,7 @@ class _Encoder:
             return {"array": [key, value.dtype.name, value.shape]}
         if isinstance(value, np.random.Generator) and type(value.bit_generator) is np.random.PCG64:
             return {"numpy_generator": value.bit_generator.state}
-        if kind := _kind_of(value):
+        if kind := kind_name(type(value)):
             return {"component": self._place(name, kind, value)}
         raise _checks.wrong_type("save", name, value, "components with native models, arrays and plain values")
 
@@ -59,7 +55,9 @@ class _Encoder:
         if id(component) not in self._places:
             settings = component._settings()
             encoded = {
-                key: {_SUPPLIED[key]: name} if key in _SUPPLIED and not _kind_of(value) else self.encode(name, value)
+                key: {_SUPPLIED[key]: name}
+                if key in _SUPPLIED and not kind_name(type(value))
+                else self.encode(name, value)
                 for key, value in settings.items()
             }
             self._places[id(component)] = len(self.components)

@@ -25,9 +25,25 @@ Kind = TypeVar("Kind", bound=type)
 KINDS: dict[str, Any] = {}
 
 
+def saveable_as(name: str) -> Callable[[Kind], Kind]:
+    """Registers a class under the name that files have for it."""
+
+    def register(kind: Kind) -> Kind:
+        if KINDS.setdefault(name, kind) is not kind:
+            raise ValueError(f"{kind} and {KINDS[name]} would both be saved as {name!r}.")
+        return kind
+
+    return register
+
+
 def saveable(kind: Kind) -> Kind:
-    KINDS[kind.__name__] = kind
-    return kind
+    """The same, under the class's own name."""
+    return saveable_as(kind.__name__)(kind)
+
+
+def kind_name(kind: type) -> str | None:
+    """That of the nearest base class which files can name."""
+    return next((name for base in kind.__mro__ for name, known in KINDS.items() if known is base), None)
 
 
 def pieces_of(value: Pieces) -> list[Array]:

@@ -1,5 +1,6 @@
 """Writes to a traced array. A program's values never change, so the array and its views get new values."""
 
+from rltools_py._trace.storing import write_through
 from rltools_py._trace.tracer import Tracer
 
 
@@ -20,11 +21,15 @@ def overwrite(x: Tracer, numbers: Tracer) -> None:
     view, is_shared = x.view, x.view.is_shared() if x.view else False
     if x.is_read_only or (view and is_shared is not False and (not view.write or view.owner().is_read_only)):
         raise TypeError(
-            "jit: an argument, a component's view or a broadcast array cannot be changed in place. Change its copy()."
+            "jit: an argument, a read-only view or a broadcast array cannot be changed in place. Change its copy()."
         )
+    if x.source is not None:
+        return write_through(x, numbers)
     if view and view.write and is_shared:
         overwrite(view.base, view.write(view.base, numbers))
     else:
+        if x.scope is not x.trace.scope:
+            x.trace.scope.outer_arrays.setdefault(id(x), (x, vars(x).copy()))
         x.writes, x.view = x.version + 1, None
         if view and is_shared is None:
             view.owner().is_unknown = True

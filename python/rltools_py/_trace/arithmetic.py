@@ -16,7 +16,7 @@ from rltools_py._trace.broadcasting import (
     tracers,
 )
 from rltools_py._trace.operands import owner_of
-from rltools_py._trace.trace import FLOAT64, UINT64
+from rltools_py._trace.trace import BOOL, FLOAT64, UINT8, UINT64
 from rltools_py._trace.tracer import FUNCTIONS, Tracer
 from rltools_py._trace.views import View
 
@@ -118,7 +118,7 @@ def power(x: Any, y: Any) -> Any:
         base = x.astype(float)
         if y in (2, 4):
             return np.square(base if y == 2 else np.square(base))
-        return np.sqrt(base) if y == 0.5 else base.like(base.value) if y == 1 else base * np.square(base)
+        return np.sqrt(base) if y == 0.5 else base if y == 1 else base * np.square(base)
     return on_floats("power")(x, y)
 
 
@@ -155,7 +155,7 @@ def astype(x: Tracer, dtype: Any, *, copy: bool = True) -> Tracer:
     if target == x.dtype and not copy:
         return x.as_view(View(x, lambda base: base[...], lambda _, numbers: numbers))
     made = _to_floats(x, target) if target.kind == "f" else truth(x) if target.kind == "b" else _to_integers(x, target)
-    made = made.like(made.value)
+    made = (made.promoted() if made.kind == "f" and (made.storage is BOOL or made.storage is UINT8) else made).alias()
     made.is_array = x.is_array
     return made
 

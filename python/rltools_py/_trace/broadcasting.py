@@ -124,6 +124,6 @@ def in_float64(name: str, *operands: Tracer | float) -> Tracer:
 
 def checked(x: Tracer, is_valid: Any, message: str) -> Tracer:
     """`x`, but a call raises a ValueError unless all of `is_valid`, which broadcasts to it, is true."""
-    x = x.promoted()
+    x = x if x.storage is FLOAT64 else x.promoted()
     flags = broadcast(constant(x.trace, is_valid).cast(x.storage), x.shape, x.row_axes)
     return x.like(x.op("checked", flags, message=f"{message} {x.trace.source_line()}".rstrip()))

@@ -1,6 +1,5 @@
 """One trace of a function, as a native program."""
 
-import gc
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -14,10 +13,11 @@ from rltools_py._devices.cpu import CPU
 from rltools_py._devices.interface import Device, Port, mixed_devices
 from rltools_py._native import core
 from rltools_py._trace import names, trees
+from rltools_py._trace.blocks import labels_of
 from rltools_py._trace.live_views import live_views
 from rltools_py._trace.operands import constant, new_input
 from rltools_py._trace.source_lines import name_the_line
-from rltools_py._trace.trace import BOOL, FLOAT64, INT64, UINT8, UINT64, Trace, tracing
+from rltools_py._trace.trace import BOOL, FLOAT64, INT64, UINT8, UINT64, LoopKey, Trace, active, tracing
 from rltools_py._trace.tracer import Tracer, is_empty, leading_axes
 
 
@@ -39,7 +39,7 @@ class Invocation(NamedTuple):
     arguments: tuple[Any, ...]
     options: dict[str, Any]
 
-    def traced(self, trace: Trace, name: str, fixed: Sequence[Any] = ()) -> Any:
+    def traced(self, trace: Trace, name: str, fixed: Sequence[Any] = (), is_nested: bool = True) -> Any:
         """`fixed` are those of its arguments that are no run-time values, and whose attributes it may name."""
         named = names.Names(self.function, fixed)
         streams = _random_states(named)
@@ -48,11 +48,18 @@ class Invocation(NamedTuple):
         if streams != _random_states(named):
             warnings.warn(
                 f"{name}: NumPy's and Python's random numbers are drawn once, as it is traced. Use rlt.Random.",
-                stacklevel=6,
+                stacklevel=7,
             )
         bindings = [*named.guarded, *names.Names(self.function, fixed).guarded]  # it may have rebound some
-        trace.bindings += [binding for binding in bindings if not isinstance(binding.read(), Tracer)]
+        trace.bindings += [binding for binding in bindings if not _is_local(binding, is_nested)]
         return result
+
+
+def _is_local(binding: names.Binding, is_nested: bool) -> bool:
+    """Whether it belongs to this one tracing."""
+    if not is_nested:
+        return isinstance(binding.read(), Tracer)
+    return trees.holds_tracers(binding.read()) or trees.holds_tracers(binding.holder, 1)
 
 
 def _random_states(named: names.Names) -> list[str]:
@@ -61,13 +68,11 @@ def _random_states(named: names.Names) -> list[str]:
 
 
 def _warn_of_kept_tracers(name: str, trace: Trace) -> None:
-    if trace.line_of_a_kept_tracer() is not None:
-        gc.collect()  # which is slow, and so done only if one may be left in a cycle
     if (line := trace.line_of_a_kept_tracer()) is not None:
         warnings.warn(
             f"{name}: a traced value is kept after the tracing, as in a dict, an attribute or a global. That write "
-            f"happens once, and holds no numbers. Return the value, and pass it in again as an argument. {line}",
-            stacklevel=6,
+            f"happens once, and holds no numbers. Keep it in an rlt.State, or return it. {line}",
+            stacklevel=7,
         )
 
 
@@ -80,12 +85,8 @@ class CompiledFunction:
         call: Invocation,
         leaves: list[Any],
         finish: Callable[[Any], Any] | None,
-        dtype: np.dtype[Any] | None = None,
+        trace: Trace,
     ) -> None:
-        floats = [leaf.dtype for leaf in leaves if not isinstance(leaf, float) and leaf.dtype.kind == "f"]
-        is_single = floats and all(dtype.itemsize <= 4 for dtype in floats)
-        trace = Trace((np.dtype("float32") if is_single else FLOAT64) if dtype is None else dtype, names_lines=True)
-        trace.has_float_arguments = bool(floats)
         inputs: list[int] = []
         outputs: list[Port] = []
         self._fixed: list[Any] = []  # kept, since a trace is looked up by the identity of some
@@ -115,7 +116,7 @@ class CompiledFunction:
         try:
             with tracing(trace):
                 on_tracers = Invocation(call.function, *trees.mapped((call.arguments, call.options), take))
-                result = on_tracers.traced(trace, name, self._fixed)
+                result = on_tracers.traced(trace, name, self._fixed, is_nested=False)
                 self._result = trees.mapped(finish(result) if finish else result, give)
                 del on_tracers, result  # so that only the user can still have a tracer
         except (TypeError, ValueError, IndexError, AttributeError, OverflowError) as error:
@@ -123,14 +124,13 @@ class CompiledFunction:
             raise
         self.watch, trace.bindings = names.Watch(trace.bindings), []
         _warn_of_kept_tracers(name, trace)
-        self._program = trace.compile(_device_for(name, trace, leaves), [*map(Port, inputs)], outputs, name)
+        device, self.observer = _device_for(name, trace, leaves), trace.observer
+        if active.watcher and not device.supports("observers"):
+            raise ValueError(f"{name}: {active.watcher._name} cannot watch a function on {device}. Move it to the cpu.")
+        self._program = trace.compile(device, [*map(Port, inputs)], outputs, name)
         self.plan: core.Program = getattr(self._program, "plan", self._program)
         self.moves, self._buffers = residency.moves.count, [(x, residency.buffers_of(x)) for x in trace.components]
-        self.labels = {trace.lowered[value]: label for value, label in trace.labels.items()}
-        self.labels |= {trace.lowered[value]: f"argument{index}" for index, value in enumerate(inputs)}
-        self._name = name
-        # If the function read `x.dtype` before a component changed that, it must be traced again in this.
-        self.settled_dtype = trace.dtype if trace.shown_dtypes - {trace.dtype} else None
+        self.labels, self._name = labels_of(trace, trace.scope, inputs), name
         self.argument_keys = [
             core.describe(name, x, trees.ROLES, []) for x in (*call.arguments, *call.options.values())
         ]
@@ -162,6 +162,27 @@ class CompiledFunction:
         if type(self._result) is _OutputIndex:
             return self._result.among(arrays)
         return trees.mapped(self._result, lambda leaf: leaf.among(arrays) if type(leaf) is _OutputIndex else leaf)
+
+
+def compile_function(
+    name: str, call: Invocation, leaves: list[Any], finish: Callable[[Any], Any] | None
+) -> CompiledFunction:
+    """It is traced again if a loop must be unrolled, or if it read `x.dtype` before a component changed that."""
+    floats = [leaf.dtype for leaf in leaves if not isinstance(leaf, float) and leaf.dtype.kind == "f"]
+    dtype = np.dtype("float32") if floats and all(each.itemsize <= 4 for each in floats) else FLOAT64
+    unrolled, is_settled = frozenset[LoopKey](), False
+    while True:
+        trace = Trace(dtype, names_lines=True)
+        trace.has_float_arguments, trace.unrolled = bool(floats), unrolled
+        trace.observer = active.watcher._new_observer() if active.watcher else None
+        try:
+            compiled = CompiledFunction(name, call, leaves, finish, trace)
+        except core.NeedsUnrolling as needed:
+            unrolled |= {trace.loops[needed.args[0]]}
+            continue
+        if is_settled or trace.shown_dtypes <= {trace.dtype}:
+            return compiled
+        dtype, is_settled = trace.dtype, True
 
 
 def _device_for(call: str, trace: Trace, leaves: list[Any]) -> Device[Any]:

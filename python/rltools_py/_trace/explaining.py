@@ -48,5 +48,8 @@ def explain(name: str, program: core.Program, labels: dict[int, str]) -> str:
             operands = "; ".join(filter(None, (operands, settings)))
             results = ", ".join(made(value, rows) for value in outputs)
             lines.append(f"  {results} = {op}({operands})" if results else f"  {op}({operands})")
+            for key, body in attributes.items():
+                if isinstance(body, core.Program) and "labels" in vars(body):
+                    lines += [f"    {line}" for line in explain(key, body, vars(body)["labels"]).splitlines()]
     returned = ", ".join(names[value] for value in program.outputs)
     return "\n".join([*lines, f"return {returned or None}"])

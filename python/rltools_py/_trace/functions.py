@@ -1,15 +1,15 @@
 """Functions that NumPy lacks, for tracers and plain arrays."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from rltools_py import _checks
 from rltools_py._checks import Array, ArrayLike
-from rltools_py._native import core
 from rltools_py._trace import arithmetic
+from rltools_py._trace.broadcasting import checked
 from rltools_py._trace.operands import as_traced, constant, owner_of
+from rltools_py._trace.storing import write_view
 from rltools_py._trace.trace import FLOAT64, Trace
 from rltools_py._trace.tracer import Tracer
 from rltools_py._types import Axes
@@ -45,6 +45,27 @@ def float64_value(trace: Trace, number: float | Tracer) -> int:
     if isinstance(number, Tracer):
         return constant(trace, number).cast(FLOAT64).value
     return trace.constant(np.array(number), FLOAT64, 1)
+
+
+def set_number(trace: Trace, call: str, name: str, view: Array, given: Any) -> None:
+    """Writes a finite number of at least 0 to a component's float64."""
+    number: Any = setting(call, name, given, 0, _checks.LARGEST)
+    if isinstance(number, Tracer):
+        number = number.astype(float).cast(FLOAT64)
+        number = checked(
+            number,
+            (number >= 0) & (number < np.inf),
+            f"{call}: {name} is wrong, expected a finite number of at least 0.",
+        )
+    write_view(trace, view, number.reshape(view.shape) if isinstance(number, Tracer) else number)
+
+
+def get_number(trace: Trace, view: Array) -> Any:
+    """A component's float64, which acts as a Python float does."""
+    x = constant(trace, view)
+    made = x.like(x.value, ())
+    made.is_python_float = True
+    return made
 
 
 def stop_gradient(x: ArrayLike) -> Array:
@@ -98,14 +119,3 @@ def huber(x: ArrayLike, delta: ArrayLike = 1.0) -> Array:
         return arithmetic.on_floats("huber")(x, delta)
     near = np.minimum(np.abs(x), delta.astype(x.dtype))
     return near * (np.abs(x) - near / 2)
-
-
-def gradients(results: Sequence[Tracer], seeds: Sequence[Tracer], targets: Sequence[Tracer]) -> list[Tracer]:
-    """Each target's gradient, given each result's. All are floats, and every target reaches a result."""
-    count = len(results)
-
-    def lowering(graph: core.Graph, values: list[int]) -> list[int]:
-        return graph.gradient(values[:count], values[count : 2 * count], values[2 * count :], [])
-
-    made = results[0].trace.record("gradient", lowering, [x.value for x in (*results, *seeds, *targets)], len(targets))
-    return [target.like(value) for target, value in zip(targets, made, strict=True)]

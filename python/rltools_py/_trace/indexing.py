@@ -9,7 +9,7 @@ import numpy as np
 
 from rltools_py._checks import Array
 from rltools_py._trace.broadcasting import expanded, joint_rows, joint_shape, with_ndim
-from rltools_py._trace.operands import constant, owner_of, read_rows, unread_source
+from rltools_py._trace.operands import constant, owner_of, read_rows, snapshot, unread_source
 from rltools_py._trace.reductions import along
 from rltools_py._trace.shapes import transpose
 from rltools_py._trace.tracer import FUNCTIONS, Shape, Tracer, holds_a_tracer
@@ -203,7 +203,8 @@ def _from_component(x: Tracer, view: Array, entries: list[Any]) -> Tracer | None
     """Reads no more of a component's view than the key needs, where that is simple."""
     first, *others = entries
     if not any(map(is_array, entries)):
-        return constant(x.trace, view[(*entries, ...)])
+        part = view[(*entries, ...)]
+        return constant(x.trace, part) if x.snapshot_of is None else snapshot(x.trace, part)
     if not is_array(first) or any(is_array(entry) or entry != _WHOLE for entry in others):
         return None
     indices = constant(x.trace, first).promoted().in_order()
@@ -227,7 +228,7 @@ def index(x: Tracer, key: Any) -> Any:
         adjoin = False
     made = _read(x, entries, adjoin)
     if not is_basic or not (made.ndim or has_dots):
-        return made.like(made.value)
+        return made.alias()
     if made.source is not None:
         return made
 

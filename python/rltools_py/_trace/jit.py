@@ -4,15 +4,16 @@ import functools
 import inspect
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import MethodType
 from typing import Any, Generic, TypeVar
 
 from rltools_py import _checks
 from rltools_py._devices.residency import moves
 from rltools_py._native import core
-from rltools_py._trace import explaining, trees
-from rltools_py._trace.compiled import CompiledFunction, Invocation
+from rltools_py._trace import explaining, repeating, trees
+from rltools_py._trace.compiled import CompiledFunction, Invocation, compile_function
+from rltools_py._trace.loops import stacked
 from rltools_py._trace.trace import active
 
 Result = TypeVar("Result")
@@ -57,14 +58,22 @@ class Jit(Generic[Result]):
 
     def repeat(self, count: int, /, *arguments: Any, **options: Any) -> Result:
         """`count` calls, with no Python between them; returns the last result, or None for no call."""
-        result: Any = None
-        count = _checks.size(f"{self._name}.repeat", "count", count, 0)
-        if count and not active.trace:
-            leaves: list[Any] = []
-            return self._program(arguments, options, leaves).run(count, leaves)
-        for _ in range(count):
-            result = self(*arguments, **options)
+        call = f"{self._name}.repeat"
+        count = _checks.size(call, "count", count, 0)
+        if active.trace:
+            return repeating.repeat(active.trace, call, count, lambda: self(*arguments, **options))
+        leaves: list[Any] = []
+        result: Any = self._program(arguments, options, leaves).run(count, leaves) if count else None
         return result
+
+    def map(self, items: Iterable[Any], /, *arguments: Any, **options: Any) -> Result:
+        """`function(item, *arguments)` for each item; returns the results stacked, or None for no item."""
+        call = f"{self._name}.map"
+        if not isinstance(items, Iterable) or isinstance(items, dict | str):
+            raise _checks.wrong_type(call, "items", items, "an array, a list or an iterator, such as minibatches")
+        if active.trace:
+            return repeating.mapped(active.trace, call, items, lambda item: self(item, *arguments, **options))
+        return stacked(call, [self(item, *arguments, **options) for item in items])
 
     def explain(self, /, *arguments: Any, **options: Any) -> str:
         """The program for these arguments, or else the last call's, as text. Nothing is run."""
@@ -72,9 +81,11 @@ class Jit(Generic[Result]):
         return explaining.explain(self._name, compiled.plan, compiled.labels)
 
     def _program(self, arguments: tuple[Any, ...], options: dict[str, Any], leaves: list[Any]) -> CompiledFunction:
+        watcher = active.watcher
         key = (
             core.describe(self._name, (arguments, options) if options else arguments, trees.ROLES, leaves),
             not options,
+            watcher and watcher._name,
         )
         compiled = self._traces.get(key)
         rebound = compiled.watch.rebound() if compiled else None
@@ -83,15 +94,14 @@ class Jit(Generic[Result]):
         elif self._retraces:
             self._retraces = max(self._retraces - _RELIEF, 0)
         self._last = compiled
+        if watcher:
+            watcher._watch(compiled.observer)
         return compiled
 
     def _trace(
         self, key: tuple[Any, ...], call: Invocation, leaves: list[Any], rebound: str | None
     ) -> CompiledFunction:
-        compiled = CompiledFunction(self._name, call, leaves, self._finish)
-        if compiled.settled_dtype is not None:
-            compiled = CompiledFunction(self._name, call, leaves, self._finish, compiled.settled_dtype)
-        self._traces[key] = compiled
+        compiled = self._traces[key] = compile_function(self._name, call, leaves, self._finish)
         for oldest in list(self._traces)[:-MOST_TRACES]:
             self._traces.pop(oldest, None)  # which another thread may have done
         self._retraces += 1
@@ -145,7 +155,8 @@ def jit(function: Callable[..., Result]) -> Jit[Result]:
     call; other arrays are copied as it is traced.
 
     The result is called as the function is. Its `repeat(count, *arguments)` makes that many calls with no Python
-    between them, and returns the last result. Its `explain(*arguments)` gives the program as text, and runs nothing.
+    between them, and returns the last result. Its `map(items, *arguments)` calls it on each item, and stacks the
+    results. Inside another traced function, both are loops. Its `explain(*arguments)` gives the program as text.
     """
     if not callable(function):
         raise _checks.wrong_type("jit", "function", function, "a function")

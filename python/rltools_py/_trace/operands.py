@@ -66,7 +66,7 @@ def owner_of(array: Array) -> object:
     return base if isinstance(base, core.Lock | mmap.mmap) or core.owns_zero_bytes(base) else None
 
 
-def _is_parameter(view: Any) -> bool:
+def is_parameter(view: Any) -> bool:
     owner = owner_of(view)
     return isinstance(owner, core.Store) and view.flags.c_contiguous and np.may_share_memory(view, owner.values)
 
@@ -82,7 +82,7 @@ def read_rows(trace: Trace, view: Any, indices: Tracer | None = None) -> Tracer:
 
 
 def _read_now(trace: Trace, view: Any) -> Tracer:
-    if not _is_parameter(view):
+    if not is_parameter(view):
         return read_rows(trace, view)
     memory = live(trace, view)
     return memory.like(trace.copy_of(memory.value))  # with a gradient, if it is a whole parameter
@@ -94,21 +94,37 @@ def _of_component(trace: Trace, view: Any, owner: object) -> Tracer:
         trace.devices.append(current._device)
     if isinstance(owner, core.Lock):
         trace.use(owner, view.dtype if isinstance(owner, core.Store) else None)
-    if _is_parameter(view):
+    if is_parameter(view):
         made = Tracer(trace, -1, view.shape, ())
     else:
         program_type(view.dtype, 1)  # for its error
         made = _stored_as_program_type(trace, view.dtype, view.shape, leading_axes(view.shape))
     made.source, made.read_source = view, functools.partial(_read_now, trace, view)
-    made.is_read_only, made.is_array, made.writes = True, True, 1  # so that it starts out of date
+    made.is_read_only = not isinstance(view, np.ndarray) or not view.flags.writeable
+    made.is_array, made.writes = True, 1  # so that it starts out of date
     return made
 
 
+def snapshot(trace: Trace, view: Array) -> Tracer:
+    """A component's view, with the numbers that it has at this point."""
+    made = constant(trace, view)
+    value, made.snapshot_of = made.value, trace.writes.get(id(owner_of(view)), 0)
+    made.value = value
+    return made
+
+
+def is_current(x: Tracer) -> bool:
+    """For a snapshot: whether its component still has these numbers."""
+    assert isinstance(x.source, np.ndarray)
+    return x.scope is x.trace.scope and x.snapshot_of == x.trace.writes.get(id(owner_of(x.source)), 0)
+
+
 def unread_source(x: Tracer) -> Array | None:
-    """The component's view that it is, if that is on the CPU and the next use of `x` would copy it."""
+    """The component's view that it is, if that is on the CPU and a part of it may as well be read from there."""
     view = x.source
-    is_unread = isinstance(view, np.ndarray) and x.is_out_of_date and not _is_parameter(view)
-    return view if isinstance(view, np.ndarray) and is_unread and residency.current_view(view) is view else None
+    if not isinstance(view, np.ndarray) or is_parameter(view) or residency.current_view(view) is not view:
+        return None
+    return view if (x.is_out_of_date if x.snapshot_of is None else is_current(x)) else None
 
 
 def constant(trace: Trace, given: Any) -> Tracer:

@@ -29,8 +29,13 @@ def _traced(key: Any, name: str, arguments: Sequence[Any], options: dict[str, An
     except TypeError:
         _require_arguments(FUNCTIONS[key], name, arguments, options)
         raise
-    is_operand = isinstance(result, Tracer) and any(result is each for each in arguments)
-    return result.like(result.value) if is_operand else result
+    if not isinstance(result, Tracer):
+        return result
+    if any(result is each for each in arguments):
+        return result.alias()
+    if result.source is None and any(isinstance(x, Tracer) and x._value == result._value for x in arguments):
+        result.value = result.trace.alias(result.value)
+    return result
 
 
 def _require_arguments(

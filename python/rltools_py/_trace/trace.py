@@ -1,52 +1,48 @@
 """The list of ops that some Python code has emitted."""
 
 import contextlib
+import gc
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
 from rltools_py._checks import Array
 from rltools_py._devices.interface import Compiled, Device, Port
 from rltools_py._native import core, native_dtype
+from rltools_py._trace.scope import Lowering, Scope, TracedOp, memory_key
 from rltools_py._trace.source_lines import Line, format_line, users_frame, users_line
 
+LoopKey = tuple[Line | None, int]  # the user's line, and the loop's length
 # The dtype that a value is stored in. None is the trace's float dtype, which may be settled only at its end.
 StorageDtype = np.dtype[Any] | None
 FLOAT64, INT64, BOOL, UINT8, UINT64 = map(np.dtype, ("float64", "int64", "bool", "uint8", "uint64"))
 BITS = np.dtype("V8")  # those of an integer, in a value that the extension takes for float64
-# Adds an entry to the extension's graph, given its inputs there; returns its outputs.
-Lowering = Callable[[core.Graph, list[int]], Sequence[int]]
-
-
-class TracedOp(NamedTuple):
-    name: str
-    inputs: Sequence[int]
-    outputs: range
-    attributes: dict[str, Any]
-    source_line: str = ""  # the user's, for an effect's errors
-    lowering: Lowering | None = None  # for what is no registered op: an input, a constant, memory or a gradient
 
 
 class Trace:
     """Values are numbered. Each is a matrix to the extension; a tracer says which array that is.
 
     With `on_copies`, the program reads copies of the components' memory, which `refresh` renews. With `names_lines`,
-    an effect's errors name the user's line.
+    it is a user's function, and an effect's errors name their line.
     """
 
     is_mapped = False  # see MappedTrace
+    observer: core.Observer | None = None  # which watches every op as it runs
+    unrolled: frozenset[LoopKey] = frozenset()  # the loops whose every turn is traced
+    device: Device[Any]  # once it is being compiled
 
     def __init__(self, dtype: np.dtype[Any], *, on_copies: bool = False, names_lines: bool = False) -> None:
         self.dtype, self._names_lines = dtype, names_lines
-        self.ops: list[TracedOp] = []
-        self.lowered: list[int] = []  # each value's number in the graph, after `compile`
-        self._count = 0
+        self.scope = Scope()  # that ops go to
+        self.count = 0  # of the values so far
+        self.hidden: set[int] = set()  # the values of the scopes that have ended
+        self.loops: list[LoopKey] = []  # by their numbers
+        self.stops: list[int] = []  # the carries of the unrolled turns that are being traced
+        self.distinct: set[int] = set()  # the values that gradients are taken by, which no other may be merged with
         self._copies: list[tuple[Array, Array]] | None = [] if on_copies else None
-        self._memory: dict[tuple[int, int], int] = {}  # by address and size
-        self._outdated: list[tuple[tuple[int, int], int]] = []  # the same, from before a write
         self._copied: dict[int, int] = {}  # the memory that a value is a copy of
         self.is_open = True
         self.has_float_arguments = self._has_component = False
@@ -56,7 +52,8 @@ class Trace:
         self.bindings: list[Any] = []  # of the variables that the traced functions name
         self.shown_dtypes: set[np.dtype[Any]] = set()  # to the user's code, as a tracer's
         self.effects = 0  # so far, of those that may change a component
-        self._tracers: list[tuple[weakref.ref[Any], Line | None]] = []
+        self.writes: dict[int, int] = {}  # so far, to the memory of each component, by its identity
+        self.tracers: list[tuple[weakref.ref[Any], Line | None]] = []
 
     def __call__(self, *arguments: Any, **options: Any) -> NoReturn:
         """Reached by `x.trace()`, since a tracer's attribute of that name is this object."""
@@ -64,11 +61,13 @@ class Trace:
 
     def register(self, tracer: object) -> None:
         if self._names_lines:
-            self._tracers.append((weakref.ref(tracer), users_frame()))
+            self.tracers.append((weakref.ref(tracer), users_frame()))
 
-    def line_of_a_kept_tracer(self) -> str | None:
-        """Where the last one was made that something still refers to."""
-        return next((format_line(line) for tracer, line in reversed(self._tracers) if tracer() is not None), None)
+    def line_of_a_kept_tracer(self, made: slice = slice(None)) -> str | None:
+        """Where the last of those `tracers` was made that something still refers to."""
+        if any(tracer() is not None for tracer, _ in self.tracers[made]):
+            gc.collect()  # which is slow, and so done only if one may be left in a cycle
+        return next((format_line(line) for tracer, line in reversed(self.tracers[made]) if tracer() is not None), None)
 
     def require_open(self) -> None:
         if not self.is_open:
@@ -113,11 +112,30 @@ class Trace:
         """An entry that is no registered op."""
         return self._append(name, inputs, outputs, attributes, "", lowering)
 
-    def _append(self, name: str, inputs: Sequence[int], outputs: int, *rest: Any) -> range:
+    def _append(
+        self,
+        name: str,
+        inputs: Sequence[int],
+        outputs: int,
+        attributes: dict[str, Any],
+        line: str = "",
+        lowering: Lowering | None = None,
+    ) -> range:
         self.require_open()
-        made = range(self._count, self._count + outputs)
-        self._count += outputs
-        self.ops.append(TracedOp(name, inputs, made, *rest))
+        made = range(self.count, self.count + outputs)
+        self.count += outputs
+        self.scope.ops.append(
+            TracedOp(name, inputs, made, attributes, users_line() if self.observer else line, lowering)
+        )
+        return made
+
+    def alias(self, value: int) -> int:
+        """The same numbers as another array, so that a gradient can be taken by either. It costs nothing else."""
+        if not self._names_lines or not self.is_open:
+            return value
+        (made,) = self.record("alias", lambda _, values: values, [value])
+        if value in self._copied:
+            self._copied[made] = self._copied[value]
         return made
 
     def afterwards(self, action: Callable[[], None]) -> None:
@@ -140,15 +158,15 @@ class Trace:
 
     def memory(self, view: Array, label: str = "value") -> int:
         """A component's contiguous array as one row, which is read at each call."""
-        key = view.ctypes.data, view.nbytes
-        if key not in self._memory:
+        key, scope = memory_key(view), self.scope
+        if key not in scope.memory:
             read = view
             if self._copies is not None:
                 read = view.copy()
                 self._copies.append((read, view))
-            self._memory[key] = self.record("memory", lambda graph, _: [graph.memory(read, 1)], array=read)[0]
-            self.labels[self._memory[key]] = f"{label}{list(view.shape)}"
-        return self._memory[key]
+            (value,) = self.record("memory", lambda graph, _: [graph.memory(read, 1)], array=read)
+            scope.memory[key], scope.views[value], self.labels[value] = value, view, f"{label}{list(view.shape)}"
+        return scope.memory[key]
 
     def copy_of(self, memory: int) -> int:
         """Which keeps its numbers when the memory is overwritten."""
@@ -158,22 +176,19 @@ class Trace:
 
     def without_copy(self, value: int) -> int:
         """The memory itself, if the value is a copy of that and it has not been overwritten since."""
-        return self._copied[value] if self._copied.get(value) in self._memory.values() else value
+        memory = self._copied.get(value)
+        if memory not in self.scope.memory.values():
+            return value
+
+        def lowering(_: core.Graph, values: list[int]) -> list[int]:
+            return values[:1] if any(self._copied.get(target) == memory for target in self.distinct) else values[1:]
+
+        return self.record("alias", lowering, [value, memory])[0] if self._names_lines else memory
 
     def overwrite(self, view: Array) -> None:
         """From here on, that memory holds other numbers."""
-        start, self.effects = view.ctypes.data, self.effects + 1
-        for key in [key for key in self._memory if start - key[1] < key[0] < start + view.nbytes]:
-            self._outdated.append((key, self._memory.pop(key)))
-
-    @property
-    def outdated(self) -> list[int]:
-        return [value for _, value in self._outdated]
-
-    def versions(self, view: Array) -> list[int]:
-        """The values that this memory has been read as, the present one last."""
-        key = view.ctypes.data, view.nbytes
-        return [*(value for old, value in self._outdated if old == key), self.memory(view)]
+        self.effects += 1
+        self.scope.overwrite(view)
 
     def refresh(self) -> None:
         for copy, view in self._copies or ():
@@ -195,15 +210,23 @@ class Trace:
         graph = device.graph(call, **options)
         for component in self.components:
             graph.use(component)
-        self.lowered = values = list[int]()
-        for op in self.ops:
-            given, graph.source_line = [values[value] for value in op.inputs], op.source_line
-            values += op.lowering(graph, given) if op.lowering else graph.apply(op.name, given, self._resolved(op))
+        self.device = device
+        self.lower(self.scope, graph)
 
         def lowered(ports: Sequence[Port]) -> list[Port]:
-            return [port._replace(value=values[port.value]) for port in ports]
+            return [port._replace(value=self.scope.lowered[port.value]) for port in ports]
 
         return device.compile(graph, lowered(inputs), lowered(outputs))
+
+    def lower(self, scope: Scope, graph: core.Graph) -> None:
+        scope.graph, values = graph, scope.lowered
+        if self.observer:
+            graph.observe(self.observer)
+        for op in scope.ops:
+            given, graph.source_line = [values[value] for value in op.inputs], op.source_line
+            made = op.lowering(graph, given) if op.lowering else graph.apply(op.name, given, self._resolved(op))
+            for value, lowered in zip(op.outputs, made, strict=True):
+                values[value] = graph.distinct_copy(lowered) if value in self.distinct else lowered
 
     def _resolved(self, op: TracedOp) -> dict[str, Any]:
         if "dtype" not in op.attributes or isinstance(op.attributes["dtype"], core.Dtype):
@@ -211,11 +234,22 @@ class Trace:
         return op.attributes | {"dtype": self.native(op.attributes["dtype"])}
 
 
+class Watcher(Protocol):
+    """What `rlt.profile` and `rlt.debug_nans` have in common."""
+
+    _name: str
+
+    def _new_observer(self) -> core.Observer: ...
+
+    def _watch(self, observer: Any) -> None:
+        """A program with an observer of its kind is about to run."""
+
+
 class _Active(threading.local):
-    trace: Trace | None = None
+    trace: Trace | None = None  # of the `jit` function that this thread is tracing; components emit their calls into it
+    watcher: Watcher | None = None
 
 
-# The `jit` function that this thread is tracing. Components emit their calls into it.
 active = _Active()
 
 
@@ -228,6 +262,18 @@ def tracing(trace: Trace) -> Iterator[None]:
     finally:
         core.set_tracing(False)
         active.trace, trace.is_open = None, False
+
+
+@contextlib.contextmanager
+def untraced() -> Iterator[None]:
+    """A pause in the tracing, in which a component can prepare itself."""
+    trace, active.trace = active.trace, None
+    try:
+        core.set_tracing(False)
+        yield
+    finally:
+        active.trace = trace
+        core.set_tracing(trace is not None)
 
 
 def refuse_in_a_trace(what: str) -> None:

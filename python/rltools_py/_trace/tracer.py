@@ -23,6 +23,7 @@ _UNSURE = (
     "jit: this array and a reshape of it may share memory, and one of them was changed in place. "
     "Reshape a copy() there."
 )
+_ESCAPED = "jit: a value from inside a loop or a branch is used after it. Return it from the body instead."
 
 
 def _method(function: Any) -> Callable[..., Any]:
@@ -54,10 +55,12 @@ class Tracer(NDArrayOperatorsMixin):
     view: View | None = None
     source: Array | DeviceArray | None = None  # a component's memory, which is read again after an effect
     read_source: Callable[[], "Tracer"]
+    snapshot_of: int | None = None  # for a source that is not read again: how many writes to its component it has seen
     is_read_only = is_c_contiguous = False
     is_array = False  # even with no axes, and so it can be written to
     is_unknown = False  # after a write to an array that may share its memory
     is_python_float = False  # it stays in float64 until it meets an array of floats
+    is_weak = False  # as a loop's carry that starts as a Python number, and may still take on another dtype
     integer_dtype = INT64
     python_int: int | None = None  # if it is one, which takes on the dtype of the integers that it meets
     largest = math.inf  # the magnitude of its numbers, if they are fixed integers
@@ -68,6 +71,7 @@ class Tracer(NDArrayOperatorsMixin):
     ) -> None:
         self.trace, self._value, self.shape, self.kind, self.storage = trace, value, shape, kind, storage
         self.row_axes = () if trace.is_mapped else tuple(axis for axis in row_axes if shape[axis] != 1)
+        self.scope = trace.scope
         trace.register(self)
 
     @property
@@ -77,12 +81,12 @@ class Tracer(NDArrayOperatorsMixin):
         while x.view:
             x = x.view.base
             total += x.writes
-        return total if x.source is None else total + self.trace.effects
+        return total if x.source is None or x.snapshot_of is not None else total + self.trace.effects
 
     @property
     def value(self) -> int:
         """As of this point in the trace."""
-        if self.is_out_of_date and self.trace.is_open:
+        if self.trace.is_open and (self.is_out_of_date or self._value in self.trace.hidden):
             self._read_again()
         return self._value
 
@@ -91,10 +95,12 @@ class Tracer(NDArrayOperatorsMixin):
         self._value, self._version_of_value = value, self.version
 
     def _read_again(self) -> None:
-        is_shared = self.view.is_shared() if self.view else True
+        is_shared = self.view.is_shared() if self.view else self.source is not None and self.snapshot_of is None
         if self.is_unknown or is_shared is None:
             raise ValueError(_UNSURE)
         if not is_shared:
+            if self._value in self.trace.hidden:
+                raise ValueError(_ESCAPED)
             self.value = self._value
             return
         now = self.view.read(self.view.base) if self.view else self.read_source()
@@ -105,7 +111,7 @@ class Tracer(NDArrayOperatorsMixin):
         return self._version_of_value != self.version
 
     def become(self, numbers: "Tracer") -> None:
-        self.value, self.row_axes, self.storage = numbers.value, numbers.row_axes, numbers.storage
+        self.value, self.row_axes, self.storage = self.trace.alias(numbers.value), numbers.row_axes, numbers.storage
         self.is_unknown = False
 
     @property
@@ -148,6 +154,10 @@ class Tracer(NDArrayOperatorsMixin):
         made = Tracer(self.trace, value, self.shape if shape is None else shape, axes, self.kind, self.storage)
         made.is_python_float, made.integer_dtype = self.is_python_float and not made.shape, self.integer_dtype
         return made
+
+    def alias(self) -> "Tracer":
+        """The same numbers, for the user's code to have as another array."""
+        return self.like(self.trace.alias(self.value))
 
     def op(self, name: str, *others: "Tracer", **attributes: Any) -> int:
         return self.trace.emit(name, [self.value, *(other.value for other in others)], **attributes)[0]
@@ -234,7 +244,7 @@ class Tracer(NDArrayOperatorsMixin):
 
     def as_view(self, view: View) -> "Tracer":
         """These numbers, which were just read from the view's base."""
-        made = self.like(self.value)
+        made = self.alias()
         if not view.base.is_scalar:
             if made.storage is UINT8 and not view.owner().is_read_only:  # since nothing is cast back to that
                 made = made.promoted()
@@ -243,7 +253,7 @@ class Tracer(NDArrayOperatorsMixin):
         return made
 
     def as_new_array(self) -> "Tracer":
-        made = self.like(self.value)
+        made = self.alias()
         made.is_array, made.is_c_contiguous, made.is_python_float = True, True, False
         return made
 
@@ -303,7 +313,7 @@ class Tracer(NDArrayOperatorsMixin):
         return FUNCTIONS["astype"](self, dtype, copy=copy)
 
     def copy(self, order: str = "C") -> "Tracer":
-        made = self.like(self.value)
+        made = self.alias()
         made.is_array, made.is_c_contiguous = self.is_array, order == "C"
         return made
 

@@ -3,8 +3,9 @@
 import copy
 import dataclasses
 import functools
+import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,7 +18,7 @@ from rltools_py._saving.component import Component
 from rltools_py._trace.tracer import Tracer
 
 _FIXED = (int, str, bytes, np.integer, np.bool_, np.dtype, type(None))
-_MOST_TYPES, _DEEPEST_ADDITION = 1000, 4
+_MOST_TYPES, _DEEPEST_ADDITION, _MOST_SEARCHED = 1000, 4, 32
 
 # A container's names, and its items in their order.
 Contents = tuple[tuple[Any, ...], Any]
@@ -95,6 +96,37 @@ ROLES = _Roles()
 
 def is_run_time(leaf: Any) -> bool:
     return ROLES[type(leaf)][0] in (core.TypeRole.CONVERTED, core.TypeRole.ON_DEVICE)
+
+
+def by_path(value: Any, path: str = "") -> dict[str, Any]:
+    """The leaves in the order of `mapped`, each by its path as Python writes that: `[0]['x'].y`."""
+    role, contents = ROLES[type(value)]
+    if role is core.TypeRole.SEQUENCE:
+        steps, items = [f"[{index}]" for index in range(len(value))], value
+    elif role is core.TypeRole.CONTAINER:
+        names, items = contents(value)
+        keys, names = (names[0], names[1:]) if isinstance(value, dict) else ((), names)
+        steps = [*(f"[{key!r}]" for key in keys), *(f".{name}" for name in names)]
+    else:
+        return {path: value}
+    return {
+        key: leaf for step, item in zip(steps, items, strict=True) for key, leaf in by_path(item, path + step).items()
+    }
+
+
+def replaced(value: Any, leaves: Mapping[str, Any]) -> Any:
+    """The same containers, with these leaves at their paths."""
+    paths = iter(by_path(value))
+    return mapped(value, lambda leaf: leaves.get(next(paths), leaf))
+
+
+def holds_tracers(value: Any, depth: int = _DEEPEST_ADDITION) -> bool:
+    """Among the first few items of each container."""
+    role, contents = ROLES[type(value)]
+    if not depth or role not in (core.TypeRole.SEQUENCE, core.TypeRole.CONTAINER):
+        return isinstance(value, Tracer)
+    items = value if role is core.TypeRole.SEQUENCE else contents(value)[1]
+    return any(holds_tracers(item, depth - 1) for item in itertools.islice(items, _MOST_SEARCHED))
 
 
 def mapped(value: Any, function: Callable[[Any], Any]) -> Any:

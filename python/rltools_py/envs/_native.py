@@ -17,6 +17,10 @@ from rltools_py._devices.residency import host_locks
 from rltools_py._moving import Movable
 from rltools_py._native import core
 from rltools_py._saving.component import Peek, Pieces, Shapes, require_shapes
+from rltools_py._trace.broadcasting import checked
+from rltools_py._trace.operands import constant
+from rltools_py._trace.trace import Trace, active
+from rltools_py._trace.tracer import Tracer
 from rltools_py._types import DTypeLike
 from rltools_py.envs import _pictures
 from rltools_py.envs._spaces import Spec
@@ -110,7 +114,14 @@ class NativeEnv(Movable, abc.ABC):
         self._limit = None if step_limit is None else _checks.size(self._name, "step_limit", step_limit, 0)
         self._own = self._instances(self._name, self._dtype, count, self.step_limit, seed)
         self._native = self._own.native
-        self._started = False
+
+    @property
+    def _started(self) -> bool:
+        return self._native.has_started
+
+    @_started.setter
+    def _started(self, value: bool) -> None:
+        self._native.has_started = value
 
     @abc.abstractmethod
     def _code(self, dtype: np.dtype[Any]) -> Code: ...
@@ -250,9 +261,11 @@ class NativeEnv(Movable, abc.ABC):
         Where an episode ends, the observation is the next episode's first. The last one is then in
         `infos["final_obs"]`, an object array that `infos["_final_obs"]` masks. After a function has given NaN or a
         simulation has failed, it needs a `reset`. On a GPU, `infos["final_obs"]` is always there, with rows of 0 where
-        no episode ended.
+        no episode ended. Inside `jit`, `infos` is empty.
         """
         call = f"{self._name}.step"
+        if active.trace:
+            return self._emit_step(active.trace, call, actions)
         if not self._started:
             raise ValueError(f"{call}: no episode has started: call reset first.")
         if residency.moves.count and (buffers := residency.buffers_of(self._native)):
@@ -260,11 +273,7 @@ class NativeEnv(Movable, abc.ABC):
                 self._step_program, self._step_buffers = StepProgram(call, self, buffers.device), weakref.ref(buffers)
             return self._step_program(actions)
         given = self._checked_choices(call, actions) if self._choices else actions
-        try:
-            observations, privileged, final, rewards, terminated, truncated = self._native.step(call, given)
-        except core.StepError:
-            self._started = False
-            raise
+        observations, privileged, final, rewards, terminated, truncated = self._native.step(call, given)
         observations, final = self._shaped(observations), self._shaped(final)
         terminated, truncated = terminated.astype(bool), truncated.astype(bool)
         ended, infos = terminated | truncated, self._infos(privileged)
@@ -274,6 +283,28 @@ class NativeEnv(Movable, abc.ABC):
                 last[index] = final[index]
             infos |= {"final_obs": last, "_final_obs": ended, "final_info": {}, "_final_info": ended.copy()}
         return observations, rewards, terminated, truncated, infos
+
+    def _emit_step(self, trace: Trace, call: str, actions: ArrayLike) -> Any:
+        trace.suggest(self._dtype)
+        count, agents = self.num_envs, (self.num_agents,) * (self.num_agents > 1)
+        given: Any = constant(trace, actions)
+        expected = (count, *agents, 1 if self._choices else self.action_dim)
+        if given.shape != expected and (*given.shape, 1) != expected:
+            raise ValueError(
+                f"{call}: actions has shape {given.shape}, expected {expected[: -1 if self._choices else None]}."
+            )
+        rows = given.astype(float).reshape(count, -1).with_rows((0,))
+        if self._choices:
+            is_choice = rows == np.clip(np.floor(rows), 0, self._choices - 1)
+            rows = checked(
+                rows, is_choice, f"{call}: an action is wrong, expected whole numbers from 0 to {self._choices - 1}."
+            )
+        made = trace.effect(
+            "step_environments", [rows.cast(self._dtype).value], 4, environments=self._native, call=call
+        )
+        shapes = (count, *agents, *self._spec.observation_shape), (count,), (count,), (count,)
+        results = zip(made, shapes, "ffbb", strict=True)
+        return *(Tracer(trace, value, shape, (0,), kind, self._dtype) for value, shape, kind in results), {}
 
     def _require_pausable(self, call: str) -> None:
         if self._own._owned.any() or any(self._native.part(part) is None for part in core.Part):

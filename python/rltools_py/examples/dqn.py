@@ -9,20 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 import rltools_py as rlt
-from rltools_py import envs, nn, optim
-from rltools_py.examples import _checkpoints, _cli, _pixels, _training
-from rltools_py.examples._cli import option
+from rltools_py import envs, experiment, nn, optim
+from rltools_py.experiment import option
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(_cli.Settings):
+class Config(experiment.Settings):
     """The settings of a training. Each is also a flag: `total_steps` is `--total-steps`."""
 
     env: str = option("cartpole", "a native name or a Gymnasium id, with Discrete actions")
     seed: int = option(0, "sets the weights, the episodes and the noise")
     total_steps: int = option(50_000, "environment steps, rounded up to whole rounds")
     warmup_steps: int = option(1000, "steps before the first update")
-    train_every: int = option(256, "steps in a round")
+    train_every: int = option(256, "steps of each environment in a round")
     updates: int = option(128, "updates after each round")
     target_every: int = option(256, "steps between two copies to the target network")
     capacity: int = option(100_000, "the most steps that the replay buffer keeps")
@@ -37,12 +36,12 @@ class Config(_cli.Settings):
     max_grad_norm: float = option(10.0, "the limit on the gradient's norm")
 
     def __post_init__(self) -> None:
-        _cli.require_positive(
+        experiment.require_positive(
             self, "total_steps", "train_every", "updates", "target_every", "exploration_steps", "eval_episodes"
         )
 
 
-class Agent(_training.Agent):
+class Agent(experiment.Agent):
     """What `train` gives: `act`, `evaluate`, the learning `curve`, and the `policy`, whose model gives the values."""
 
     def act(self, observations: Any) -> NDArray[Any]:
@@ -55,9 +54,27 @@ class Agent(_training.Agent):
 
     def evaluate(self) -> NDArray[Any]:
         """The returns of new episodes, without noise."""
-        return _training.evaluate(
-            self.config, self.policy, _pixels.make(self.config.env, min(self.config.eval_episodes, 20))
-        )
+        env = make(self.config.env, min(self.config.eval_episodes, 20)) if self.env is None else self.env
+        return experiment.evaluate(self.config, self.policy, env)
+
+
+def make(name: str, count: int) -> Any:
+    """As `envs.make`. Images that have their channels last, as most do, get them first."""
+    env = envs.make(name, count)
+    shape = envs.describe(env).observation_shape
+    if isinstance(env, envs.NativeEnv) or len(shape) != 3 or shape[-1] >= shape[0]:
+        return env
+    import gymnasium
+
+    space = env.single_observation_space
+    env.close()
+    turned = gymnasium.spaces.Box(np.moveaxis(space.low, -1, 0), np.moveaxis(space.high, -1, 0), dtype=space.dtype)
+
+    def wrapper(one: Any) -> Any:
+        return gymnasium.wrappers.TransformObservation(one, lambda image: np.moveaxis(image, -1, 0), turned)
+
+    mode = {"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP}
+    return gymnasium.make_vec(name, count, "sync", mode, [wrapper])
 
 
 @rlt.jit
@@ -82,11 +99,12 @@ def network(config: Config, spec: envs.Spec, pixel: np.dtype[Any]) -> nn.Sequent
 def build(config: Config, env: Any, spec: envs.Spec) -> dict[str, Any]:
     """All that a training consists of, and so all that a checkpoint holds."""
     is_image = len(spec.observation_shape) == 3 and not isinstance(env, envs.NativeEnv)
-    pixel = env.single_observation_space.dtype if is_image else np.dtype("float32")
+    pixel = getattr(env, "single_observation_space", env.observation_space).dtype if is_image else np.dtype("float32")
     model, sampler = network(config, spec, pixel), rlt.Prioritized() if config.prioritized else None
     stored = "uint8" if pixel.itemsize == 1 and pixel.kind != "i" else None
+    rings = spec.num_envs if spec.num_envs > 1 else None
     buffer = rlt.ReplayBuffer(
-        model.input_dim, 1, config.capacity, sampler=sampler, observation_dtype=stored, seed=config.seed
+        model.input_dim, 1, config.capacity, num_envs=rings, sampler=sampler, observation_dtype=stored, seed=config.seed
     )
     return {
         "model": model,
@@ -100,13 +118,13 @@ def build(config: Config, env: Any, spec: envs.Spec) -> dict[str, Any]:
     }
 
 
-def train(config: Config) -> Agent:
-    """Train an agent."""
-    env = _pixels.make(config.env, 1)
+def train(config: Config, *, env: Any = None, callback: experiment.Callback | None = None) -> Agent:
+    """Train an agent, on `env` if it is given. `callback(agent, steps)` follows each round, and stops it by True."""
+    given, env = env, make(config.env, 1) if env is None else env
     spec = envs.describe(env)
     if not spec.discrete or spec.action_sizes:
         raise ValueError(f"Config: env is {config.env!r}, expected one with Discrete actions.")
-    parts = _checkpoints.resume(config, env=env, act=explore) or build(config, env, spec)
+    parts = experiment.resume(config, env=env, act=explore) or build(config, env, spec)
     model, target, optimizer, buffer = (parts[name] for name in ("model", "target", "optimizer", "buffer"))
 
     @rlt.jit
@@ -121,22 +139,24 @@ def train(config: Config) -> Agent:
             buffer.update_priorities(batch, np.abs(errors) + 1e-6)
         return loss
 
-    size = config.train_every
-    with _training.Training(config, parts, "loss", "epsilon") as training:
-        for steps in training.rounds(size):
-            epsilon = float(np.interp(steps - size, [0, config.exploration_steps], [1, config.final_epsilon]))
-            episodes, loss = parts["runner"].collect(size, model, parts["random"], epsilon), np.nan
-            if steps % config.target_every < size:
-                target.copy_from(model)
-            if steps > config.warmup_steps:
-                loss = update.repeat(config.updates)
-            training.record(episodes.returns, loss, epsilon)
-    return Agent(config, spec, nn.CategoricalPolicy(model), parts["curve"])
+    def iteration(steps: float) -> tuple[Any, Any]:
+        epsilon = 1 - (1 - config.final_epsilon) * np.minimum(steps / config.exploration_steps, 1.0)
+        parts["runner"].collect(config.train_every, model, parts["random"], epsilon)
+        rlt.cond((steps + size) % config.target_every < size, lambda: target.copy_from(model), lambda: None)
+        return rlt.cond(
+            steps + size > config.warmup_steps, lambda: update.repeat(config.updates), lambda: np.nan
+        ), epsilon
+
+    agent = Agent(config, spec, nn.CategoricalPolicy(model), parts["curve"], env=given)
+    size = config.train_every * spec.num_envs
+    with experiment.Run(config, parts, "loss", "epsilon", agent=agent, callback=callback) as run:
+        run.repeat(iteration, size)
+    return agent
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """The command line."""
-    _cli.run(Config, train, __doc__, arguments)
+    experiment.cli(Config, train, __doc__, arguments)
 
 
 if __name__ == "__main__":

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 import rltools_py as rlt
-from rltools_py import envs, nn, optim
-from rltools_py.examples import _checkpoints, _cli, _training, _transitions
-from rltools_py.examples._cli import option
+from rltools_py import envs, experiment, nn, optim
+from rltools_py.experiment import option
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(_cli.Settings):
+class Config(experiment.Settings):
     """The settings of a training. Each is also a flag: `total_steps` is `--total-steps`."""
 
     data: str | None = option(None, "an .npz or .hdf5 file of transitions; unset, it records random steps")
@@ -32,21 +31,22 @@ class Config(_cli.Settings):
     reward_scale: float = option(1.0, "multiplies the rewards that the agent learns from")
 
     def __post_init__(self) -> None:
-        _cli.require_positive(self, "total_steps", "eval_every", "eval_episodes")
+        experiment.require_positive(self, "total_steps", "eval_every", "eval_episodes")
 
 
-class Agent(_training.Agent):
+class Agent(experiment.Agent):
     """What `train` gives: `act`, `evaluate`, the `policy` and the learning `curve`."""
 
 
-def random_steps(config: Config, spec: envs.Spec, count: int = 50_000) -> rlt.ReplayBuffer:
+def random_steps(config: Config, spec: envs.Spec, count: int = 50_000, env: Any = None) -> rlt.ReplayBuffer:
     """Data to try it on, in which no episode is any good."""
-    buffer = rlt.ReplayBuffer(spec.observation_dim, spec.action_dim, count, seed=config.seed)
-    rlt.OffPolicyRunner(envs.make(config.env, 1), np.zeros_like, buffer, seed=config.seed).collect(count, random=True)
+    env, rings = (envs.make(config.env, 1), None) if env is None else (env, spec.num_envs)
+    buffer = rlt.ReplayBuffer(spec.observation_dim, spec.action_dim, count, num_envs=rings, seed=config.seed)
+    rlt.OffPolicyRunner(env, np.zeros_like, buffer, seed=config.seed).collect(count // (rings or 1), random=True)
     return buffer
 
 
-def build(config: Config, spec: envs.Spec) -> dict[str, Any]:
+def build(config: Config, spec: envs.Spec, env: Any = None) -> dict[str, Any]:
     """All that a training consists of, and so all that a checkpoint holds."""
     observed, acted, seed = spec.observation_dim, spec.action_dim, 4 * config.seed
     policy = nn.GaussianPolicy(nn.MLP(observed, config.hidden, acted, seed=seed))
@@ -55,17 +55,19 @@ def build(config: Config, spec: envs.Spec) -> dict[str, Any]:
     return {
         "networks": [policy, value, critics, copy.deepcopy(critics)],
         "optimizer": optim.Adam([policy, value, critics], config.lr),
-        "buffer": _transitions.read(config.data, spec, config.seed) if config.data else random_steps(config, spec),
+        "buffer": experiment.load_transitions(config.data, spec, config.seed)
+        if config.data
+        else random_steps(config, spec, env=env),
         "curve": [],
         "steps": 0,
     }
 
 
-def train(config: Config) -> Agent:
-    """Train an agent."""
-    env = envs.make(config.env, 5)
-    spec = _training.continuous_spec(config, env)
-    parts = _checkpoints.resume(config) or build(config, spec)
+def train(config: Config, *, env: Any = None, callback: experiment.Callback | None = None) -> Agent:
+    """Train an agent, on `env` if it is given. `callback(agent, steps)` follows each round, and stops it by True."""
+    given, env = env, envs.make(config.env, 5) if env is None else env
+    spec = experiment.continuous_spec(config, env)
+    parts = experiment.resume(config) or build(config, spec, given)
     (policy, value, critics, targets), optimizer, buffer = parts["networks"], parts["optimizer"], parts["buffer"]
 
     @rlt.jit
@@ -85,16 +87,17 @@ def train(config: Config) -> Agent:
         targets.copy_from(critics, config.tau)
         return critic_losses.mean()
 
-    with _training.Training(config, parts, "critic_loss") as training:
-        for _ in training.rounds(config.eval_every):
+    agent = Agent(config, spec, policy, parts["curve"], env=given)
+    with experiment.Run(config, parts, "critic_loss", agent=agent, callback=callback) as run:
+        for _ in run.rounds(config.eval_every):
             loss = update.repeat(config.eval_every)
-            training.record(rlt.evaluate(env, policy, 5, seed=config.seed), loss)
-    return Agent(config, spec, policy, parts["curve"])
+            run.record(rlt.evaluate(env, policy, 5, seed=config.seed), loss)
+    return agent
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """The command line."""
-    _cli.run(Config, train, __doc__, arguments)
+    experiment.cli(Config, train, __doc__, arguments)
 
 
 if __name__ == "__main__":

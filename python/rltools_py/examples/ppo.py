@@ -1,4 +1,4 @@
-"""Proximal policy optimization. The loop is Python; the update is NumPy, which `rlt.jit` replays natively."""
+"""Proximal policy optimization. It is NumPy, and on a native environment a whole iteration is traced."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,13 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 import rltools_py as rlt
-from rltools_py import envs, nn, optim
-from rltools_py.examples import _checkpoints, _cli, _training
-from rltools_py.examples._cli import option
+from rltools_py import envs, experiment, nn, optim
+from rltools_py.experiment import option
 
 
 @dataclass(frozen=True)
-class Config(_cli.Placement):
+class Config(experiment.Placement):
     """The settings of a training. Each is also a flag: `total_steps` is `--total-steps`."""
 
     env: str = option("pendulum", "a native name, or a Gymnasium id such as CartPole-v1")
@@ -37,13 +36,13 @@ class Config(_cli.Placement):
     reward_scale: float = option(1.0, "multiplies the rewards that the agent learns from")
     initial_std: float = option(2.0, "the actions' deviation at the start")
     normalize: bool = option(True, "normalize the observations")
-    eval_episodes: int = _cli.setting("eval_episodes")
-    progress: bool = _cli.setting("progress")
-    checkpoint: str | None = _cli.setting("checkpoint")
-    checkpoint_every: int = _cli.setting("checkpoint_every", default=100_000)
-    resume: str | None = _cli.setting("resume")
-    csv: str | None = _cli.setting("csv")
-    tensorboard: str | None = _cli.setting("tensorboard")
+    eval_episodes: int = experiment.setting("eval_episodes")
+    progress: bool = experiment.setting("progress")
+    checkpoint: str | None = experiment.setting("checkpoint")
+    checkpoint_every: int = experiment.setting("checkpoint_every", default=100_000)
+    resume: str | None = experiment.setting("resume")
+    csv: str | None = experiment.setting("csv")
+    tensorboard: str | None = experiment.setting("tensorboard")
     _: KW_ONLY
     anneal_lr: bool = option(False, "lower the learning rate to 0 in a straight line")
     value_clip: float | None = option(None, "how far a value may move from the rollout's", type=float)
@@ -52,7 +51,9 @@ class Config(_cli.Placement):
     mask_key: str | None = option(None, "the entry of the observations or infos that marks the legal actions")
 
     def __post_init__(self) -> None:
-        _cli.require_positive(self, "total_steps", "epochs", "initial_std", "eval_episodes", "value_clip", "target_kl")
+        experiment.require_positive(
+            self, "total_steps", "epochs", "initial_std", "eval_episodes", "value_clip", "target_kl"
+        )
 
 
 @dataclass
@@ -65,6 +66,7 @@ class Agent:
     critic: Any
     normalizer: rlt.RunningNormalizer | None
     curve: list[tuple[int, float]] = field(default_factory=list)
+    env: Any = None  # that the training was given, if it did not make its own
 
     def act(self, observations: Any, mask: Any = None) -> NDArray[Any]:
         """Noiseless actions for raw observations, in the environment's bounds. `mask` marks the legal ones."""
@@ -74,7 +76,8 @@ class Agent:
 
     def evaluate(self) -> NDArray[Any]:
         """The returns of new episodes, without noise."""
-        return _training.evaluate(self.config, self.policy, normalizer=self.normalizer, mask_key=self.config.mask_key)
+        options = {"normalizer": self.normalizer, "mask_key": self.config.mask_key}
+        return experiment.evaluate(self.config, self.policy, self.env, **options)
 
 
 def build(config: Config, env: Any, spec: envs.Spec) -> dict[str, Any]:
@@ -140,58 +143,80 @@ def learn(
     return log_probs, entropies
 
 
-_scaled = rlt.jit(lambda rewards, scale: rewards * scale)  # traced, so that it also works on a GPU
+scaled = rlt.jit(lambda rewards, scale: rewards * scale)  # traced, so that it also works on a GPU
+
+
+def targets(agent: Agent, rollout: rlt.Rollout) -> dict[str, Any]:
+    """The rollout's advantages and returns."""
+    config = agent.config
+    if config.reward_scale != 1:
+        rollout.rewards[...] = scaled(rollout.rewards, float(config.reward_scale))
+    advantages, returns = rollout.gae(config.gamma, config.lam)
+    if agent.spec.num_agents > 1:  # each agent gets the team's advantage
+        advantages = advantages[..., None].repeat(agent.spec.num_agents, axis=-1)
+    return {"advantages": advantages, "returns": returns}
+
+
+def train(config: Config, *, env: Any = None, callback: experiment.Callback | None = None) -> Agent:
+    """Train an agent, on `env` if it is given. `callback(agent, steps)` follows each round, and stops it by True."""
+    given, env = env, envs.make(config.env, config.num_envs) if env is None else env
+    spec = envs.describe(env, mask_key=config.mask_key)
+    parts = experiment.resume(config, env=env) or build(config, env, spec)
+    policy, critic, optimizer, runner = (parts[name] for name in ("policy", "critic", "optimizer", "runner"))
+    agent = Agent(config, spec, policy, critic, parts["normalizer"], parts["curve"], given)
+
+    @rlt.jit
+    def step(batch: rlt.Minibatch) -> tuple[Any, Any]:
+        """Gives how far the policy had moved: an estimate of the KL divergence, and the share of clipped ratios."""
+        weights = config.clip, config.entropy_bonus, config.value_weight, config.max_grad_norm, config.value_clip
+        changes = learn(policy, critic, optimizer, batch, *weights)[0] - batch.log_probs
+        excess = np.expm1(changes)
+        return (excess - changes).mean(), (np.abs(excess) > config.clip).mean()
+
+    def iteration(steps: float) -> tuple[Any, ...]:
+        if config.anneal_lr:
+            optimizer.lr = config.lr * (1 - steps / config.total_steps)
+        rollout = run.collect(runner)
+        extras = targets(agent, rollout)
+
+        def epoch(state: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
+            divergences, clipped = step.map(rollout.minibatches(config.batch_size, **extras))
+            return state[0] + 1, divergences[-1], clipped[-1]
+
+        def goes_on(state: tuple[Any, Any, Any]) -> Any:
+            return (state[0] < config.epochs) & (state[1] <= (config.target_kl or np.inf))
+
+        return rlt.while_loop(goes_on, epoch, (0, np.float32(0), np.float32(0)))[1:]
+
+    with experiment.Run(config, parts, "approx_kl", "clip_fraction", agent=agent, callback=callback) as run:
+        run.repeat(iteration, config.steps * spec.num_envs)
+    return agent
 
 
 def update(
     agent: Agent, optimizer: optim.Adam, rollout: rlt.Rollout, after_backward: Callable[[], None] | None = None
 ) -> rlt.PPOLoss:
-    """The epochs on one rollout; returns the last minibatch's loss. `after_backward` may change the gradients."""
-    config, policy, critic = agent.config, agent.policy, agent.critic
-    if config.reward_scale != 1:
-        rollout.rewards[...] = _scaled(rollout.rewards, float(config.reward_scale))
-    advantages, returns = rollout.gae(config.gamma, config.lam)
-    if agent.spec.num_agents > 1:  # each agent gets the team's advantage
-        advantages = advantages[..., None].repeat(agent.spec.num_agents, axis=-1)
-
-    weights = config.clip, config.entropy_bonus, config.value_weight
-    for epoch in range(config.epochs):
-        for batch in rollout.minibatches(config.batch_size, advantages=advantages, returns=returns):
-            limit = None if after_backward else config.max_grad_norm
-            log_probs, entropies = learn(policy, critic, optimizer, batch, *weights, limit, config.value_clip)
+    """The epochs on one rollout from Python; gives the last loss. `after_backward` may change the gradients."""
+    config, extras = agent.config, targets(agent, rollout)
+    limit = None if after_backward else config.max_grad_norm
+    weights = config.clip, config.entropy_bonus, config.value_weight, limit, config.value_clip
+    for _ in range(config.epochs):
+        for batch in rollout.minibatches(config.batch_size, **extras):
+            log_probs, entropies = learn(agent.policy, agent.critic, optimizer, batch, *weights)
             if after_backward:
                 after_backward()
                 optimizer.clip_grad_norm(config.max_grad_norm)
                 optimizer.step()
-        if config.target_kl or epoch + 1 == config.epochs:
-            last = map(np.asarray, (log_probs, batch.log_probs, batch.advantages, entropies))
-            loss = rlt.ppo_loss(*last, clip=config.clip, entropy_bonus=config.entropy_bonus)
-            if config.target_kl and loss.approx_kl > config.target_kl:
-                break
+        last = map(np.asarray, (log_probs, batch.log_probs, batch.advantages, entropies))
+        loss = rlt.ppo_loss(*last, clip=config.clip, entropy_bonus=config.entropy_bonus)
+        if config.target_kl and loss.approx_kl > config.target_kl:
+            break
     return loss
-
-
-def train(config: Config) -> Agent:
-    """Train an agent."""
-    env = envs.make(config.env, config.num_envs)
-    spec = envs.describe(env, mask_key=config.mask_key)
-    parts = _checkpoints.resume(config, env=env) or build(config, env, spec)
-    agent = Agent(config, spec, parts["policy"], parts["critic"], parts["normalizer"], parts["curve"])
-    runner, optimizer, size = parts["runner"], parts["optimizer"], config.steps * config.num_envs
-
-    with _training.Training(config, parts, "approx_kl", "clip_fraction") as training:
-        for steps in training.rounds(size):
-            if config.anneal_lr:
-                optimizer.lr = config.lr * (1 - (steps - size) / config.total_steps)
-            rollout = training.collect(runner)
-            loss = update(agent, optimizer, rollout)
-            training.record(rollout.episode_returns, loss.approx_kl, loss.clip_fraction)
-    return agent
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """The command line."""
-    _cli.run(Config, train, __doc__, arguments)
+    experiment.cli(Config, train, __doc__, arguments)
 
 
 if __name__ == "__main__":

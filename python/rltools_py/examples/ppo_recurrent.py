@@ -9,13 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 import rltools_py as rlt
-from rltools_py import envs, nn, optim
-from rltools_py.examples import _checkpoints, _cli, _training
-from rltools_py.examples._cli import option
+from rltools_py import envs, experiment, nn, optim
+from rltools_py.experiment import option
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(_cli.Settings):
+class Config(experiment.Settings):
     """The settings of a training. Each is also a flag: `total_steps` is `--total-steps`."""
 
     env: str = option("memory", "a native name or a Gymnasium id, with one agent")
@@ -34,14 +33,14 @@ class Config(_cli.Settings):
     entropy_bonus: float = option(0.0, "the entropy's weight in the loss")
     max_grad_norm: float = option(0.5, "the limit on the joint gradient norm")
     initial_std: float = option(0.2, "the actions' deviation at the start")
-    checkpoint_every: int = _cli.setting("checkpoint_every", default=100_000)
+    checkpoint_every: int = experiment.setting("checkpoint_every", default=100_000)
 
     def __post_init__(self) -> None:
-        _cli.require_positive(self, "total_steps", "epochs", "initial_std", "eval_episodes")
+        experiment.require_positive(self, "total_steps", "epochs", "initial_std", "eval_episodes")
 
 
 @dataclass
-class Agent(_training.Agent):
+class Agent(experiment.Agent):
     """What `train` gives: `act`, `evaluate`, the `policy` and the learning `curve`. `state` is its memory."""
 
     state: NDArray[Any] | None = field(default=None, repr=False)
@@ -78,13 +77,13 @@ def build(config: Config, env: Any, spec: envs.Spec) -> dict[str, Any]:
     }
 
 
-def train(config: Config) -> Agent:
-    """Train an agent."""
-    env = envs.make(config.env, config.num_envs)
+def train(config: Config, *, env: Any = None, callback: experiment.Callback | None = None) -> Agent:
+    """Train an agent, on `env` if it is given. `callback(agent, steps)` follows each round, and stops it by True."""
+    given, env = env, envs.make(config.env, config.num_envs) if env is None else env
     spec = envs.describe(env)
     if spec.num_agents > 1:
         raise ValueError(f"Config: env is {config.env!r}, expected one with one agent.")
-    parts = _checkpoints.resume(config, env=env) or build(config, env, spec)
+    parts = experiment.resume(config, env=env) or build(config, env, spec)
     (policy, critic), optimizer = parts["networks"], parts["optimizer"]
 
     @rlt.jit
@@ -102,20 +101,24 @@ def train(config: Config) -> Agent:
         optimizer.minimize((batch.valid * losses).mean(), max_grad_norm=config.max_grad_norm)
         return (ratios - 1 - changes).mean()
 
-    with _training.Training(config, parts, "approx_kl") as training:
-        for _ in training.rounds(config.steps * config.num_envs):
-            rollout = training.collect(parts["runner"])
-            advantages, returns = rollout.gae(config.gamma, config.lam)
-            for _ in range(config.epochs):
-                for batch in rollout.sequences(config.batch_envs, advantages=advantages, returns=returns):
-                    approx_kl = learn(batch)
-            training.record(rollout.episode_returns, approx_kl)
-    return Agent(config, spec, policy, parts["curve"])
+    def iteration(steps: float) -> Any:
+        rollout = run.collect(parts["runner"])
+        advantages, returns = rollout.gae(config.gamma, config.lam)
+
+        def epoch(carry: None, _: None) -> tuple[None, Any]:
+            return None, learn.map(rollout.sequences(config.batch_envs, advantages=advantages, returns=returns))
+
+        return rlt.scan(epoch, None, length=config.epochs)[1][-1, -1]
+
+    agent = Agent(config, spec, policy, parts["curve"], env=given)
+    with experiment.Run(config, parts, "approx_kl", agent=agent, callback=callback) as run:
+        run.repeat(iteration, config.steps * spec.num_envs)
+    return agent
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """The command line."""
-    _cli.run(Config, train, __doc__, arguments)
+    experiment.cli(Config, train, __doc__, arguments)
 
 
 if __name__ == "__main__":

@@ -9,9 +9,9 @@ import torch
 from tqdm import tqdm
 
 import rltools_py as rlt
-from rltools_py import envs, nn
-from rltools_py.examples import _cli, ppo
-from rltools_py.examples._cli import option
+from rltools_py import envs, experiment, nn
+from rltools_py.examples import ppo
+from rltools_py.experiment import option
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Config:
     lr: float = option(1e-3, "Adam's learning rate")
     gamma: float = option(0.9, "the discount")
     progress: bool = option(True, "show a progress bar")
-    threads: int | None = _cli.setting("threads")
+    threads: int | None = experiment.setting("threads")
 
 
 def mlp(inputs: int, outputs: int) -> torch.nn.Module:
@@ -33,13 +33,13 @@ def mlp(inputs: int, outputs: int) -> torch.nn.Module:
     return torch.nn.Sequential(linear(inputs, 64), relu(), linear(64, 64), relu(), linear(64, outputs))
 
 
-def train(config: Config) -> ppo.Agent:
-    """Train an agent."""
+def train(config: Config, *, env: Any = None, callback: experiment.Callback | None = None) -> ppo.Agent:
+    """Train an agent, on `env` if it is given. `callback(agent, steps)` follows each round, and stops it by True."""
     if config.threads is not None:
         rlt.set_num_threads(config.threads)
         torch.set_num_threads(config.threads)
     torch.manual_seed(config.seed)
-    env = envs.make(config.env, 16)
+    given, env = env, envs.make(config.env, 16) if env is None else env
     spec, device = envs.describe(env), config.device
     actor, critic = mlp(spec.observation_dim, spec.action_dim).to(device), mlp(spec.critic_dim, 1).to(device)
     log_std = torch.full((spec.action_dim,), math.log(2), device=device, requires_grad=True)
@@ -49,9 +49,10 @@ def train(config: Config) -> ppo.Agent:
     # The runner draws the noise, so the policy needs a copy of log_std before each rollout.
     policy, normalizer = nn.GaussianPolicy(actor), rlt.RunningNormalizer(spec.observation_dim)
     runner = rlt.OnPolicyRunner(env, policy, 256, critic=critic, normalizer=normalizer, seed=config.seed)
-    agent = ppo.Agent(ppo.Config(env=config.env, seed=config.seed), spec, policy, critic, normalizer)
+    agent = ppo.Agent(ppo.Config(env=config.env, seed=config.seed), spec, policy, critic, normalizer, env=given)
 
-    for steps in tqdm(range(4096, config.total_steps + 4096, 4096), unit="rollout", disable=not config.progress):
+    size = 256 * spec.num_envs
+    for steps in tqdm(range(size, config.total_steps + size, size), unit="rollout", disable=not config.progress):
         policy.parameters()["log_std"].value = log_std.cpu()
         rollout = runner.collect_hybrid(device)
         advantages, returns = rollout.gae(config.gamma, 0.95)
@@ -73,12 +74,14 @@ def train(config: Config) -> ppo.Agent:
                 optimizer.step()
         if len(rollout.episode_returns):
             agent.curve.append((steps, float(rollout.episode_returns.mean())))
+        if callback and callback(agent, steps):
+            break
     return agent
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """The command line."""
-    _cli.run(Config, train, __doc__, arguments)
+    experiment.cli(Config, train, __doc__, arguments)
 
 
 if __name__ == "__main__":

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 import rltools_py as rlt
-from rltools_py import envs, nn, optim
-from rltools_py.examples import _checkpoints, _cli, _training
-from rltools_py.examples._cli import option
+from rltools_py import envs, experiment, nn, optim
+from rltools_py.experiment import option
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(_cli.Settings):
+class Config(experiment.Settings):
     """The settings of a training. Each is also a flag: `total_steps` is `--total-steps`."""
 
     env: str = option("pendulum", "a native name or a Gymnasium id, with bounded, continuous actions")
@@ -35,10 +34,10 @@ class Config(_cli.Settings):
     target_noise_clip: float = option(0.5, "the limit on that noise")
 
     def __post_init__(self) -> None:
-        _cli.require_positive(self, "total_steps", "update_ratio", "policy_delay", "eval_episodes")
+        experiment.require_positive(self, "total_steps", "update_ratio", "policy_delay", "eval_episodes")
 
 
-class Agent(_training.Agent):
+class Agent(experiment.Agent):
     """What `train` gives: `act`, `evaluate`, the `policy` and the learning `curve`."""
 
 
@@ -57,7 +56,8 @@ def build(config: Config, env: Any, spec: envs.Spec) -> dict[str, Any]:
     policy = nn.SquashedGaussianPolicy(actor, bounds=(spec.action_low.ravel(), spec.action_high.ravel()))
     droq: dict[str, Any] = {"dropout": config.dropout, "norm": "layer" if config.dropout else None}
     critics = nn.Ensemble([nn.MLP(observed + acted, config.hidden, 1, **droq, seed=seed + twin) for twin in (1, 2)])
-    buffer = rlt.ReplayBuffer(observed, acted, config.capacity, seed=config.seed)
+    rings = spec.num_envs if spec.num_envs > 1 else None
+    buffer = rlt.ReplayBuffer(observed, acted, config.capacity, num_envs=rings, seed=config.seed)
     return {
         "networks": [policy, critics],
         "targets": copy.deepcopy([policy, critics]),
@@ -70,15 +70,15 @@ def build(config: Config, env: Any, spec: envs.Spec) -> dict[str, Any]:
     }
 
 
-def train(config: Config) -> Agent:
-    """Train an agent."""
-    env = envs.make(config.env, 1)
-    spec = _training.continuous_spec(config, env)
-    parts = _checkpoints.resume(config, env=env, act=explore) or build(config, env, spec)
+def train(config: Config, *, env: Any = None, callback: experiment.Callback | None = None) -> Agent:
+    """Train an agent, on `env` if it is given. `callback(agent, steps)` follows each round, and stops it by True."""
+    given, env = env, envs.make(config.env, 1) if env is None else env
+    spec = experiment.continuous_spec(config, env)
+    parts = experiment.resume(config, env=env, act=explore) or build(config, env, spec)
     (policy, critics), (target_policy, target_critics) = parts["networks"], parts["targets"]
     (actor_optimizer, critic_optimizer), buffer, random = parts["optimizers"], parts["buffer"], parts["random"]
     low, high = spec.action_low.ravel(), spec.action_high.ravel()
-    half_range = (high - low) / 2
+    half_range, runner, size = (high - low) / 2, parts["runner"], config.policy_delay * spec.num_envs
 
     def values(ensemble: nn.Ensemble, observations: Any, actions: Any) -> Any:
         return ensemble(np.concatenate([observations, actions], -1), training=True)[..., 0]
@@ -103,21 +103,25 @@ def train(config: Config) -> Agent:
         target_policy.model.copy_from(policy.model, config.tau)
         target_critics.copy_from(critics, config.tau)
 
-    deviations, size = config.exploration_noise * half_range, config.policy_delay
-    with _training.Training(config, parts, "critic_loss") as training:
-        for steps in training.rounds(size):
-            is_warm, loss = steps > config.warmup_steps, np.nan
-            episodes = parts["runner"].collect(size, policy, random, deviations, random=not is_warm)
-            if is_warm:
-                loss = update_critics.repeat(size * config.update_ratio)
-                update_actor()
-            training.record(episodes.returns, loss)
-    return Agent(config, spec, policy, parts["curve"])
+    def warm_up(steps: float) -> None:
+        runner.collect(config.policy_delay, random=True)
+
+    def iteration(steps: float) -> Any:
+        runner.collect(config.policy_delay, policy, random, config.exploration_noise * half_range)
+        loss = update_critics.repeat(size * config.update_ratio)
+        update_actor()
+        return loss
+
+    agent = Agent(config, spec, policy, parts["curve"], env=given)
+    with experiment.Run(config, parts, "critic_loss", agent=agent, callback=callback) as run:
+        run.repeat(warm_up, size, until=config.warmup_steps)
+        run.repeat(iteration, size)
+    return agent
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """The command line."""
-    _cli.run(Config, train, __doc__, arguments)
+    experiment.cli(Config, train, __doc__, arguments)
 
 
 if __name__ == "__main__":

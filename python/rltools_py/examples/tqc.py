@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 import rltools_py as rlt
-from rltools_py import envs, nn, optim
-from rltools_py.examples import _checkpoints, _cli, _training
-from rltools_py.examples._cli import option
+from rltools_py import envs, experiment, nn, optim
+from rltools_py.experiment import option
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(_cli.Settings):
+class Config(experiment.Settings):
     """The settings of a training. Each is also a flag: `total_steps` is `--total-steps`."""
 
     env: str = option("pendulum", "a native name or a Gymnasium id, with bounded, continuous actions")
@@ -34,12 +33,12 @@ class Config(_cli.Settings):
     dropped: int = option(2, "the highest target quantiles to leave out, for each critic")
 
     def __post_init__(self) -> None:
-        _cli.require_positive(self, "total_steps", "update_ratio", "critics", "eval_episodes")
+        experiment.require_positive(self, "total_steps", "update_ratio", "critics", "eval_episodes")
         if not 0 <= self.dropped < self.quantiles:
             raise ValueError(f"Config: dropped is {self.dropped}, expected from 0 to below quantiles.")
 
 
-class Agent(_training.Agent):
+class Agent(experiment.Agent):
     """What `train` gives: `act`, `evaluate`, the `policy` and the learning `curve`."""
 
 
@@ -52,7 +51,8 @@ def build(config: Config, env: Any, spec: envs.Spec) -> dict[str, Any]:
     sizes = observed + acted, config.hidden, config.quantiles
     critics = nn.Ensemble([nn.MLP(*sizes, **droq, seed=seed + 1 + each) for each in range(config.critics)])
     temperature = nn.Temperature(float(np.sum(np.log((high - low) / 2) - 1)))  # -1 for each action, in [-1, 1]
-    buffer = rlt.ReplayBuffer(observed, acted, config.capacity, seed=config.seed)
+    rings = spec.num_envs if spec.num_envs > 1 else None
+    buffer = rlt.ReplayBuffer(observed, acted, config.capacity, num_envs=rings, seed=config.seed)
     return {
         "networks": [policy, temperature, critics, copy.deepcopy(critics)],
         "optimizers": [optim.Adam([policy, temperature], config.lr), optim.Adam(critics, config.lr)],
@@ -63,13 +63,13 @@ def build(config: Config, env: Any, spec: envs.Spec) -> dict[str, Any]:
     }
 
 
-def train(config: Config) -> Agent:
-    """Train an agent."""
-    env = envs.make(config.env, 1)
-    spec = _training.continuous_spec(config, env)
-    parts = _checkpoints.resume(config, env=env) or build(config, env, spec)
+def train(config: Config, *, env: Any = None, callback: experiment.Callback | None = None) -> Agent:
+    """Train an agent, on `env` if it is given. `callback(agent, steps)` follows each round, and stops it by True."""
+    given, env = env, envs.make(config.env, 1) if env is None else env
+    spec = experiment.continuous_spec(config, env)
+    parts = experiment.resume(config, env=env) or build(config, env, spec)
     policy, temperature, critics, targets = parts["networks"]
-    (actor_optimizer, critic_optimizer), buffer = parts["optimizers"], parts["buffer"]
+    (actor_optimizer, critic_optimizer), buffer, runner = parts["optimizers"], parts["buffer"], parts["runner"]
     levels = np.tile((np.arange(config.quantiles) + 0.5) / config.quantiles, config.critics)[:, None]
 
     def quantiles(ensemble: nn.Ensemble, observations: Any, actions: Any) -> Any:
@@ -97,20 +97,24 @@ def train(config: Config) -> Agent:
         actor_optimizer.minimize(losses.mean())
         return temperature()
 
-    with _training.Training(config, parts, "temperature") as training:
-        for steps in training.rounds(1):
-            is_warm, alpha = steps > config.warmup_steps, np.nan
-            episodes = parts["runner"].collect(1, random=not is_warm)
-            if is_warm:
-                update_critics.repeat(config.update_ratio)
-                alpha = update_actor()
-            training.record(episodes.returns, alpha)
-    return Agent(config, spec, policy, parts["curve"])
+    def warm_up(steps: float) -> None:
+        runner.collect(1, random=True)
+
+    def iteration(steps: float) -> Any:
+        runner.collect(1)
+        update_critics.repeat(config.update_ratio * spec.num_envs)
+        return update_actor()
+
+    agent = Agent(config, spec, policy, parts["curve"], env=given)
+    with experiment.Run(config, parts, "temperature", agent=agent, callback=callback) as run:
+        run.repeat(warm_up, spec.num_envs, until=config.warmup_steps)
+        run.repeat(iteration, spec.num_envs)
+    return agent
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """The command line."""
-    _cli.run(Config, train, __doc__, arguments)
+    experiment.cli(Config, train, __doc__, arguments)
 
 
 if __name__ == "__main__":

@@ -14,12 +14,12 @@ from rltools_py._saving.component import Component, Peek, Pieces, saveable
 from rltools_py._signals import uninterrupted
 from rltools_py._trace.dispatch import traced_as
 from rltools_py._trace.trace import Trace
-from rltools_py._types import TorchModule
+from rltools_py._types import PathLike, TorchModule
 from rltools_py.nn import _exporting
 from rltools_py.nn._copying import Copier, require_alike
 from rltools_py.nn._parameters import Parameter, Trainable, distinct
 from rltools_py.nn._selectors import Selection
-from rltools_py.nn._sequential import PathLike, Sequential
+from rltools_py.nn._sequential import Sequential
 
 
 @saveable

@@ -53,8 +53,8 @@ class ModelPrograms:
                 (trace.memory(node.arrays[name]), layer, node.gradient(name)) for name in node.parameter_shapes
             ]
         inference = trace.compile(CPU, ports(x, state, reset), ports(outputs, next_state))
-        listed = [(trace.lowered[value], layer, gradient) for value, layer, gradient in parameters]
-        return core.Model(inference, trace.lowered[floats.value], listed)
+        listed = [(trace.scope.lowered[value], layer, gradient) for value, layer, gradient in parameters]
+        return core.Model(inference, trace.scope.lowered[floats.value], listed)
 
     def flat(self, call: str, name: str, images: Any) -> Array:
         """A shaped input as flat rows. Bytes stay bytes."""

@@ -5,15 +5,19 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from rltools_py import _devices
 from rltools_py._checks import Array
+from rltools_py._devices import residency
 from rltools_py._devices.array import DeviceArray
 from rltools_py._moving import Movable
 from rltools_py._native import core, native_dtype
 from rltools_py._saving.component import Pieces
 from rltools_py._trace.dispatch import traced_as
 from rltools_py._trace.operands import as_traced
-from rltools_py._trace.trace import Trace, refuse_in_a_trace
+from rltools_py._trace.storing import write_view
+from rltools_py._trace.trace import Trace, active
 
 
 class Parameter:
@@ -48,8 +52,12 @@ class Parameter:
     def _view(self, flat: Array) -> Array:
         return flat[self._offset : self._offset + self._size].reshape(self._shape)
 
-    def _assign(self, name: str, view: Array, new: Any) -> None:
-        refuse_in_a_trace(f"Assigning to a parameter's {name}")
+    def _assign(self, name: str, host: Array, new: Any) -> None:
+        if active.trace:
+            if np.shape(new) != self._shape:
+                raise ValueError(f"Parameter: {name} has shape {np.shape(new)}, expected {self._shape}.")
+            return write_view(active.trace, host, new)
+        view = residency.current_view(host)
         if not (isinstance(view, DeviceArray) and _devices.accelerator_kind_of(new)):
             new = core.shaped("Parameter", name, new, native_dtype(view.dtype), self._shape)
         elif tuple(new.shape) != self._shape:
@@ -63,8 +71,9 @@ class Parameter:
 
     @value.setter
     def value(self, new: Any) -> None:
-        self._assign("value", self.value, new)
-        self._store.mark_changed()
+        self._assign("value", self._view(self._store.values), new)
+        if not active.trace:
+            self._store.mark_changed()
 
     @property
     def grad(self) -> Array:
@@ -73,7 +82,7 @@ class Parameter:
 
     @grad.setter
     def grad(self, new: Any) -> None:
-        self._assign("grad", self.grad, new)
+        self._assign("grad", self._view(self._store.gradients), new)
 
     @property
     def groups(self) -> tuple[str, ...]:

@@ -22,14 +22,14 @@ from rltools_py._trace.dispatch import traced_as
 from rltools_py._trace.operands import as_traced, live
 from rltools_py._trace.trace import Trace, active
 from rltools_py._trace.tracer import Tracer
-from rltools_py._types import TorchModule
+from rltools_py._types import PathLike, TorchModule
 from rltools_py.nn import _exporting
 from rltools_py.nn import _policy_programs as programs
 from rltools_py.nn._backends import backend_for
 from rltools_py.nn._distributions import Distribution
 from rltools_py.nn._parameters import Parameter, Trainable
 from rltools_py.nn._selectors import Selection, SelectionFlags
-from rltools_py.nn._sequential import PathLike, Sequential
+from rltools_py.nn._sequential import Sequential
 
 
 class Policy(Trainable):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rltools_py._native import core
-from rltools_py._trace.functions import gradients
+from rltools_py._trace.gradients import gradients
 from rltools_py._trace.routines import Signature
 from rltools_py.nn._distributions import Distribution
 

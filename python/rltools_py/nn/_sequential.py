@@ -1,6 +1,5 @@
 """Models."""
 
-import os
 from collections.abc import Iterable
 from typing import Any, Literal, overload
 
@@ -21,7 +20,7 @@ from rltools_py._trace.dispatch import traced_as
 from rltools_py._trace.operands import as_traced
 from rltools_py._trace.trace import Trace, refuse_in_a_trace
 from rltools_py._trace.tracer import Shape
-from rltools_py._types import DTypeLike, TorchModule
+from rltools_py._types import DTypeLike, PathLike, TorchModule
 from rltools_py.nn import _exporting
 from rltools_py.nn._architecture import Architecture
 from rltools_py.nn._copying import Copier
@@ -34,7 +33,6 @@ from rltools_py.nn._model_programs import ModelPrograms
 from rltools_py.nn._parameters import Parameter, Trainable, memory_of
 from rltools_py.nn._selectors import Selection, SelectionFlags
 
-PathLike = str | os.PathLike[str]
 _PRECISIONS = ("bfloat16", "tf32")
 _NORMS = {"layer": LayerNorm, "batch": BatchNorm}
 

@@ -30,11 +30,29 @@ def _check_finite_rule(emit: Emitter, op: PlannedOp) -> None:
 
 @decomposition("read")
 def _read(graph: CudaGraph, *, view: Any, dtype: core.Dtype, rows: int, width: int) -> list[int]:
+    return graph.cuda_op("read", outputs=[(dtype, rows, width)], view=_device_view(graph, view))
+
+
+def _device_view(graph: CudaGraph, view: Any) -> DeviceArray:
     """The view is a component's, or any array on the GPU."""
-    source = view if isinstance(view, DeviceArray) else residency.find_device_view(view)
-    if source is None or source._device is not graph.gpu:
-        raise mixed_devices(graph.call, "a view", "cpu" if source is None else source.device, "the rest", graph.gpu)
-    return graph.cuda_op("read", outputs=[(dtype, rows, width)], view=source)
+    found = view if isinstance(view, DeviceArray) else residency.find_device_view(view)
+    if found is None or found._device is not graph.gpu:
+        raise mixed_devices(graph.call, "a view", "cpu" if found is None else found.device, "the rest", graph.gpu)
+    return found
+
+
+@decomposition("write")
+def _write(graph: CudaGraph, x: int, *, view: Array, store: core.Store | None) -> list[int]:
+    _device_view(graph, view)  # for its error
+    if not view.flags.c_contiguous or view.dtype.name.upper() != graph.type(x)[0].name:
+        raise ValueError(f"{graph.call}: writing to a view with gaps, or of {view.dtype}, cannot run on {graph.gpu}.")
+    effect = core.Effect.ORDERED if store is None else core.Effect.WRITES
+    return graph.cuda_op("write", [x], effect=effect, view=view)
+
+
+@rule("write")
+def _write_rule(emit: Emitter, op: PlannedOp) -> None:
+    emit.copy(op.inputs[0], buffer_slot(op.attributes["view"], op.inputs[0].matrix.rows))
 
 
 @rule("read")

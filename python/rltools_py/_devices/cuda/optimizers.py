@@ -55,7 +55,8 @@ def _update(emit: Emitter, op: PlannedOp) -> None:
         )
 
     problem = "a gradient or its square is not finite, or " if steps else ""
-    fault = emit.gpu.fault(op.error(f"{native.name}: {problem}the gradients' limit is NaN or below 0."))
+    advice = " To find the cause, call the function on the cpu under rlt.debug_nans()." if steps else ""
+    fault = emit.gpu.fault(op.error(f"{native.name}: {problem}the gradients' limit is NaN or below 0.{advice}"))
     for number in _PASSES[native.name if steps else "clip"]:
         for index, (arrays, team, factors, trust) in enumerate(parameters):
             reports = [age, norm] if not index else [emit.like(age), emit.like(norm)]

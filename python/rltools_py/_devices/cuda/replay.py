@@ -23,7 +23,9 @@ def _columns(buffer: Any) -> list[tuple[Slot, core.Role]]:
 
 
 @decomposition("add_rows")
-def _add_rows(graph: CudaGraph, *columns: int, buffer: Any) -> list[int]:
+def _add_rows(graph: CudaGraph, *columns: int, buffer: Any, steps: int) -> list[int]:
+    if len(columns) > len(_columns(buffer)):
+        raise ValueError(f"{graph.call}: a buffer's mask cannot be used on {graph.gpu}.")
     return graph.cuda_op("add_rows", columns, buffer=buffer)
 
 

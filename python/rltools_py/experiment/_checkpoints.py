@@ -1,15 +1,16 @@
-"""What the examples' checkpoints share."""
+"""A training's checkpoints."""
 
 import dataclasses
+import math
 import signal
 import threading
 from typing import Any
 
-import rltools_py as rlt
-from rltools_py.examples import _cli
+from rltools_py._saving.checkpoint import load, save
+from rltools_py.experiment._settings import Settings, settings_of
 
 # The settings that may differ when a training goes on.
-_FREE = ("total_steps", *_cli.Settings.__dataclass_fields__)
+_FREE = ("total_steps", *Settings.__dataclass_fields__)
 
 
 def _fixed(config: Any) -> dict[str, Any]:
@@ -17,15 +18,19 @@ def _fixed(config: Any) -> dict[str, Any]:
 
 
 def resume(config: Any, **unsaved: Any) -> dict[str, Any] | None:
-    """What was saved, if the config asks to resume. A bare `--resume` reads the `--checkpoint` file."""
-    if config.resume in (None, False):
+    """The parts that a `Run` saved, or None if the config does not ask to resume. `unsaved` goes to `rlt.load`.
+
+    A bare `--resume` reads the `--checkpoint` file. The algorithm's own settings must be as they were.
+    """
+    settings: Any = settings_of(config)
+    if settings.resume in (None, False):
         return None
-    if not (path := config.checkpoint if config.resume in ("", True) else config.resume):
+    if not (path := settings.checkpoint if settings.resume in ("", True) else settings.resume):
         raise ValueError("Config: resume names no file, and checkpoint does not either.")
-    saved = rlt.load(path, **unsaved)
+    saved = load(path, **unsaved)
     before, now = saved.pop("config", {}), _fixed(config)
     if not before or before.keys() - now.keys():
-        raise ValueError(f"Config: {path} is not a checkpoint of this example.")
+        raise ValueError(f"Config: {path} is not a checkpoint of this training.")
     before = _fixed(type(config)()) | before  # a setting that it lacks had its default
     if changed := [f"{name} was {before[name]!r}" for name in now if before[name] != now[name]]:
         raise ValueError(f"Config: to resume {path}, pass the settings that it was made with: {', '.join(changed)}.")
@@ -36,9 +41,9 @@ class Saver:
     """Saves at the start, now and then, at the end, and on Ctrl-C, which waits for a point that resumes exactly."""
 
     def __init__(self, config: Any, parts: dict[str, Any]) -> None:
-        self._config, self._parts = config, parts
+        self._config, self._settings, self._parts = config, settings_of(config), parts
         self._saved_at, self._interrupted = parts["steps"], False
-        self._handles = config.checkpoint and threading.current_thread() is threading.main_thread()
+        self._handles = self._settings.checkpoint and threading.current_thread() is threading.main_thread()
 
     def __enter__(self) -> "Saver":
         self._save()  # a path that cannot be written shows now, and not after the training
@@ -56,14 +61,19 @@ class Saver:
         self._interrupted = True
 
     def _save(self) -> None:
-        if self._config.checkpoint:
-            rlt.save(self._config.checkpoint, config=_fixed(self._config), **self._parts)
+        if self._settings.checkpoint:
+            save(self._settings.checkpoint, config=_fixed(self._config), **self._parts)
 
-    def reached(self, steps: int) -> None:
+    @property
+    def due_at(self) -> int:
+        """The steps after which it saves next."""
+        due = self._saved_at + self._settings.checkpoint_every if self._settings.checkpoint else math.inf
+        return min(self._config.total_steps, due)
+
+    def reached(self, steps: int, is_last: bool) -> None:
         """Call it between two rounds of the loop."""
-        config = self._config
-        if self._interrupted or steps >= min(config.total_steps, self._saved_at + config.checkpoint_every):
-            self._parts["steps"] = steps
+        self._parts["steps"] = steps
+        if self._interrupted or is_last or steps >= self.due_at:
             self._save()
             self._saved_at = steps
         if self._interrupted:

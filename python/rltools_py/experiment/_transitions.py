@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-import rltools_py as rlt
 from rltools_py import _checks, envs
+from rltools_py._replay.buffer import ReplayBuffer
+from rltools_py._types import PathLike
 
 # In the order of a buffer's `extend`, each with the names that it goes by. The last may be missing.
 _FIELDS = (
@@ -23,7 +24,7 @@ _NOTES = ("infos", "metadata")  # D4RL's, about the simulator and the policy tha
 
 def _arrays(path: Path) -> dict[str, Any]:
     if path.suffix.lower() in (".h5", ".hdf5"):
-        with _checks.extra("iql", "h5py", "hdf5").File(path) as file:
+        with _checks.extra("load_transitions", "h5py", "hdf5").File(path) as file:
             return {name: np.asarray(file[name]) for name in file if name not in _NOTES}
     with path.open("rb") as file:
         if not zipfile.is_zipfile(file):
@@ -32,8 +33,12 @@ def _arrays(path: Path) -> dict[str, Any]:
         return {name: archive[name] for name in archive if name.partition("/")[0] not in _NOTES}
 
 
-def read(path: str, spec: envs.Spec, seed: int) -> rlt.ReplayBuffer:
-    """A buffer with every step of the file."""
+def load_transitions(path: PathLike, spec: envs.Spec, seed: int | None = None) -> ReplayBuffer:
+    """A buffer with every step of an `.npz` or `.hdf5` file, for an environment of that `spec`.
+
+    The file has D4RL's arrays: `observations`, `actions`, `rewards`, `next_observations`, `terminals` or `terminated`,
+    and perhaps `timeouts` or `truncated`. D4RL's `infos` and `metadata` are not read, and any other array is refused.
+    """
     try:
         arrays = _arrays(Path(path).expanduser())
         found = [next((arrays.pop(name) for name in names if name in arrays), None) for names in _FIELDS]
@@ -46,8 +51,8 @@ def read(path: str, spec: envs.Spec, seed: int) -> rlt.ReplayBuffer:
         ]
         if not steps[0].ndim or not len(steps[0]) or not all(np.isfinite(array).all() for array in steps):
             raise ValueError("it has no steps, or holds NaN or infinity")
-        buffer = rlt.ReplayBuffer(spec.observation_dim, spec.action_dim, len(steps[0]), seed=seed)
+        buffer = ReplayBuffer(spec.observation_dim, spec.action_dim, len(steps[0]), seed=seed)
         buffer.extend(*(x[:, 0] if place in (2, 4, 5) and x.shape[1:] == (1,) else x for place, x in enumerate(steps)))
     except (ValueError, TypeError, zipfile.BadZipFile) as error:
-        raise ValueError(f"Config: data, {path}, cannot be used: {error}") from None
+        raise ValueError(f"load_transitions: the data in {path} cannot be used: {error}") from None
     return buffer

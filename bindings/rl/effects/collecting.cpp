@@ -1,0 +1,145 @@
+// Stepping native environments, and the runners' `collect`. The attribute `call` is for errors.
+#include "program/control.h"
+#include "rl/effects/effect.h"
+#include "rl/generator.h"
+#include "rl/normalizer.h"
+#include "rl/sinks.h"
+#include "rl/table_sink.h"
+
+namespace rltools_py::rl::effects {
+namespace {
+
+using SharedPlan = std::shared_ptr<const program::Plan>;
+
+// step_environments(actions; environments, call) gives the observations, the rewards and the two
+// flags.
+Values step_environments(const Request& request) {
+    auto* environments = request.target<NativeEnvironments*>("environments");
+    const std::string name = request.get<std::string>("call");
+    const EnvironmentInfo& info = environments->info;
+    const Type column{info.dtype, environments->count, 1};
+    request.expect(0, column.with_width(info.action_dim));
+    const size_t widest = std::max(info.observation_dim, info.privileged_dim);
+    const size_t spare_bytes = aligned(column.rows * widest * item_bytes(info.dtype));
+    const auto spare =
+        std::make_shared<Buffer<char>>(3 * spare_bytes);  // for what infos would hold
+    const auto kernel = [=](const KernelCall& call) {
+        char* const* out = call.operands + 1;
+        char* unused = spare->data();
+        const Observed final{unused + spare_bytes, unused + 2 * spare_bytes};
+        environments->step_all(name.c_str(), call.operands[0],
+                               {{out[0], unused}, final, out[1], out[2], out[3]});
+    };
+    const ops::Types results{column.with_width(info.observation_dim), column, column, column};
+    return emit(request, Effect::ORDERED, results, environments->work(), kernel);
+}
+
+// The attributes that both runners' ops have. `running` is a bool: whether the episodes go on.
+struct Runner {
+    Collector* collector;
+    NativeEnvironments* environments;
+    Generator* generator;
+    char* running;
+    std::string call;
+
+    explicit Runner(const Request& request)
+        : collector(request.target<Collector*>("collector")),
+          environments(request.target<NativeEnvironments*>("environments")),
+          generator(request.target<Generator*>("generator")),
+          running(request.target<ops::ArrayView>("running").data),
+          call(request.get<std::string>("call")) {}
+
+    double step_work(const Actor& actor) const {
+        const Sizes& sizes = collector->sizes;
+        return actor.work(sizes.environments * sizes.agents) + environments->work();
+    }
+};
+
+// collect_rollout(; policy[, normalizer], and Runner's) fills the collector's memory. It leaves
+// `running` false, since the rollout is not complete yet.
+Values collect_rollout(const Request& request) {
+    const Runner runner(request);
+    const auto actor = std::make_shared<PolicyActor>(request.target<SharedPlan>("policy"));
+    auto* normalizer =
+        request.has("normalizer") ? request.target<Normalizer*>("normalizer") : nullptr;
+    const auto kernel = [=](const KernelCall& call) {
+        RolloutSink sink;
+        const Collector::Task task{runner.call.c_str(),
+                                   *runner.environments,
+                                   *actor,
+                                   sink,
+                                   normalizer ? &normalizer->map() : nullptr,
+                                   &runner.generator->noise,
+                                   nullptr};
+        runner.collector->collect(task, std::exchange(*runner.running, false), call.progress);
+    };
+    const double work = runner.step_work(*actor) * double(runner.collector->sizes.steps);
+    return emit(request, Effect::ORDERED, {}, work, kernel);
+}
+
+// A traced function of the observations, and of the op's inputs.
+class BlockActor final : public Actor {
+public:
+    explicit BlockActor(const Request& request)
+        : block(request, "act"), inputs_(block.plan().inputs.size()) {
+        request.require(inputs_.size() <= request.inputs.size() + 1, "all the inputs of its body");
+    }
+
+    void bind(const KernelCall& call) {
+        std::copy_n(call.operands, inputs_.size() - 1, inputs_.begin() + 1);
+        is_repeated_ = false;
+    }
+
+    double work(size_t) const override { return block.work; }
+
+    void act(const Acting& acting, Progress& progress) override {
+        inputs_[0] = const_cast<char*>(acting.observations);
+        block.run(inputs_, {acting.actions}, std::exchange(is_repeated_, true), progress);
+    }
+
+    program::Block block;
+
+private:
+    std::vector<void*> inputs_;
+    bool is_repeated_ = false;
+};
+
+// collect_steps(inputs of `act`...; policy or act, buffer, steps, bounds, and Runner's) adds that
+// many steps to a ReplayBuffer.
+Values collect_steps(const Request& request) {
+    const Runner runner(request);
+    Table* table = request.target<Table*>("buffer");
+    const size_t steps = request.size("steps");
+    const auto* low =
+        reinterpret_cast<const double*>(request.target<ops::ArrayView>("bounds").data);
+    const auto function = request.has("act") ? std::make_shared<BlockActor>(request) : nullptr;
+    std::shared_ptr<Actor> actor = function;
+    if (!actor) actor = std::make_shared<PolicyActor>(request.target<SharedPlan>("policy"));
+    const auto kernel = [=](const KernelCall& call) {
+        const Sizes& sizes = runner.collector->sizes;
+        const bool resume = std::exchange(*runner.running, false);
+        if (!resume) truncate_episodes(*table, sizes.dtype, nullptr);
+        if (function) function->bind(call);
+        TableSink sink(*table, steps, low, low + sizes.action);
+        const Collector::Task task{runner.call.c_str(),
+                                   *runner.environments,
+                                   *actor,
+                                   sink,
+                                   nullptr,
+                                   function ? nullptr : &runner.generator->noise,
+                                   nullptr};
+        runner.collector->collect(task, resume, call.progress);
+        *runner.running = true;
+    };
+    const auto op = std::make_shared<EffectOp>(request, Effect::ORDERED, ops::Types{},
+                                               runner.step_work(*actor) * double(steps), kernel);
+    if (function) function->block.add_effects_to(*op);
+    return request.add(op);
+}
+
+const Registration ALL[] = {{"step_environments", step_environments},
+                            {"collect_rollout", collect_rollout},
+                            {"collect_steps", collect_steps}};
+
+}  // namespace
+}  // namespace rltools_py::rl::effects

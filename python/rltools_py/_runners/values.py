@@ -1,0 +1,85 @@
+"""A critic's values of a rollout's observations."""
+
+from typing import Any
+
+import numpy as np
+
+from rltools_py._checks import Array
+from rltools_py._devices import residency
+from rltools_py._devices.cpu import CPU
+from rltools_py._native import core
+from rltools_py._runners.collection import Loop
+from rltools_py._trace.dispatch import run_as_program
+from rltools_py._trace.operands import ports
+from rltools_py._trace.trace import UINT8, Trace, untraced
+from rltools_py.nn._backends import Backend
+
+_COLLECT = "OnPolicyRunner.collect"
+
+
+def _seen_by_the_critic(arrays: dict[str, Any]) -> list[Any]:
+    source = "privileged" if "privileged" in arrays and arrays["privileged"].size else "observations"
+    return [arrays[name].reshape(*arrays[name].shape[:2], -1) for name in (source, f"final_{source}")]
+
+
+def _traced_values(critic: Any, seen: Any, final: Any, terminated: Any, truncated: Any) -> Any:
+    """The values of all steps, and the final ones."""
+
+    def values(rows: Any) -> Any:
+        return critic(rows.reshape(*rows.shape[:2], *critic._architecture.input_shape))[..., 0]
+
+    return values(seen), np.where(terminated + truncated, values(final), 0)
+
+
+def on_device(critic: Backend, arrays: dict[str, Any]) -> Any:
+    ends = arrays["terminated"], arrays["truncated"]
+    return run_as_program(_traced_values, _COLLECT, critic.model, *_seen_by_the_critic(arrays), *ends)
+
+
+def estimate(critic: Backend, arrays: dict[str, Array]) -> None:
+    seen, final = _seen_by_the_critic(arrays)
+    values, final_values = arrays["values"], arrays["final_values"]
+    ended = np.logical_or(arrays["terminated"], arrays["truncated"])
+    final_values.fill(0)
+    if critic.locks and residency.buffers_of(critic.locks[0]):
+        values[...], final_values[...] = (each.numpy() for each in on_device(critic, arrays))
+    elif not critic.state_dim:  # all steps in one batch, which is faster than a call for each
+        values[...] = _one_each(critic.evaluate(_COLLECT, seen))
+        if ended.any():
+            final_values[ended] = _one_each(critic.evaluate(_COLLECT, final[ended]))
+    else:
+        state = arrays["critic_state"]
+        for step, over in enumerate(ended):
+            output, state = critic.step(_COLLECT, seen[step], state, arrays["reset"][step])
+            values[step] = output[:, 0]
+            if over.any():
+                final_values[step, over] = critic.step(_COLLECT, final[step, over], state[over], None)[0][:, 0]
+        values[-1] = critic.step(_COLLECT, seen[-1], state, arrays["running_lengths"] == 0)[0][:, 0]
+        arrays["critic_state"][...] = state
+    for estimates in (values, final_values):
+        if not np.isfinite(estimates).all():
+            step, index = np.argwhere(~np.isfinite(estimates))[0]
+            raise ValueError(f"{_COLLECT}: the critic's value of environment {index} at step {step} is not finite.")
+
+
+def _one_each(values: Array) -> Array:
+    if values.shape[-1] != 1:
+        raise ValueError(f"{_COLLECT}: the critic gives {values.shape[-1]} numbers for a row, expected 1.")
+    return values[..., 0]
+
+
+def emit_estimate(trace: Trace, critic: Backend, loop: Loop) -> None:
+    """`estimate` as an op, for a native critic."""
+    architecture, arrays = critic.model._architecture, loop.arrays
+    seen, final = _seen_by_the_critic(arrays)
+    architecture.use(trace)
+    with untraced():
+        own = Trace(critic.dtype)
+        architecture.use(own)
+        x, state, reset = architecture.declare_inputs(own, core.ANY_ROWS, UINT8 if seen.dtype == UINT8 else None)
+        outputs = architecture.emit(x.astype(float).promoted(), state, reset)
+        program = own.compile(CPU, ports(x, state, reset), ports(*outputs))
+    memory = {"values": arrays["values"], "final_values": arrays["final_values"], "state": arrays["critic_state"]}
+    trace.effect(
+        "estimate_values", critic=program, collector=loop.native, seen=seen, final=final, call=_COLLECT, **memory
+    )
