@@ -8,6 +8,8 @@ from benchmarks import harness
 
 NAMES = (
     "jax_trainings",
+    "small_trainings",
+    "rl_tools_trainings",
     "gymnasium_trainings",
     "traced",
     "arrays",
@@ -42,4 +44,5 @@ def main() -> None:
         report.write(rows, limits)
 
 
-main()
+if __name__ == "__main__":
+    main()

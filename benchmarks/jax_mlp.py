@@ -1,5 +1,7 @@
 """The JAX peers' network."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 
@@ -13,7 +15,7 @@ def copy_of(model: nn.Sequential) -> Layers:
     return [(jnp.array(w.T), jnp.array(b)) for w, b in zip(arrays[::2], arrays[1::2], strict=True)]
 
 
-def apply(layers: Layers, x: jax.Array) -> jax.Array:
+def apply(layers: Layers, x: jax.Array, activation: Callable[[jax.Array], jax.Array] = jax.nn.relu) -> jax.Array:
     for weights, biases in layers[:-1]:
-        x = jax.nn.relu(x @ weights + biases)
+        x = activation(x @ weights + biases)
     return x @ layers[-1][0] + layers[-1][1]

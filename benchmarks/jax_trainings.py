@@ -32,7 +32,7 @@ def beside_jax(name: str, example: ModuleType, peer: ModuleType, config: Any, se
 
 
 def rows() -> Iterator[Row]:
-    for name, example, peer, seeds, target in ("PPO", ppo, jax_ppo, 7, 2.7), ("SAC", sac, jax_sac, 5, 1.5):
+    for name, example, peer, seeds, target in ("PPO", ppo, jax_ppo, 7, 2.7), ("SAC", sac, jax_sac, 5, 1.6):
         config = example.Config(progress=False)
         yield beside_jax(
             f"{name} on Pendulum, whole; {config.total_steps:,} steps", example, peer, config, seeds, target

@@ -34,7 +34,7 @@ class EpisodeLog:
     def add_infos(self, infos: Sequence[dict[str, Any]]) -> None:
         """Of a call's episodes. After an error, the collector may have logged only the first of them."""
         if infos:
-            self._infos.extend(infos[: self.count - self._with_infos])
+            self._infos.extend(infos[: int(self.count) - self._with_infos])
             self._with_infos = int(self.count)
 
     def add_from_device(self, returns: Any, lengths: Any, steps: int) -> None:

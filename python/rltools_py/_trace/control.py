@@ -10,7 +10,7 @@ from rltools_py._native import core
 from rltools_py._trace import aliasing
 from rltools_py._trace.blocks import Block
 from rltools_py._trace.leaves import Expected, numeric, type_of
-from rltools_py._trace.loops import PREDICATE, Loop, predicate_of
+from rltools_py._trace.loops import PREDICATE, ScanLoop, predicate_of
 from rltools_py._trace.trace import Trace
 from rltools_py._trace.tracer import Tracer, is_empty
 from rltools_py._trace.trees import by_path
@@ -52,7 +52,7 @@ def scan(
         raise ValueError(f"{call}: the lengths differ: {found}." if found else f"{call}: it needs xs or a length.")
     reverse = _checks.flag(call, "reverse", reverse)
     sequences = {path: x for path, x in sequences.items() if not is_empty(x)}
-    return Loop(call, body, min(lengths.values()), xs=xs, sequences=sequences, reverse=reverse).run(carry)
+    return ScanLoop(call, body, min(lengths.values()), xs=xs, sequences=sequences, reverse=reverse).run(carry)
 
 
 def while_loop(condition: Callable[[Carry], Any], body: Callable[[Carry], Carry], carry: Carry) -> Carry:
@@ -61,7 +61,7 @@ def while_loop(condition: Callable[[Carry], Any], body: Callable[[Carry], Carry]
     The carry is as for `scan`. No gradient goes through it. Ctrl-C stops it between two turns.
     """
     _require_functions("while_loop", condition=condition, body=body)
-    loop = Loop("while_loop", lambda state, _: (body(state), None), None, stacks=False, condition=condition)
+    loop = ScanLoop("while_loop", lambda state, _: (body(state), None), None, stacks=False, condition=condition)
     return loop.run(carry)[0]
 
 

@@ -43,7 +43,7 @@ def _copies(leaves: Leaves) -> Leaves:
     return {path: _copied(leaf) for path, leaf in leaves.items()}
 
 
-class Loop:
+class ScanLoop:
     """`xs` has the `sequences` among its leaves. Without `stacks`, the last turn's output is kept.
 
     With a `condition` in place of a `length`, it turns while that is true of the carry.

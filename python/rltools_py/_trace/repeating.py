@@ -9,7 +9,7 @@ import numpy as np
 from rltools_py._native import core
 from rltools_py._trace import trees
 from rltools_py._trace.leaves import Expected, Leaves, numeric, type_of
-from rltools_py._trace.loops import Loop
+from rltools_py._trace.loops import ScanLoop
 from rltools_py._trace.storing import as_tracer
 from rltools_py._trace.trace import Trace
 from rltools_py._trace.tracer import Tracer, is_empty
@@ -20,14 +20,14 @@ class StackedItems(Iterator[Any]):
 
     def __init__(self, stacks: list[Any]) -> None:
         self.stacks, self.has_started = stacks, False
-        self._items = (item for stack in stacks for item in _unstacked(stack))
+        self._items: Iterator[Any] = (item for stack in stacks for item in _unstacked(stack))
 
     def __next__(self) -> Any:
         self.has_started = True
         return next(self._items)
 
     def take_all(self) -> list[Any]:
-        self._items, self.has_started = (item for item in ()), True
+        self._items, self.has_started = iter(()), True
         return self.stacks
 
 
@@ -54,7 +54,7 @@ def repeat(trace: Trace, call: str, count: int, function: Callable[[], Any]) -> 
         made = slice(first, len(trace.tracers))
         return None, result
 
-    loop = Loop(call, body, count, stacks=False)
+    loop = ScanLoop(call, body, count, stacks=False)
     _, last = loop.run(None)
     if loop.number is not None and trace.line_of_a_kept_tracer(made) is not None:
         raise core.NeedsUnrolling(loop.number)
@@ -95,7 +95,7 @@ def _runs(trace: Trace, call: str, items: Iterable[Any]) -> list[tuple[Any, int]
 def mapped(trace: Trace, call: str, items: Iterable[Any], function: Callable[[Any], Any]) -> Any:
     """A loop for each run of items that are alike."""
     results = [
-        Loop(call, lambda _, item: (None, function(item)), length, xs=stack, sequences=_run_time_leaves(stack)).run(
+        ScanLoop(call, lambda _, item: (None, function(item)), length, xs=stack, sequences=_run_time_leaves(stack)).run(
             None
         )[1]
         for stack, length in _runs(trace, call, items)

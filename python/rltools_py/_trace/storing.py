@@ -42,8 +42,8 @@ def bytes_as(x: Tracer, dtype: np.dtype[Any]) -> int:
 def write_view(trace: Trace, view: Array, given: Any) -> None:
     """`view[...] = given`, at this point of each call."""
     owner, numbers = owner_of(view), as_tracer(trace, given)
-    is_live_view = isinstance(numbers.source, np.ndarray) and numbers.snapshot_of is None
-    if is_live_view and numbers.source.__array_interface__ == view.__array_interface__:  # as after `p.value += x`
+    source = numbers.source if numbers.snapshot_of is None else None
+    if isinstance(source, np.ndarray) and source.__array_interface__ == view.__array_interface__:  # as after `p.value += x`
         return
     constant(trace, view)  # so that each call holds its component
     numbers = numbers if numbers.shape == view.shape else broadcast(numbers, view.shape)

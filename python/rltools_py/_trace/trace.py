@@ -177,7 +177,7 @@ class Trace:
     def without_copy(self, value: int) -> int:
         """The memory itself, if the value is a copy of that and it has not been overwritten since."""
         memory = self._copied.get(value)
-        if memory not in self.scope.memory.values():
+        if memory is None or memory not in self.scope.memory.values():
             return value
 
         def lowering(_: core.Graph, values: list[int]) -> list[int]:

@@ -65,7 +65,7 @@ class Saver:
             save(self._settings.checkpoint, config=_fixed(self._config), **self._parts)
 
     @property
-    def due_at(self) -> int:
+    def due_at(self) -> float:
         """The steps after which it saves next."""
         due = self._saved_at + self._settings.checkpoint_every if self._settings.checkpoint else math.inf
         return min(self._config.total_steps, due)

@@ -77,8 +77,9 @@ class Logger:
         row = {name: _checks.any_number(call, name, number) for name, number in numbers.items()}
         if self._table:
             self._table.write(step, row)
-        for name, number in row.items() if self._board else ():
-            self._board.add_scalar(name, number, step)
+        if self._board:
+            for name, number in row.items():
+                self._board.add_scalar(name, number, step)
         if self._wandb is not None:
             self._wandb.log(row, step=step)
 
