@@ -226,11 +226,24 @@ template <class T, size_t STEP = LANES<T> / 2>
 
 // NaN stays NaN. x86 has one instruction for just this.
 template <class V>
-inline V relu_of(V x) {
+inline V at_least(V x, V low) {
 #if defined(__AVX2__) && !defined(__AVX512F__)
-    if constexpr (sizeof(Element<V>) == 4) return _mm256_max_ps(V{}, x);
+    if constexpr (sizeof(Element<V>) == 4) return _mm256_max_ps(low, x);
 #endif
-    return x < 0 ? V{} : x;
+    return x < low ? low : x;
+}
+
+template <class V>
+inline V at_most(V x, V high) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    if constexpr (sizeof(Element<V>) == 4) return _mm256_min_ps(high, x);
+#endif
+    return x > high ? high : x;
+}
+
+template <class V>
+inline V relu_of(V x) {
+    return at_least(x, V{});
 }
 
 // The sum of a vector's lanes.

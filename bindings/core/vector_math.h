@@ -56,8 +56,7 @@ inline V odd_reciprocals(V x) {
 // NaN stays NaN.
 template <class V>
 inline V clamp(V x, Element<V> low, Element<V> high) {
-    x = x < low ? broadcast(low) : x;
-    return x > high ? broadcast(high) : x;
+    return at_most(at_least(x, broadcast(low)), broadcast(high));
 }
 
 template <class V>
@@ -98,8 +97,19 @@ inline V exp(V x) {
 
 template <class V>
 inline V tanh(V x) {
-    const V e = exp_minus(clamp(x + x, -40, 40), 1);
-    return e / (e + 2);
+    if constexpr (detail::SINGLE<Element<V>>) {
+        // A minimax rational function, whose short chains of operations overlap well.
+        x = clamp(x, -10, 10);
+        const V s = x * x;
+        const V p = 1 + s * (1.337098732e-1f +
+                             s * (3.483559223e-3f + s * (2.040715671e-5f + s * 1.306786363e-8f)));
+        const V q = 1 + s * (4.670430628e-1f +
+                             s * (2.583149140e-2f + s * (3.265787773e-4f + s * 7.660631708e-7f)));
+        return clamp(x * p / q, -1, 1);
+    } else {
+        const V e = exp_minus(x + x, 1);
+        return e / (e + 2);
+    }
 }
 
 // The standard normal distribution function. For floats it is Abramowitz and Stegun's 7.1.26, whose

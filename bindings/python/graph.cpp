@@ -50,8 +50,7 @@ Values add_device_op(BoundGraph& self, const std::string& name, const Values& in
 
 void init_exceptions(nb::module_ module) {
     const std::string name = nb::cast<std::string>(module.attr("__name__")) + ".NeedsUnrolling";
-    PyObject* unrolling =
-        PyErr_NewException(name.c_str(), PyExc_BaseException, nullptr);
+    PyObject* unrolling = PyErr_NewException(name.c_str(), PyExc_BaseException, nullptr);
     module.attr("NeedsUnrolling") = nb::borrow(unrolling);
     const auto translate = [](const std::exception_ptr& error, void* needs_unrolling) {
         try {

@@ -120,7 +120,11 @@ class Optimizer(Component):
     @property
     def lr(self) -> float:
         """The learning rate. It can be set, also inside `jit`."""
-        return get_number(active.trace, self._native.lr_view) if active.trace else self._native.lr
+        if active.trace:
+            return get_number(active.trace, self._native.lr_view)
+        if residency.is_out_of_date(self._native):
+            return float(residency.device_view(self._native.lr_view))
+        return self._native.lr
 
     @lr.setter
     def lr(self, lr: float) -> None:
@@ -176,7 +180,7 @@ class Optimizer(Component):
 
     def _emit_clip(self, trace: Trace, limit: Any, flags: bytes | None, wanted: bool = True) -> Any:
         selected = self._selected(flags, wanted)
-        inputs = [float64_value(trace, limit)]
+        inputs = [] if limit is None else [float64_value(trace, limit)]
         (norm,) = self._effect(trace, "clip_grad_norm", inputs, 1, selected=None if all(selected) else selected)
         return Tracer(trace, norm, (), (), "f", FLOAT64)
 
@@ -205,7 +209,7 @@ class Optimizer(Component):
         """
         call = f"{self._rule}.minimize"
         traced, selection = checked_scalar(call, "loss", loss), self._selection(call, freeze, update)
-        limit = setting(call, "max_grad_norm", math.inf if max_grad_norm is None else max_grad_norm, 0, math.inf)
+        limit = None if max_grad_norm is None else setting(call, "max_grad_norm", max_grad_norm, 0, math.inf)
         trace, trained = traced.trace, itertools.compress(self._parameters.values(), self._selected(*selection))
         self.zero_grad()
         add_gradients(call, traced, trained)

@@ -82,6 +82,7 @@ def test_activations_hold_over_the_whole_range(activation, dtype, tolerance):
     assert np.isnan(model([np.nan])).all()
     if activation == "tanh":
         np.testing.assert_allclose(model(x[:, None])[:, 0], expected, rtol=tolerance)
+        assert (np.abs(model(x[:, None])) <= 1).all() and model([[-np.inf], [30]]).tolist() == [[-1], [1]]
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)

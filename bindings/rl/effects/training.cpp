@@ -34,10 +34,16 @@ Values zero_grad(const Request& request) {
                 [=](const KernelCall&) { optimizer->zero_grad(); });
 }
 
-// clip_grad_norm(limit; optimizer, selected) gives the norm before the clip.
+// clip_grad_norm(limit; optimizer, selected) gives the norm before the clip. Without a limit it
+// only reads, and is dropped if nothing uses the norm.
 Values clip_grad_norm(const Request& request) {
     Optimizer* optimizer = request.target<Optimizer*>("optimizer");
     const Selected selected(request, *optimizer);
+    if (request.inputs.empty()) {
+        return emit_read(request, {NUMBER}, optimizer->work / 8, [=](const KernelCall& call) {
+            *call.at<double>(0) = optimizer->clip_grad_norm(HUGE_VAL, selected);
+        });
+    }
     return emit(request, Effect::ORDERED, {NUMBER}, optimizer->work / 8,
                 [=](const KernelCall& call) {
                     const double limit = checked_number(call, "The gradients' limit", 0, HUGE_VAL);

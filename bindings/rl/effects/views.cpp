@@ -1,4 +1,6 @@
 // Reading and writing a component's arrays, whatever their strides and dtype.
+#include <atomic>
+
 #include <cstring>
 
 #include "core/gather.h"
@@ -58,18 +60,28 @@ Values read_rows(const Request& request, const ops::ArrayView& view, const Type&
     const double work = double(count) * (4 * MOVE + double(row_bytes));
     const auto rows = std::make_shared<Buffer<int64_t>>(count);
     return emit_read(request, {type}, work, [=, runs = Runs(view, 1)](const KernelCall& call) {
-        for (size_t i = 0; i < count; i++)
-            (*rows)[i] = int64_t(ops::position_of(call.at<double>(0)[i], length));
+        const auto find_rows = [&](size_t first, size_t end) {
+            for (size_t i = first; i < end; i++)
+                (*rows)[i] = int64_t(ops::position_of(call.at<double>(0)[i], length));
+        };
         char* to = call.operands[1];
         if (!runs.is_one() || view.strides[0] < 0) {
+            find_rows(0, count);
             for (size_t i = 0; i < count; i++)
                 to = copy_out(runs, view.data + (*rows)[i] * view.strides[0], to);
             return;
         }
         const Gathering field{{view.data, size_t(view.strides[0]), row_bytes}, rows->data(), to};
+        std::atomic<bool> has_failed{false};
         pool::spread(pool::parts_for(count, work), count, [&](size_t, size_t first, size_t end) {
-            gather(&field, 1, first, end - first);
+            try {
+                find_rows(first, end);
+                gather(&field, 1, first, end - first);
+            } catch (...) {
+                has_failed = true;
+            }
         });
+        if (has_failed) find_rows(0, count);  // which throws for the first wrong index
     });
 }
 

@@ -20,7 +20,7 @@ def as_tracer(trace: Trace, given: Any) -> Tracer:
 def as_flags(call: str, name: str, x: Any) -> Tracer:
     """Bools, from numbers that each call checks to be 0 or 1."""
     if x.kind != "b":
-        x = checked(x, (x == 0) | (x == 1), f"{call}: {name} holds another number, expected bools, or 0 and 1.") != 0
+        x = checked(x, (x == 0) | (x == 1), f"{call}: {name} holds other numbers, expected bools, or 0 and 1.") != 0
     return x
 
 
@@ -43,7 +43,9 @@ def write_view(trace: Trace, view: Array, given: Any) -> None:
     """`view[...] = given`, at this point of each call."""
     owner, numbers = owner_of(view), as_tracer(trace, given)
     source = numbers.source if numbers.snapshot_of is None else None
-    if isinstance(source, np.ndarray) and source.__array_interface__ == view.__array_interface__:  # as after `p.value += x`
+    if (
+        isinstance(source, np.ndarray) and source.__array_interface__ == view.__array_interface__
+    ):  # as after `p.value += x`
         return
     constant(trace, view)  # so that each call holds its component
     numbers = numbers if numbers.shape == view.shape else broadcast(numbers, view.shape)

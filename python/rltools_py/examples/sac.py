@@ -169,6 +169,7 @@ def add_runner(parts: dict[str, Any], agent: Agent, env: Any) -> None:
         stored = buffer.episode_starts >= 0
         buffer.actions[stored] = agent.stretch(buffer.actions[stored])
     actor = nn.SquashedGaussianPolicy(agent.policy.model, bounds=(spec.action_low.ravel(), spec.action_high.ravel()))
+    parts["actor"] = actor
     parts["runner"] = runner = rlt.OffPolicyRunner(env, actor, buffer, seed=agent.config.seed + parts["steps"])
     stepped, observations, score, _ = (parts.pop(name, None) for name in ("env", "observations", "score", "random"))
     if stepped is not None:

@@ -4,7 +4,7 @@ import contextlib
 import math
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from tqdm import tqdm
@@ -21,12 +21,17 @@ from rltools_py.experiment._checkpoints import Saver
 from rltools_py.experiment._logger import Logger
 from rltools_py.experiment._settings import Settings, settings_of
 
-# It gets the agent and the steps so far, and stops the training by returning True.
-Callback = Callable[[Any, int], object]
 # It gets the steps before its round, and gives the numbers to log.
 Iteration = Callable[[float], Any]
 # A native call takes rounds for about this long, so that the bar moves and a checkpoint on Ctrl-C comes soon.
 _SECONDS_A_CALL, _MOST_ROUNDS_A_CALL = 0.05, 512
+
+
+class Callback(Protocol):
+    """A function that a training calls after each round. It stops the training by returning True."""
+
+    def __call__(self, agent: Any, steps: int, /) -> object:
+        """`steps` are the environment steps so far."""
 
 
 @contextlib.contextmanager
