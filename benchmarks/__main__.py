@@ -17,6 +17,7 @@ NAMES = (
     "collect",
     "replay",
     "advantages",
+    "rl_tools_objects",
     "scaling",
 )
 

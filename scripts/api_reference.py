@@ -15,7 +15,16 @@ import mdformat
 PAGES = Path(__file__).parents[1] / "docs" / "api"
 MODULES = [
     f"rltools_py{end}"
-    for end in ("", ".nn", ".optim", ".envs", ".experiment", ".integrations.sb3", ".integrations.gymnasium")
+    for end in (
+        "",
+        ".nn",
+        ".optim",
+        ".envs",
+        ".experiment",
+        ".templates",
+        ".integrations.sb3",
+        ".integrations.gymnasium",
+    )
 ]
 STYLE: Any = {
     **dict.fromkeys(("show_root_full_path", "show_root_members_full_path", "show_object_full_path"), False),

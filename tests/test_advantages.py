@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 import layouts
 import rltools_py as rlt
 from helpers import close, same
+from objects.shared import CALLS, small_runner
 from reference import advantages as reference
 
 
@@ -82,13 +83,17 @@ def test_bad_arguments_are_named(changes, message):
         rlt.gae(**{"rewards": [1, 1], "values": [0, 0, 0], "terminated": [0, 0]} | changes)
 
 
-def test_gae_matches_rl_tools_estimator(oracle, random):
+@pytest.mark.unsanitized
+def test_gae_matches_rl_tools_estimator(random):
     rewards, final_values, values = (random.normal(size=(steps, 3)) for steps in (12, 12, 13))
     terminated, truncated = random.random((2, 12, 3)) < 0.2
-    following = np.where(truncated, final_values, values[1:])
-    theirs = oracle("advantages", rewards, values[:-1], following, terminated, terminated | truncated)
+    data = small_runner().dataset
+    data.rewards, data.all_values = rewards.reshape(-1, 1), values.reshape(-1, 1)
+    data.bootstrap_values = np.where(truncated, final_values, values[1:]).reshape(-1, 1)
+    data.terminated, data.truncated = terminated.reshape(-1, 1), (terminated | truncated).reshape(-1, 1)
+    rlt.templates.call(CALLS, "lab::advantages", data)
     ours = rlt.gae(rewards, values, terminated, truncated, final_values=final_values, gamma=0.9, lam=0.8)
-    close(ours[0].ravel(), theirs, 1e-12)
+    close(np.reshape(ours, (2, -1, 1)), [data.advantages, data.target_values], 1e-12)
 
 
 EPISODES = st.lists(st.tuples(st.sampled_from([1, 2, 7, 16, 45, 300]), st.booleans()), min_size=1, max_size=4)

@@ -31,8 +31,8 @@ def test_the_readmes_loop_learns(capsys):
 def test_the_table_of_shapes_is_valid(tmp_path):
     from rltools_py._compile import table
 
-    (tmp_path / "table").write_text(*snippets(ROOT / "docs" / "shapes.md", "toml"))
-    assert len(table.read(tmp_path / "table")) == 2 + 1 + 2
+    (tmp_path / "table").write_text("".join(snippets(ROOT / "docs" / "shapes.md", "toml")))
+    assert len(table.read(tmp_path / "table")) == 2 + 1 + 2 + 5
 
 
 def test_links_lead_somewhere():

@@ -48,7 +48,7 @@ def test_a_large_offset_and_many_rows_lose_nothing(random):
     assert abs(normalizer.normalize(x).mean()) < 1e-3
 
 
-def test_batch_average_is_rl_tools_rule(oracle, random):
+def test_batch_average_is_rl_tools_rule(random):
     batches = random.normal([[[0]], [[10]], [[-3]]], [1, 2, 1e-5], (3, 8, 3))
     normalizer, merged, last = (
         rlt.RunningNormalizer(3, rule="batch_average", batch_size=8, dtype="float64") for _ in range(3)
@@ -57,8 +57,11 @@ def test_batch_average_is_rl_tools_rule(oracle, random):
         normalizer.update(batch)
         other.update(batch)
     merged.merge(last)
+    theirs = rlt.templates.RunningNormalizer(3, 8, dtype="float64")
+    for batch in batches:
+        theirs.update(batch)
     for each in (normalizer, merged):
-        close(np.concatenate([each.mean, each.std]), oracle("normalizer", batches), 1e-12)
+        close([each.mean, each.std], [theirs.mean[0], theirs.std[0]], 1e-12)
     close([normalizer.mean, normalizer.std], reference.batch_average(batches.tolist()), 1e-4)
     assert np.isfinite(normalizer.normalize(batches)).all()
     with pytest.raises(ValueError, match="x has 7 rows, expected batch_size, 8"):

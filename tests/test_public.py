@@ -13,7 +13,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PINNED = ROOT / "tests" / "data" / "public_names.txt"
-MODULES = ["", ".nn", ".optim", ".envs", ".experiment", ".integrations.sb3", ".integrations.gymnasium"]
+MODULES = ["", ".nn", ".optim", ".envs", ".experiment", ".templates", ".integrations.sb3", ".integrations.gymnasium"]
 
 
 def public():

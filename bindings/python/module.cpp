@@ -16,6 +16,7 @@ void init_graph(nb::module_);
 void init_instantiations(nb::module_);
 void init_model(nb::module_);
 void init_normalizer(nb::module_);
+void init_objects(nb::module_);
 void init_optimizer(nb::module_);
 void init_program(nb::module_);
 void init_random(nb::module_);
@@ -43,7 +44,8 @@ NB_MODULE(RLTOOLS_PY_MODULE, module) {
                             init_environment, init_traced_environments,
                             init_advantages,  init_table,
                             init_replay,      init_fields,
-                            init_collector,   init_cuda}) {
+                            init_collector,   init_objects,
+                            init_cuda}) {
         init(module);
     }
 }

@@ -13,8 +13,13 @@ template <class T>
 class ReplayReader {
 public:
     // Inputs that overlap `storage` are copied, since writing could change them.
-    ReplayReader(const char* call, const Shape& leading, const char* storage, size_t bytes)
-        : call_(call), leading_(leading), storage_(uintptr_t(storage)), bytes_(bytes) {}
+    ReplayReader(const char* call, const Shape& leading, const char* storage, size_t bytes,
+                 bool takes_num_envs = true)
+        : call_(call),
+          leading_(leading),
+          storage_(uintptr_t(storage)),
+          bytes_(bytes),
+          takes_num_envs_(takes_num_envs) {}
 
     // [leading..., width]; a width of 0 stands for a scalar.
     [[gnu::always_inline]] const T* numbers(const char* argument, nb::handle value, size_t width) {
@@ -100,7 +105,8 @@ private:
     template <class Array>
     Array keep(Array array, size_t width) {
         const Shape expected = width ? leading_.with(width) : leading_;
-        const bool batched = !leading_.ndim() && array.shape.ndim() == expected.ndim() + 1;
+        const bool batched =
+            takes_num_envs_ && !leading_.ndim() && array.shape.ndim() == expected.ndim() + 1;
         const std::string hint =
             batched
                 ? " For several environments, pass num_envs=" + std::to_string(array.shape[0]) + "."
@@ -116,6 +122,7 @@ private:
     size_t rows_ = leading_.size();
     uintptr_t storage_;
     size_t bytes_, used_ = 0;
+    bool takes_num_envs_;
     std::vector<nb::object> kept_;
     T spare_[SPARE];
 };

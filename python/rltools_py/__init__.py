@@ -2,7 +2,7 @@
 
 import sys
 
-from rltools_py import envs, nn, optim
+from rltools_py import envs, nn, optim, templates
 from rltools_py._advantages import gae, gae_non_overlapped, gae_overlapped, gae_packed
 from rltools_py._devices.array import DeviceArray
 from rltools_py._errors import CheckpointError, CompileError, DeviceError
@@ -91,5 +91,6 @@ __all__ = [
     "softmax",
     "softplus",
     "stop_gradient",
+    "templates",
     "while_loop",
 ]

@@ -3,7 +3,7 @@
 import itertools
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -24,12 +24,11 @@ from rltools_py._trace.tracer import Tracer
 from rltools_py.nn._gradients import add_gradients
 from rltools_py.nn._parameters import Parameter, Trainable, distinct
 from rltools_py.nn._policy import Policy
-from rltools_py.nn._selectors import ROLES, Selection, SelectionFlags
+from rltools_py.nn._selectors import Decay, Selection, SelectionFlags, checked_decay
 
 __all__ = ["SGD", "Adam", "Lamb", "Optimizer"]
 
 Models = Trainable | Sequence[Trainable]
-Decay = float | Mapping[str, float]
 
 
 def _gather(call: str, model: Models) -> dict[str, Parameter]:
@@ -48,15 +47,6 @@ def _gather(call: str, model: Models) -> dict[str, Parameter]:
     if len({parameter.value.dtype for parameter in found.values()}) > 1:
         raise ValueError(f"{call}: model mixes float32 and float64, expected one dtype.")
     return found
-
-
-def _decay_by_role(call: str, decay: Decay) -> dict[str, float]:
-    if not isinstance(decay, Mapping):
-        return dict.fromkeys(ROLES, _checks.real(call, "weight_decay", decay, 0))
-    return dict.fromkeys(ROLES, 0.0) | {
-        _checks.choice(call, "a key of weight_decay", role, ROLES): _checks.real(call, "weight_decay", value, 0)
-        for role, value in decay.items()
-    }
 
 
 class Optimizer(Component):
@@ -87,7 +77,7 @@ class Optimizer(Component):
             raise _checks.wrong_value(call, "betas", betas, "two numbers below 1")
         # With no epsilon, a gradient of 0 would give 0 / 0.
         self._eps = max(_checks.real(call, "eps", eps, 0), float(np.finfo(dtype).tiny))
-        self._decay = _decay_by_role(call, weight_decay)
+        self._decay = checked_decay(call, weight_decay)
         self._bias_lr_factor = _checks.real(call, "bias_lr_factor", bias_lr_factor, 0)
         slots = [
             (

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from helpers import close, same
+from objects.shared import small_runner
 from rltools_py import envs
 
 
@@ -19,12 +20,17 @@ def test_pendulum_is_gymnasiums_with_twice_the_action(dtype, random):
             close([*observations[index], rewards[index]], [*observation, reward], 3e-6)
 
 
-def test_pendulum_is_rl_tools_generic_one(oracle, random):
-    env, rows = envs.Pendulum(100, dtype="float64"), random.uniform([-30, -8, -1], [30, 8, 1], (100, 3))
+def test_pendulum_is_rl_tools_generic_one():
+    runner, env = small_runner(log_std=-2), envs.Pendulum(36, dtype="float64")
     env.reset()
-    env.state[:] = rows[:, :2]
-    observations, rewards, *_ = env.step(rows[:, 2])
-    close(np.column_stack([observations, rewards]).ravel(), oracle("pendulum", rows), 1e-12)
+    for _ in range(5):
+        data = runner.collect()
+        (cos, sin, speed), goes_on = data.observations.T, data.truncated[:, 0] == 0
+        env.state[:] = np.column_stack([np.arctan2(sin, cos) + 8 * np.pi, speed])
+        observations, rewards, *_ = env.step(data.actions)
+        close(observations[goes_on], data.all_observations[3:][goes_on], 1e-12)
+        is_within = np.abs(data.actions[:, 0]) <= 1  # rl-tools' reward has the action before its clip
+        close(rewards[is_within], data.rewards[is_within, 0], 1e-12)
 
 
 def test_episodes_start_anywhere_and_follow_the_seed():

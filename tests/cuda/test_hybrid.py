@@ -8,6 +8,7 @@ import pytest
 
 import rltools_py as rlt
 from helpers import close, mlp, normalizer_for, same
+from objects.shared import small_runner
 from optional import torch
 from rltools_py import envs, nn
 
@@ -107,3 +108,18 @@ def test_a_torch_policy_on_cuda_collects_the_same(count, graph):
     module = torch.nn.Linear(3, 1)
     twin = copy.deepcopy(module).cuda()
     compare_with_collect(module, "cuda", 1e-3, other=twin, make=lambda: envs.Pendulum(count), graph=graph)
+
+
+@pytest.mark.parametrize("home", ["cpu", "cuda"])
+def test_rl_tools_runner_collects_the_same_with_its_actor_on_the_gpu(home):
+    plain, hybrid = small_runner(), small_runner()
+    hybrid._policy.to(home)
+    for _ in range(2):
+        for runner in (plain, hybrid):
+            biases = runner._policy.parameters()["1.biases"]
+            biases.value = np.asarray(biases.value) + 0.25
+        expected, found = plain.collect(), hybrid.collect_hybrid("cuda")
+        close(found.scalar_data, expected.scalar_data, 1e-9)
+        close(found.all_observations, expected.all_observations, 1e-9)
+    assert hybrid._on_device.device == "cuda:0"
+    close(hybrid.collect().scalar_data, plain.collect().scalar_data, 1e-9)

@@ -11,7 +11,7 @@ from architectures import ACTIVATIONS, PAIRS, inputs_for, model_of, running_stat
 from helpers import close, gradients, same, values
 from optional import torch
 from reference import networks
-from rltools_py import nn, optim
+from rltools_py import nn, optim, templates
 
 
 def flat(tensors):
@@ -80,19 +80,15 @@ def test_the_layers_match_plain_python(random):
         close(output, state[0], 1e-12), close(ours, np.ravel(state), 1e-12)
 
 
-def test_rl_tools_convolution_gives_the_same(oracle, random):
-    model = nn.Sequential((3, 9, 7), nn.Conv2d(5, (4, 3), (2, 1), (1, 2), "relu"), dtype="float64")
-    x, d, (weights, biases) = (
-        random.normal(size=(2, 3, 9, 7)),
-        random.normal(size=(2, 5, 4, 9)),
-        model.parameters().values(),
-    )
-    outputs, d_x = model.forward(x), model.backward(d, input_gradient=True)
-    given, found = (
-        [np.moveaxis(a, min(1, a.ndim - 1), -1).ravel() for a in arrays]
-        for arrays in ((weights.value, biases.value, x, d), (outputs, weights.grad, biases.grad, d_x))
-    )
-    close(np.concatenate(found), oracle("convolution", *given), 1e-12)
+def test_rl_tools_convolution_gives_the_same(random):
+    layers = nn.Conv2d(3, 1), nn.Conv2d(5, (4, 3), (2, 1), (1, 2), "relu")
+    model = nn.Sequential((2, 9, 7), *layers, dtype="float64", seed=0)
+    x, d, theirs = random.normal(size=(2, 2, 9, 7)), random.normal(size=(2, 5, 4, 9)), templates.Model(model, 2)
+    close(model.forward(x), theirs.forward(x), 1e-12)
+    model.backward(d)
+    theirs.backward(x, d)
+    for ours, other in zip(model.parameters().values(), theirs.parameters().values(), strict=True):
+        close(np.moveaxis(ours.grad, min(1, ours.grad.ndim - 1), -1), other.grad, 1e-12)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

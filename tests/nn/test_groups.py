@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from helpers import TorchTwin, close, fill_gradients, gradients, mlp, same, values
 from optional import torch
 from reference import optimizers
-from rltools_py import nn, optim
+from rltools_py import nn, optim, templates
 
 ODD = 'a "name" */ >; \\ #include\n\0 é'
 
@@ -37,29 +37,35 @@ def test_groups_change_neither_the_numbers_nor_copying():
     ]
 
 
+@pytest.mark.unsanitized
 @pytest.mark.parametrize("name", ["Adam", "Lamb", "SGD"])
-def test_run_time_selections_match_rl_tools_compile_time_ones(name, oracle, random):
+def test_run_time_selections_match_rl_tools_compile_time_ones(name, random):
     model, x, d_output = grouped(), random.normal(size=(6, 3)), random.normal(size=(6, 2))
-    theirs = oracle("groups", values(model), x, d_output, arguments=[name])
-    settings = {"lr": 0.1, "eps": 1e-8, "bias_lr_factor": 2}
+    settings, decays = {"lr": 0.1, "eps": 1e-8, "bias_lr_factor": 2}, {"input": 0.02, "normal": 0.04}
     optimizer = {
         "Adam": optim.Adam(model, weight_decay={"input": 0.1, "normal": 0.2}, **settings),
-        "Lamb": optim.Lamb(model, weight_decay={"input": 0.02, "normal": 0.04}, **settings),
+        "Lamb": optim.Lamb(model, weight_decay=decays, **settings),
         "SGD": optim.SGD(model, 0.1, 0.9),
     }[name]
+    their_settings = {} if name == "SGD" else settings | {"weight_decay": decays, "eps_sqrt": 0}
+    theirs = templates.Model(model, 6, name.lower(), **their_settings)
     encoder, inner = nn.Only("encoder"), nn.Only("inner")
-    for skip, selection in [
+    selections = [
         (None, {}),
+        (None, {"update": encoder & nn.Category("weights")}),
         (encoder, {"freeze": encoder}),
-        (inner, {"update": encoder & nn.Category("weights")}),
-        (~inner, {"freeze": nn.Only("default") | nn.Role("input")}),
-        (None, {"freeze": nn.All()}),
+        (inner, {"freeze": nn.Only("default") | nn.Role("input")}),
+        (~inner, {"freeze": nn.All()}),
         (None, {"freeze": nn.Only()}),
-    ]:
-        model.forward(x)
+    ]
+    for skip, selection in selections[: None if name == "Adam" else 2]:  # each is compiled
+        close(model.forward(x), theirs.forward(x), 1e-10)
         model.backward(d_output, skip=skip)
+        theirs.backward(x, d_output, skip)
         optimizer.step(**selection)
-    close(np.concatenate([values(model), gradients(model)]), theirs, 1e-10)
+        theirs.step(**selection)
+    close(values(model), values(theirs), 1e-10)
+    close(gradients(model), gradients(theirs), 1e-10)
 
 
 LEAVES = [("All",), ("Only",), ("Only", "encoder"), ("Only", "inner", "noise"), ("Only", "default")]

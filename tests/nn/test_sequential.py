@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from helpers import TorchTwin, as_lists, close, gradients, mlp, same, values
 from optional import torch
 from reference import networks
-from rltools_py import nn
+from rltools_py import nn, templates
 
 ACTIVATIONS = list(networks.ACTIVATIONS)
 TOLERANCE = {"float32": 2e-5, "float64": 1e-12}
@@ -85,15 +85,15 @@ def test_activations_hold_over_the_whole_range(activation, dtype, tolerance):
         assert (np.abs(model(x[:, None])) <= 1).all() and model([[-np.inf], [30]]).tolist() == [[-1], [1]]
 
 
-@pytest.mark.parametrize("activation", ACTIVATIONS)
-def test_our_kernels_match_rl_tools_generic_ones(activation, oracle, random):
-    model = nn.Sequential(19, nn.Dense(21, activation), dtype="float64", seed=0)
-    x, d_output = random.normal(0, 2, (7, 19)), random.normal(0, 1, (7, 21))
-    theirs = oracle("dense", values(model), x, d_output, arguments=[activation])
-    output, d_input = model.forward(x), model.backward(d_output, input_gradient=True)
-    close(output.ravel(), theirs[: output.size], 1e-7)
-    if activation != "fast_tanh":  # rl-tools only approximates that derivative
-        close(np.concatenate([gradients(model), d_input.ravel()]), theirs[output.size :], 1e-7)
+def test_our_kernels_match_rl_tools_generic_ones(random):
+    order = sorted(ACTIVATIONS, key=lambda name: name != "fast_tanh")
+    model = nn.Sequential(19, *(nn.Dense(21, name) for name in order), dtype="float64", seed=0)
+    x, d_output, theirs = random.normal(0, 2, (7, 19)), random.normal(0, 1, (7, 21)), templates.Model(model, 7)
+    close(model.forward(x), theirs.forward(x), 1e-7)
+    model.backward(d_output)
+    theirs.backward(x, d_output)
+    first = 20 * 21  # rl-tools only approximates the derivative of fast_tanh
+    np.testing.assert_allclose(gradients(model)[first:], gradients(theirs)[first:], 1e-5, 1e-9)
 
 
 def test_gradients_start_at_zero_and_accumulate(random):

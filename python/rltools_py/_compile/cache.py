@@ -42,7 +42,7 @@ def _sources_digest() -> str:
 
 def key(template: Template) -> str:
     """Covers all that decides the code, but not the compiler: a hit must not need one."""
-    machine = [sys.platform, platform.machine(), *toolchain.flags(template), *map(str, template.libraries)]
+    machine = [sys.platform, platform.machine(), *toolchain.flags(template), *map(str, toolchain.libraries(template))]
     parts = [library_source(template), _sources_digest(), core.HEADER_DIGEST, *machine]
     return hashlib.sha256(os.fsencode("\0".join(parts))).hexdigest()[:32]
 
@@ -50,7 +50,7 @@ def key(template: Template) -> str:
 def _library(template: Template, folder: Path) -> Path:
     """With a user's header, the name also covers what is now in each header that the last build read."""
     stem = folder / key(template)
-    if not template.user_files:
+    if not template.users:
         return stem.with_suffix(".so")
     total = hashlib.sha256()
     with contextlib.suppress(OSError):  # then the name is that of no library
@@ -184,9 +184,11 @@ def _compile_settled_headers(compiler: list[str], template: Template, source: Pa
     for _ in range(_TRIES):
         source.touch()
         toolchain.build(compiler, template, source, built, stem.with_suffix(".log"))
-        if not template.user_files:
+        if not template.users:
             return _library(template, stem.parent)
-        headers = toolchain.headers_read(source) + [str(each) for each in template.libraries if isinstance(each, Path)]
+        headers = toolchain.headers_read(source) + [
+            str(each) for each in template.users.libraries if isinstance(each, Path)
+        ]
         with replacing(stem.with_suffix(".headers")) as file:
             file.write(os.fsencode("\0".join(headers)))
         library, changed = _library(template, stem.parent), {name: os.stat(name).st_ctime_ns for name in headers}

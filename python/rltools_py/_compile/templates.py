@@ -3,12 +3,20 @@
 Only numbers and our own words go into a type, so no text of a user's reaches the compiler.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 NUMBER_TYPES = {"float32": "float", "float64": "double"}
 ENVIRONMENTS = ("Pendulum", "Acrobot", "Reacher", "Flag", "Memory", "Quadrotor", "Bottleneck")
+
+
+class UsersCode(NamedTuple):
+    """The paths go to the compiler as arguments, never as code."""
+
+    headers: tuple[Path, ...]
+    folders: tuple[Path, ...]  # to include from
+    libraries: tuple[str | Path, ...]  # names and files, to link
 
 
 class Template(NamedTuple):
@@ -17,8 +25,8 @@ class Template(NamedTuple):
     label: str  # for people. An environment's is also its kind in a checkpoint
     portable: bool = False  # it has no hot loop of its own, so one build serves every instruction set
     architecture: int = 0  # a GPU's compute capability, if it is CUDA code
-    user_files: tuple[Path, ...] = ()  # a user's header, and then their include folders
-    libraries: tuple[str | Path, ...] = ()  # names and files, to link
+    users: UsersCode | None = None
+    definitions: str = ""  # C++ that the type needs beside the headers
 
 
 def replay(dtype: str, observations: int, actions: int, privileged: int) -> Template:
@@ -41,14 +49,10 @@ def environment(dtype: str, name: str) -> Template:
     return Template(whole, "pendulum.h" if tuned else "zoo.h", f"a {dtype} {name}", not tuned)
 
 
-def custom_environment(
-    dtype: str, name: str, header: Path, folders: Sequence[Path], libraries: Sequence[str | Path]
-) -> Template:
-    """`name` has been checked to be a C++ name. The paths go to the compiler as arguments, never as code."""
+def custom_environment(dtype: str, name: str, users: UsersCode) -> Template:
+    """`name` has been checked to be a C++ name."""
     whole = f"rltools_py::components::Environment<::{name}<{NUMBER_TYPES[dtype]}, size_t>>"
-    return Template(
-        whole, "environment.h", f"a {dtype} {name}", user_files=(header, *folders), libraries=tuple(libraries)
-    )
+    return Template(whole, "environment.h", f"a {dtype} {name}", users=users)
 
 
 def cuda_library(architecture: int) -> Template:
@@ -73,4 +77,4 @@ def preamble(templates: Iterable[Template]) -> str:
 
 
 def library_source(template: Template) -> str:
-    return f"{preamble([template])}RLTOOLS_PY_EXPORT({template.type})\n"
+    return f"{preamble([template])}{template.definitions}RLTOOLS_PY_EXPORT({template.type})\n"

@@ -32,10 +32,18 @@ def flags(template: Template) -> list[str]:
             "-fPIC,-fvisibility=hidden",
         ]
     own = ["-std=c++17", "-O1" if template.portable else "-O3", "-shared", "-fPIC", "-fvisibility=hidden"]
-    if template.user_files:  # ours comes first, since it adds to what rl-tools' environments call
-        own += ["-include", f"rl_tools/{template.header}", "-include", str(template.user_files[0])]
-        own += [f"-I{folder}" for folder in template.user_files[1:]]
+    if template.users:  # ours comes first, since it adds to what rl-tools' environments call
+        own += [
+            word
+            for each in (f"rl_tools/{template.header}", *template.users.headers)
+            for word in ("-include", str(each))
+        ]
+        own += [f"-I{folder}" for folder in template.users.folders]
     return [*own, *core.FLAGS.split()]
+
+
+def libraries(template: Template) -> tuple[str | Path, ...]:
+    return template.users.libraries if template.users else ()
 
 
 def _pip_toolkits() -> list[Path]:
@@ -116,8 +124,8 @@ def build(command: list[str], template: Template, source: Path, library: Path, l
     """
     includes = ["-I", str(INCLUDE), "-isystem", str(INCLUDE / "third_party")]
     command = [*command, *flags(template), *includes, str(source), "-o", str(library)]
-    command += [word for each in template.libraries for word in _linking(each)]
-    if template.user_files:
+    command += [word for each in libraries(template) for word in _linking(each)]
+    if template.users:
         command += ["-MMD", "-MT", "shape", "-MF", f"{source}.d"]
     with log.open("w", errors="replace") as output:
         print(shlex.join(command), file=output, flush=True)

@@ -8,10 +8,11 @@ import numpy as np
 
 from rltools_py import _checks
 from rltools_py._checks import Array
+from rltools_py._compile.networks import THEIR_ACTIVATIONS
 from rltools_py._export import archives
 from rltools_py._export.archives import Tree
 from rltools_py._export.records import Record, input_width
-from rltools_py._export.their_layers import THEIR_ACTIVATIONS, for_rl_tools, their_shape
+from rltools_py._export.their_layers import for_rl_tools, their_shape
 from rltools_py._files import replacing
 
 UNKNOWN_TANH = "unknown"  # as a GRU's activation

@@ -10,7 +10,7 @@ from rltools_py import _checks, _compile
 from rltools_py._compile import templates
 from rltools_py._export.cpp_names import checked_namespace
 from rltools_py._export.records import Record
-from rltools_py._export.their_layers import for_rl_tools, their_shape
+from rltools_py._export.their_layers import for_rl_tools, network_type
 from rltools_py._files import replacing
 from rltools_py._native import core, native_dtype
 
@@ -48,31 +48,13 @@ RL_TOOLS_FUNCTION_PLACEMENT void choose(const T* logits, int* action) {{
 """
 
 
-def _layer(call: str, number: str, record: Record) -> str:
-    if record.kind in ("standardize", "flatten"):
-        return f"exported::{record.kind.title()}<{number}>"
-    if not record.arrays:
+def _prepare(call: str, record: Record) -> None:
+    if record.kind in ("max_pool2d", "avg_pool2d"):
         raise ValueError(
             f"{call}: rl-tools cannot write C++ for {record.label}. Its files can hold it: see save_rl_tools."
         )
-    width, role = len(list(record.arrays.values())[-1]), f"exported::roles::{record.role.title()}"
-    if record.kind == "gru":
-        return f"exported::Gru<{number}, {width}, {role}, {int(record.activation == 'fast_tanh')}>"
-    arguments = f"{number}, {width}, Activation::{record.activation.upper()}"
-    if record.kind == "dense":
-        return f"exported::Dense<{arguments}, {role}>"
-    return f"exported::Convolution<{arguments}, {', '.join(str(n) for pair in record.settings for n in pair)}>::Type"
-
-
-def _module(call: str, number: str, chain: list[Record], tags: dict[str, int]) -> str:
-    types = []
-    for record in chain:
-        layer = _layer(call, number, record)
-        groups = () if record.kind in ("conv2d", "flatten") else record.groups
-        for group in reversed([name for name in groups if name != "default"]):
-            layer = f"Group<Tag<{tags.setdefault(group, len(tags))}>, {layer}>"
-        types.append(layer)
-    return f"exported::Module<{', '.join(types)}>" if types else "void"
+    if record.kind in ("conv2d", "flatten"):  # rl-tools' code for these compiles only without a role and groups
+        record.role, record.groups = "normal", ()
 
 
 def _literal(text: str) -> str:
@@ -102,16 +84,12 @@ def write(
     if not np.isfinite(numbers).all():
         raise ValueError(f"{call}: the model holds NaN or infinity, expected finite numbers.")
 
-    number = templates.NUMBER_TYPES[dtype.name]
-    tags: dict[str, int] = {}
-    parts = [
-        f"exported::Branch<{steps}, {c.stop - c.start}, {_module(call, number, chain, tags)}>" for c, chain in branches
-    ]
-    last = _module(call, number, head, tags)
-    sizes = ", ".join(map(str, their_shape(shape)))
-    whole = f"Parallel<{last}, {', '.join(parts)}>" if parts else f"Chain<{steps}, {last}, {sizes}>"
+    for record in records:
+        _prepare(call, record)
+    network = network_type(dtype, shape, branches, head)
+    whole, tags = f"exported::Code<{templates.NUMBER_TYPES[dtype.name]}, {network.spelled(steps, 1)}>", network.tags()
     label = f"the C++ export of a {dtype} network of {len(records)} layers"
-    template = templates.Template(f"exported::Code<{number}, exported::{whole}>", "exporter.h", label, True)
+    template = templates.Template(whole, "exporter.h", label, True)
     code = core.write_code(_compile.load(template), native_dtype(dtype), numbers).decode()
     code = code.replace("@namespace@", namespace)
     lines = ["#pragma once"]

@@ -18,6 +18,7 @@ class Record:
     settings: list[Any] = field(default_factory=list)  # what neither its arrays nor its activation tell
     input_shape: tuple[int, ...] = ()  # where it is known
     label: str = ""  # for messages
+    name: str = ""  # of the layer in our model, if it is one
 
     @property
     def input_weights(self) -> str | None:

@@ -8,15 +8,11 @@ from typing import Any
 import numpy as np
 
 from rltools_py._checks import Array
+from rltools_py._compile.networks import THEIR_ACTIVATIONS, LayerType, NetworkType
 from rltools_py._export.records import Record, merged
 
 # Adding a bound up to this to a number, and taking it off again, costs a millionth at most.
 _SMALL_CLIP = 10
-
-
-# Ours that rl-tools has, with its names for them.
-THEIR_ACTIVATIONS = {name: name.upper() for name in ("identity", "relu", "tanh", "fast_tanh", "sigmoid")}
-THEIR_ACTIVATIONS["rl_tools_gelu"] = "GELU"
 
 
 def _standardize(mean: Array, precision: Array) -> Record:
@@ -142,7 +138,7 @@ def _plain_chain(call: str, records: list[Record], is_image: bool = False) -> li
             chain.append(record)
         else:
             mean, precision, clip = record.arrays.values()
-            chain.append(replace(_standardize(mean, precision), groups=record.groups))
+            chain.append(replace(_standardize(mean, precision), groups=record.groups, name=record.name))
             chain += _clip(len(mean), clip[0]) if np.isfinite(clip[0]) else []
     return chain
 
@@ -169,3 +165,17 @@ def for_rl_tools(
         zeros = np.zeros(columns.stop - columns.start, dtype)
         branches.append((columns, _plain_chain(call, front + chain) or [_standardize(zeros, zeros + 1)]))
     return branches, _plain_chain(call, records[place + 1 :])
+
+
+def _layer_type(record: Record) -> LayerType:
+    width = len(list(record.arrays.values())[-1]) if record.arrays else 0
+    window = tuple(n for pair in record.settings for n in pair) if record.kind in ("conv2d", "max_pool2d") else ()
+    return LayerType(record.kind, width, record.activation, record.role, record.groups, window)
+
+
+def network_type(
+    dtype: Any, shape: tuple[int, ...], branches: list[tuple[slice, list[Record]]], head: list[Record]
+) -> NetworkType:
+    """Of what `for_rl_tools` gives."""
+    branch_types = [(columns, [*map(_layer_type, chain)]) for columns, chain in branches]
+    return NetworkType(dtype.name, their_shape(shape), [*map(_layer_type, head)], branch_types)

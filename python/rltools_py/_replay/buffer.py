@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -36,6 +36,13 @@ else:
     Replay = core.Replay
 
 _OBSERVATION_DTYPES = [name for name in _checks.DTYPES if np.dtype(name).kind != "c" and np.dtype(name).itemsize <= 8]
+
+
+@runtime_checkable
+class StepSource(Protocol):
+    """Another kind of buffer, whose steps `extend_from` takes."""
+
+    def _as_replay_buffer(self, call: str) -> "ReplayBuffer": ...
 
 
 def _view(name: str) -> Any:
@@ -263,12 +270,15 @@ class ReplayBuffer(Replay):
         rows, serials = self._index.rows_of(indices)
         self._update_priorities(call, rows, priorities, serials)
 
-    def extend_from(self, other: "ReplayBuffer") -> None:
+    def extend_from(self, other: "ReplayBuffer | StepSource") -> None:
         """Store all of another buffer's steps, episode by episode, whatever its `num_envs` and capacity.
 
-        Episodes that are open, there or here, become truncated. Priorities come along if both have them.
+        Episodes that are open, there or here, become truncated. Priorities come along if both have them. `other`
+        may be a `templates.ReplayBuffer`, whose `truncated` is converted.
         """
         call = f"{self._name}.extend_from"
+        if isinstance(other, StepSource):
+            other = other._as_replay_buffer(call)
         if not isinstance(other, ReplayBuffer) or other is self:
             raise _checks.wrong_type(call, "other", other, "another ReplayBuffer")
         bulk.extend_from(call, self, other)

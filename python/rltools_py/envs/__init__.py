@@ -13,7 +13,7 @@ import numpy as np
 
 from rltools_py import _checks, _compile
 from rltools_py._checks import Array
-from rltools_py._compile import templates
+from rltools_py._compile import objects, templates, users_code
 from rltools_py._devices import residency
 from rltools_py._native import core
 from rltools_py._saving.component import saveable
@@ -51,6 +51,9 @@ class _InCpp(NativeEnv):
     @abc.abstractmethod
     def _template(self, dtype: str) -> templates.Template: ...
 
+    @abc.abstractmethod
+    def _cpp_type(self, dtype: str) -> str: ...
+
     def _code(self, dtype: np.dtype[Any]) -> Code:
         if dtype.name not in self._compiled:
             self._compiled[dtype.name] = Code(_compile.load(self._template(dtype.name)))
@@ -68,6 +71,9 @@ class _BuiltIn(_InCpp):
 
     def _template(self, dtype: str) -> templates.Template:
         return templates.environment(dtype, self._type_name)
+
+    def _cpp_type(self, dtype: str) -> str:
+        return objects.built_in_environment(dtype, self._type_name)
 
     def _features(self) -> dict[str, str]:
         return {f"envs.{self._type_name}": f"envs.{self._name}"}
@@ -131,15 +137,6 @@ class Bottleneck(_BuiltIn):
     """
 
 
-def _checked_library(given: object) -> str | Path:
-    path = _checks.path("Custom", "a library", given)
-    if isinstance(given, str) and re.fullmatch(r"\w[\w+-]*(\.\d+)*", given, re.ASCII):
-        return given
-    if not path.is_file():
-        raise FileNotFoundError(f"Custom: the library {path} is neither a name, such as 'z', nor a file.")
-    return path.absolute()
-
-
 class Custom(_InCpp):
     """Your own rl-tools environment: `name<T, TI>` in the C++ file `header`.
 
@@ -166,30 +163,25 @@ class Custom(_InCpp):
         seed: int | None = None,
         step_limit: int | None = None,
     ) -> None:
-        self._header = _checks.path("Custom", "header", header).resolve()
-        if not self._header.is_file():
-            raise FileNotFoundError(f"Custom: header is {self._header}, which is not a file.")
-        if not re.fullmatch(r"[A-Za-z_]\w*(::[A-Za-z_]\w*)*", _checks.text("Custom", "name", name), re.ASCII):
-            raise _checks.wrong_value("Custom", "name", name, "the name of a C++ template, such as 'lab::Cart'")
-        if not isinstance(include_dirs, list | tuple):
-            raise _checks.wrong_type("Custom", "include_dirs", include_dirs, "a list of folders")
-        if not isinstance(libraries, list | tuple):
-            raise _checks.wrong_type("Custom", "libraries", libraries, "a list of names and files")
-        self._type, self._libraries = name, [*map(_checked_library, libraries)]
+        self._users = users_code.checked_code("Custom", header, include_dirs, libraries)
+        self._type = users_code.checked_name("Custom", name, "the name of a C++ template, such as 'lab::Cart'")
         self._choices = 0 if choices is None else _checks.width("Custom", "choices", choices)
         self._is_thread_safe = _checks.flag("Custom", "thread_safe", thread_safe)
-        self._folders = [_checks.path("Custom", "include_dirs", folder).resolve() for folder in include_dirs]
         super().__init__(num_envs, dtype=dtype, seed=seed, step_limit=step_limit)
 
     def _settings(self) -> dict[str, Any]:
-        code = {"header": self._header, "name": self._type, "include_dirs": self._folders, "libraries": self._libraries}
+        (header,), folders, libraries = self._users
+        code = {"header": header, "name": self._type, "include_dirs": [*folders], "libraries": [*libraries]}
         return super()._settings() | code | {"choices": self._choices or None, "thread_safe": self._is_thread_safe}
 
     def _construct(self, settings: dict[str, Any]) -> None:
         Custom.__init__(self, **settings)
 
     def _template(self, dtype: str) -> templates.Template:
-        return templates.custom_environment(dtype, self._type, Path(self._header), self._folders, self._libraries)
+        return templates.custom_environment(dtype, self._type, self._users)
+
+    def _cpp_type(self, dtype: str) -> str:
+        return f"::{self._type}<{templates.NUMBER_TYPES[dtype]}, size_t>"
 
 
 _kinds: list[type[NativeEnv]] = [*_BuiltIn.__subclasses__(), CartPole]

@@ -26,7 +26,7 @@ def _records(chain: list[LayerNode]) -> Iterator[Record]:
         elif node.kind != "copy":
             arrays = {name: array.copy() for name, array in node.arrays.items()}
             branches = [(columns, list(_records(inner))) for columns, inner in node.branches]
-            described = node.layer._options(), node.input_shape, f"layer {node}"
+            described = node.layer._options(), node.input_shape, f"layer {node}", node.name
             yield Record(node.kind, arrays, node.activation, node.role, node.groups, branches, *described)
 
 

@@ -4,16 +4,18 @@ from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
 from rltools_py import _checks
+from rltools_py._compile.networks import SelectorTree
 from rltools_py.nn._parameters import Parameter
 
 ROLES = ("input", "normal", "output")
 CATEGORIES = ("weights", "biases", "log_std", "variable")
+Decay = float | Mapping[str, float]
 
 
 class Selector:
     """Picks parameters. Selectors combine with `|`, `&` and `~`; calling one tests a parameter."""
 
-    __slots__ = ("_fixed", "_groups", "_parts_layers", "_test", "_text")
+    __slots__ = ("_groups", "_parts_layers", "_test", "_text", "_tree")
 
     def __init__(
         self,
@@ -22,16 +24,18 @@ class Selector:
         *parts: "Selector",
         groups: tuple[str, ...] = (),
         parts_layers: bool = False,
-        fixed: bool = True,
+        tree: SelectorTree | None = None,
     ) -> None:
         self._text, self._test = text, test
         self._groups: tuple[str, ...] = groups  # that it names
         self._parts_layers: bool = parts_layers  # it looks at a role or a category
-        self._fixed: bool = fixed  # its text decides what it picks
+        # None if it asks a predicate. Otherwise its text decides what it picks.
+        self._tree: SelectorTree | None = None
+        if tree and all(part._tree for part in parts):
+            self._tree = *tree, *(part._tree for part in parts)
         for part in parts:
             self._groups += part._groups
             self._parts_layers |= part._parts_layers
-            self._fixed &= part._fixed
 
     def __call__(self, parameter: Parameter) -> bool:
         """Whether it picks this parameter."""
@@ -39,16 +43,16 @@ class Selector:
 
     def __or__(self, other: "Selection") -> "Selector":
         second = as_selector("Selector", "the right side of |", other)
-        return Selector(f"({self} | {second})", lambda p: self(p) or second(p), self, second)
+        return Selector(f"({self} | {second})", lambda p: self(p) or second(p), self, second, tree=("any",))
 
     def __and__(self, other: "Selection") -> "Selector":
         second = as_selector("Selector", "the right side of &", other)
-        return Selector(f"({self} & {second})", lambda p: self(p) and second(p), self, second)
+        return Selector(f"({self} & {second})", lambda p: self(p) and second(p), self, second, tree=("every",))
 
     __ror__, __rand__ = __or__, __and__
 
     def __invert__(self) -> "Selector":
-        return Selector(f"~{self}", lambda p: not self(p), self)
+        return Selector(f"~{self}", lambda p: not self(p), self, tree=("not",))
 
     def __bool__(self) -> bool:
         raise TypeError("Selector: combine selectors with |, & and ~, not with 'or', 'and' and 'not'.")
@@ -66,7 +70,7 @@ class All(Selector):
     __slots__ = ()
 
     def __init__(self) -> None:
-        super().__init__("All()", lambda _: True)
+        super().__init__("All()", lambda _: True, tree=("all",))
 
 
 class Only(Selector):
@@ -79,7 +83,9 @@ class Only(Selector):
             if not isinstance(group, str):
                 raise _checks.wrong_type("Only", "a group", group, "a name")
         text = f"Only({', '.join(map(repr, groups))})"
-        super().__init__(text, lambda p: any(group in groups for group in p.groups), groups=groups)
+        super().__init__(
+            text, lambda p: any(group in groups for group in p.groups), groups=groups, tree=("only", *groups)
+        )
 
 
 class Role(Selector):
@@ -89,7 +95,7 @@ class Role(Selector):
 
     def __init__(self, role: str) -> None:
         _checks.choice("Role", "role", role, ROLES)
-        super().__init__(f"Role({role!r})", lambda p: p.role == role, parts_layers=True)
+        super().__init__(f"Role({role!r})", lambda p: p.role == role, parts_layers=True, tree=("role", role))
 
 
 class Category(Selector):
@@ -99,7 +105,9 @@ class Category(Selector):
 
     def __init__(self, category: str) -> None:
         _checks.choice("Category", "category", category, CATEGORIES)
-        super().__init__(f"Category({category!r})", lambda p: p.category == category, parts_layers=True)
+        super().__init__(
+            f"Category({category!r})", lambda p: p.category == category, parts_layers=True, tree=("category", category)
+        )
 
 
 class Where(Selector):
@@ -110,7 +118,7 @@ class Where(Selector):
     def __init__(self, predicate: Callable[[Parameter], object]) -> None:
         if not callable(predicate) or isinstance(predicate, type):
             raise _checks.wrong_type("Where", "predicate", predicate, "a function of a Parameter")
-        super().__init__(f"Where({predicate!r})", predicate, fixed=False)
+        super().__init__(f"Where({predicate!r})", predicate)
 
 
 def as_selector(call: str, name: str, value: object) -> Selector:
@@ -119,6 +127,16 @@ def as_selector(call: str, name: str, value: object) -> Selector:
     if not callable(value) or isinstance(value, type):
         raise _checks.wrong_type(call, name, value, "a selector, such as nn.Only('encoder'), or a predicate")
     return Where(value)
+
+
+def checked_decay(call: str, decay: Decay) -> dict[str, float]:
+    """A weight decay for each role."""
+    if not isinstance(decay, Mapping):
+        return dict.fromkeys(ROLES, _checks.real(call, "weight_decay", decay, 0))
+    return dict.fromkeys(ROLES, 0.0) | {
+        _checks.choice(call, "a key of weight_decay", role, ROLES): _checks.real(call, "weight_decay", value, 0)
+        for role, value in decay.items()
+    }
 
 
 class SelectionFlags:
@@ -143,6 +161,6 @@ class SelectionFlags:
         if self._by_layer and (selector._parts_layers or any(len(pick) > 1 for pick in picks)):
             raise ValueError(f"{call}: {name} is {selector}, expected whole layers, and so no Role or Category.")
         flags = bytes(pick.pop() for pick in picks)
-        if selector._fixed and len(self._known) < 1000:
+        if selector._tree and len(self._known) < 1000:
             self._known[selector._text] = flags
         return flags
