@@ -47,6 +47,11 @@ struct NoContext {};
 template <class Context = NoContext>
 using Device = rlt::devices::CPU<DeviceSpecification<Context>>;
 
+// Its normal draws are computed in their own type, as those of rl-tools' engines are.
+struct ActionNoise {
+    Random& random;
+};
+
 }  // namespace rltools_py::components
 
 // rl-tools calls these by qualified name, so they must be declared there, and early.
@@ -71,6 +76,14 @@ RLTOOLS_PY_EVERYWHERE T sample(const devices::random::CPU&, T mean, T deviation,
     if (deviation == 0) return mean;
     const double radius = std::sqrt(-2 * std::log(1 - random.uniform()));
     return T(mean + deviation * radius * std::cos(2 * math::PI<double> * random.uniform()));
+}
+
+template <class T>
+T sample(const devices::random::CPU&, T mean, T deviation,
+         rltools_py::components::ActionNoise& noise) {
+    rltools_py::Random& random = noise.random;
+    const T radius = std::sqrt(-2 * std::log(T(1 - random.uniform())));
+    return mean + deviation * radius * std::cos(2 * math::PI<T> * T(random.uniform()));
 }
 }  // namespace normal_distribution
 

@@ -56,7 +56,7 @@ def test_the_manuals_sizes_need_no_compiler_and_others_say_that_they_compile(tmp
     (tmp_path / "table.toml").write_text("[[ReplayBuffer]]\nsizes = [[2, 2, 30_000_000]]\n")
     code = f"from rltools_py.__main__ import main; main(['compile', {str(tmp_path / 'table.toml')!r}])"
     assert "compiling rl-tools' float32 ReplayBuffer of 30000000" in python(code, RLTOOLS_PY_CACHE=str(tmp_path)).stderr
-    code = "import rltools_py as rlt; rlt.templates.ReplayBuffer(2, 2, 30_000_000)"  # of which rl-tools would print the size
+    code = "import rltools_py as rlt; rlt.templates.ReplayBuffer(2, 2, 30_000_000)"  # rl-tools would print its size
     assert python(code, CXX="/no/such/compiler", RLTOOLS_PY_CACHE=str(tmp_path)).stderr == ""
 
 

@@ -111,7 +111,7 @@ def test_wrong_shapes_change_nothing():
     buffer, normalizer = small(), templates.RunningNormalizer(3, 256)
     good = [0, 0], [0], 0, [0, 0], False, False
     for place, wrong in enumerate(([0] * 3, [0] * 2, [0] * 2, [[0, 0]] * 2, 0.5, [0, 0])):
-        with pytest.raises(ValueError, match="templates.ReplayBuffer.add") as error:
+        with pytest.raises(ValueError, match=r"templates\.ReplayBuffer\.add") as error:
             buffer.add(*good[:place], wrong, *good[place + 1 :])
         assert "num_envs" not in str(error.value)
     for method in normalizer.update, normalizer.normalize:

@@ -24,19 +24,19 @@ struct Actor {
     friend Actor& get_last_layer(Actor& actor) { return actor; }
 
     template <class State, class Mode>
-    friend void reset(Device<>& device, Actor& actor, State& state, Random& random,
+    friend void reset(Device<>& device, Actor& actor, State& state, ActionNoise& noise,
                       const Mode& mode) {
-        rlt::reset(device, actor.network, state, random, mode);
+        rlt::reset(device, actor.network, state, noise, mode);
     }
 
     template <class Observations, class State, class Means, class Buffer, class Mode>
     friend void evaluate_step(Device<>& device, Actor& actor, Observations& observations,
-                              State& state, Means& means, Buffer& buffer, Random& random,
+                              State& state, Means& means, Buffer& buffer, ActionNoise& noise,
                               const Mode&) {
         // Otherwise a GRU would forget its state at the end of each of the network's sequences.
         const rlt::Mode<rlt::nn::layers::gru::NoAutoResetMode<rlt::mode::Rollout<>>> mode;
         rlt::evaluate_step(device, actor.network, actor.inputs.from(observations._data), state,
-                           actor.means, buffer, random, mode);
+                           actor.means, buffer, noise, mode);
         auto by_environment = tensor_on<typename Means::SPEC::SHAPE>(actor.means._data);
         rlt::copy(device, device, by_environment, means);
     }
@@ -75,7 +75,7 @@ class OnPolicyRunner {
     };
 
 public:
-    explicit OnPolicyRunner(uint64_t seed) : random_(Random::seeded(seed)) {
+    explicit OnPolicyRunner(uint64_t seed) : random_{Random::seeded(seed)} {
         malloc(allocator_, runner_);
         malloc(state_allocator_, runner_.policy_state);  // again, to know which memory is its own
         malloc(allocator_, dataset_);
@@ -147,11 +147,11 @@ private:
 
     void act(ObjectCall& call, Index step) {
         if (!call.advance(call.context, step_work_)) throw Interrupted{};
-        rlt::interlude(device_, dataset_, runner_, buffer_, actor_, actor_buffer_, random_, step);
+        rlt::interlude(device_, dataset_, runner_, buffer_, actor_, actor_buffer_, noise_, step);
         require_finite_actions();
     }
 
-    void collect(ObjectCall& call) {
+    [[gnu::flatten]] void collect(ObjectCall& call) {
         repair_states();
         Acting acting{*this, call};
         collecting::NoValueEvaluation no_values;
@@ -169,7 +169,7 @@ private:
         const Index step = *static_cast<const uint64_t*>(call.arguments[1]);
         if (step >= STEPS) throw Failure{"the step is outside the dataset"};
         const auto log_std = rlt::matrix_view(device_, actor_.log_std.parameters);
-        rlt::sample_actions(device_, dataset_, log_std, buffer_.actions, step, random_);
+        rlt::sample_actions(device_, dataset_, log_std, buffer_.actions, step, noise_);
         require_finite_actions();
         rlt::epilogue(device_, dataset_, runner_, buffer_, environments_.batch, random_, step);
     }
@@ -177,6 +177,7 @@ private:
     Allocator allocator_, state_allocator_;
     Device<> device_;
     Random random_;
+    ActionNoise noise_{random_};
     Environments environments_;
     Runner runner_;
     Dataset dataset_;

@@ -62,8 +62,8 @@ class NetworkType(NamedTuple):
         if not self.branches:
             return f"{_MODELS}sequential::Build<{capability}, {last}, {tensor_shape(steps, rows, *self.input_shape)}>"
         branches = (
-            f"{_MODELS}parallel::Branch<{self._module(chain)}, {tensor_shape(steps, rows, columns.stop - columns.start)}>"
-            for columns, chain in self.branches
+            f"{_MODELS}parallel::Branch<{self._module(chain)}, {tensor_shape(steps, rows, part.stop - part.start)}>"
+            for part, chain in self.branches
         )
         return f"{_MODELS}parallel::Build<{capability}, {last}, {', '.join(branches)}>"
 

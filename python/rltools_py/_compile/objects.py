@@ -12,6 +12,7 @@ from .templates import NUMBER_TYPES, Template, UsersCode
 OPTIMIZERS = {"adam": "Adam", "sgd": "SGD", "lamb": "Lamb"}
 
 _OURS, _COMPONENTS = "rltools_py::components::objects::", "rl_tools::rl::components::"
+_BATCH = "rl_tools::rl::environments::batch::"
 _MODES = {
     "freeze": "rl_tools::nn::optimizers::mode::Freeze",
     "update": "rl_tools::nn::optimizers::mode::Update",
@@ -73,7 +74,7 @@ def built_in_environment(dtype: str, name: str) -> str:
 
 class Environments(NamedTuple):
     cpp_type: str  # of one
-    count: int
+    num_envs: int
     step_limit: int | None = None  # if it is not their own
     users: UsersCode | None = None
 
@@ -81,7 +82,7 @@ class Environments(NamedTuple):
 def on_policy_runner(environments: Environments, actor: NetworkType, steps: int) -> ObjectType:
     env, count, step_limit, users = environments
     network, number = actor.ungrouped().spelled(1, f"{count} * {env}::N_AGENTS"), NUMBER_TYPES[actor.dtype]
-    batch = f"rl_tools::rl::environments::batch::Independent<rl_tools::rl::environments::batch::Specification<{env}, {count}>>"
+    batch = f"{_BATCH}Independent<{_BATCH}Specification<{env}, {count}>>"
     settings = f"{type_policy(actor.dtype)}, {batch}, {network}::State<>"
     if step_limit is not None:
         settings += f", {env}::Observation, {env}::ObservationPrivileged, {number}, {number}, {step_limit}"

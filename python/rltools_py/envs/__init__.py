@@ -3,10 +3,8 @@
 import abc
 import functools
 import os
-import re
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np

@@ -108,7 +108,7 @@ class Copier:
     def __call__(self, call: str, source: Any, others: Sequence[Any], tau: Any, select: Selection | None) -> None:
         """`others` are the source's models."""
         selector = None if select is None else as_selector(call, "select", select)
-        known = self._known.setdefault(source, {}) if selector is None or selector._tree else {}
+        known = self._known.setdefault(source, {}) if selector is None or selector._fixed else {}
         if (key := repr(selector)) not in known:
             moves: list[_Move] = []
             for pair in zip(self._models, others, strict=True):

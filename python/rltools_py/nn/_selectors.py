@@ -15,7 +15,7 @@ Decay = float | Mapping[str, float]
 class Selector:
     """Picks parameters. Selectors combine with `|`, `&` and `~`; calling one tests a parameter."""
 
-    __slots__ = ("_groups", "_parts_layers", "_test", "_text", "_tree")
+    __slots__ = ("_fixed", "_groups", "_parts_layers", "_test", "_text", "_tree")
 
     def __init__(
         self,
@@ -24,18 +24,22 @@ class Selector:
         *parts: "Selector",
         groups: tuple[str, ...] = (),
         parts_layers: bool = False,
-        tree: SelectorTree | None = None,
+        fixed: bool = True,
     ) -> None:
         self._text, self._test = text, test
         self._groups: tuple[str, ...] = groups  # that it names
         self._parts_layers: bool = parts_layers  # it looks at a role or a category
-        # None if it asks a predicate. Otherwise its text decides what it picks.
-        self._tree: SelectorTree | None = None
-        if tree and all(part._tree for part in parts):
-            self._tree = *tree, *(part._tree for part in parts)
+        self._fixed: bool = fixed  # its text decides what it picks
+        self._tree: SelectorTree | None = None  # if it has a type in C++
         for part in parts:
             self._groups += part._groups
             self._parts_layers |= part._parts_layers
+            self._fixed &= part._fixed
+
+    def _made_of(self, operator: str, *parts: "Selector") -> "Selector":
+        if all(part._tree for part in parts):
+            self._tree = operator, *(part._tree for part in parts)
+        return self
 
     def __call__(self, parameter: Parameter) -> bool:
         """Whether it picks this parameter."""
@@ -43,16 +47,20 @@ class Selector:
 
     def __or__(self, other: "Selection") -> "Selector":
         second = as_selector("Selector", "the right side of |", other)
-        return Selector(f"({self} | {second})", lambda p: self(p) or second(p), self, second, tree=("any",))
+        return Selector(f"({self} | {second})", lambda p: self(p) or second(p), self, second)._made_of(
+            "any", self, second
+        )
 
     def __and__(self, other: "Selection") -> "Selector":
         second = as_selector("Selector", "the right side of &", other)
-        return Selector(f"({self} & {second})", lambda p: self(p) and second(p), self, second, tree=("every",))
+        return Selector(f"({self} & {second})", lambda p: self(p) and second(p), self, second)._made_of(
+            "every", self, second
+        )
 
     __ror__, __rand__ = __or__, __and__
 
     def __invert__(self) -> "Selector":
-        return Selector(f"~{self}", lambda p: not self(p), self, tree=("not",))
+        return Selector(f"~{self}", lambda p: not self(p), self)._made_of("not", self)
 
     def __bool__(self) -> bool:
         raise TypeError("Selector: combine selectors with |, & and ~, not with 'or', 'and' and 'not'.")
@@ -70,7 +78,8 @@ class All(Selector):
     __slots__ = ()
 
     def __init__(self) -> None:
-        super().__init__("All()", lambda _: True, tree=("all",))
+        super().__init__("All()", lambda _: True)
+        self._tree = ("all",)
 
 
 class Only(Selector):
@@ -83,9 +92,8 @@ class Only(Selector):
             if not isinstance(group, str):
                 raise _checks.wrong_type("Only", "a group", group, "a name")
         text = f"Only({', '.join(map(repr, groups))})"
-        super().__init__(
-            text, lambda p: any(group in groups for group in p.groups), groups=groups, tree=("only", *groups)
-        )
+        super().__init__(text, lambda p: any(group in groups for group in p.groups), groups=groups)
+        self._tree = "only", *groups
 
 
 class Role(Selector):
@@ -95,7 +103,8 @@ class Role(Selector):
 
     def __init__(self, role: str) -> None:
         _checks.choice("Role", "role", role, ROLES)
-        super().__init__(f"Role({role!r})", lambda p: p.role == role, parts_layers=True, tree=("role", role))
+        super().__init__(f"Role({role!r})", lambda p: p.role == role, parts_layers=True)
+        self._tree = "role", role
 
 
 class Category(Selector):
@@ -105,9 +114,8 @@ class Category(Selector):
 
     def __init__(self, category: str) -> None:
         _checks.choice("Category", "category", category, CATEGORIES)
-        super().__init__(
-            f"Category({category!r})", lambda p: p.category == category, parts_layers=True, tree=("category", category)
-        )
+        super().__init__(f"Category({category!r})", lambda p: p.category == category, parts_layers=True)
+        self._tree = "category", category
 
 
 class Where(Selector):
@@ -118,7 +126,7 @@ class Where(Selector):
     def __init__(self, predicate: Callable[[Parameter], object]) -> None:
         if not callable(predicate) or isinstance(predicate, type):
             raise _checks.wrong_type("Where", "predicate", predicate, "a function of a Parameter")
-        super().__init__(f"Where({predicate!r})", predicate)
+        super().__init__(f"Where({predicate!r})", predicate, fixed=False)
 
 
 def as_selector(call: str, name: str, value: object) -> Selector:
@@ -161,6 +169,6 @@ class SelectionFlags:
         if self._by_layer and (selector._parts_layers or any(len(pick) > 1 for pick in picks)):
             raise ValueError(f"{call}: {name} is {selector}, expected whole layers, and so no Role or Category.")
         flags = bytes(pick.pop() for pick in picks)
-        if selector._tree and len(self._known) < 1000:
+        if selector._fixed and len(self._known) < 1000:
             self._known[selector._text] = flags
         return flags

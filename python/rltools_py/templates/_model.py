@@ -72,8 +72,8 @@ class Model(WholeObject):
     """rl-tools' model with the layers, groups and weights of `sequential`, for batches of exactly `batch_size` rows.
 
     `optimizer` is "adam", "lamb" or "sgd", and its `settings` have rl-tools' meanings and defaults. Adam and Lamb take
-    `lr`, `betas`, `eps`, `eps_sqrt`, `weight_decay` and `bias_lr_factor`. SGD takes `lr`, `momentum`, `weight_decay` and
-    `nesterov`. With a `sequence_length`, inputs are `[sequence_length, batch_size, ...]`.
+    `lr`, `betas`, `eps`, `eps_sqrt`, `weight_decay` and `bias_lr_factor`. SGD takes `lr`, `momentum`, `weight_decay`
+    and `nesterov`. With a `sequence_length`, inputs are `[sequence_length, batch_size, ...]`.
     """
 
     def __init__(
@@ -148,9 +148,9 @@ class Model(WholeObject):
         return result
 
     def backward(self, x: ArrayLike, d_output: ArrayLike, skip: Selection | None = None) -> None:
-        """Add the last `forward`'s gradients to the parameters'. `x` is its input, and `d_output` has its result's shape.
+        """Add the last `forward`'s gradients to the parameters'. `x` is its input.
 
-        `skip` selects whole layers, and becomes a `SkipParameterGradients`.
+        `d_output` has the shape of its result. `skip` selects whole layers, and becomes a `SkipParameterGradients`.
         """
         call, architecture = self._name("backward"), self._sequential._architecture
         given = _checks.array(call, "x", x)

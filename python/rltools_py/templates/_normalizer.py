@@ -14,7 +14,7 @@ from rltools_py.templates._object import WholeObject, field
 
 @saveable_as("templates.RunningNormalizer")
 class RunningNormalizer(WholeObject):
-    """rl-tools' `RunningNormalizer`, for batches of `[batch_size, dim]`. It averages their means and their deviations."""
+    """rl-tools' `RunningNormalizer`, for batches of `[batch_size, dim]`. It averages their means and deviations."""
 
     mean: Array = field("mean", "A view, `[1, dim]`.")
     std: Array = field("std", "A view, `[1, dim]`.")

@@ -21,7 +21,7 @@ _COLUMNS = "observations", "actions", "rewards", "next_observations", "terminate
 class ReplayBuffer(WholeObject):
     """rl-tools' `ReplayBuffer`, which keeps the newest `capacity` steps.
 
-    Its `truncated` marks any end of an episode, so set it on a terminated step too. Only that flag starts a new episode.
+    Its `truncated` marks any end of an episode, so set it on a terminated step too. Only that flag starts a new one.
     """
 
     data: Array = field("data", "`[capacity, 2 * observation_dim + action_dim + 3]`. The six below are its columns.")
@@ -46,7 +46,7 @@ class ReplayBuffer(WholeObject):
 
     @property
     def episode_start(self) -> Array:
-        """A view, `[capacity]`, of the row at which each row's episode began. That row may have been overwritten since."""
+        """A view, `[capacity]`, of the row at which each row's episode began, which may hold a later step by now."""
         return self._fields["episode_start"].view()
 
     @property
