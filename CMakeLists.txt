@@ -71,7 +71,8 @@ target_compile_options(common PRIVATE -O2 -fno-strict-aliasing ${FLAGS_baseline}
 set_source_files_properties(bindings/rl/traced_environments.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 # Copying a Product by vectors would wait for the stores that have just filled it.
-set_source_files_properties(bindings/ops/dense_kernel.cpp PROPERTIES COMPILE_OPTIONS "-fno-tree-slp-vectorize;-falign-loops=64")
+set_source_files_properties(bindings/ops/attention.cpp bindings/ops/convolution.cpp bindings/ops/dense_kernel.cpp
+                            PROPERTIES COMPILE_OPTIONS "-fno-tree-slp-vectorize;-falign-loops=64")
 
 foreach(set IN LISTS INSTRUCTION_SETS)
   add_library(tuned_${set} OBJECT ${KERNELS} "${PROJECT_BINARY_DIR}/tuned.cpp")

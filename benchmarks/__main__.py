@@ -14,6 +14,7 @@ NAMES = (
     "traced",
     "arrays",
     "layers",
+    "models",
     "collect",
     "replay",
     "advantages",

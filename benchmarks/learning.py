@@ -26,11 +26,12 @@ DQN_ON_MINATAR = {
     **{"batch_size": 32, "hidden": (128,), "lr": 5e-4, "exploration_steps": 20_000, "final_epsilon": 0.05},
 }
 TASKS = [
-    *((name, {}) for name in ("ppo", "ppo_recurrent", "sac", "td3", "tqc", "dqn", "iql")),
+    *((name, {}) for name in ("ppo", "ppo_recurrent", "sac", "td3", "tqc", "dqn", "tdmpc", "iql")),
     *(("ppo", PPO_ON_MUJOCO | {"env": f"mujoco/{name}-v5"}) for name in ("Hopper", "HalfCheetah")),
     *(("sac", SAC_ON_MUJOCO | {"env": f"mujoco/{name}-v5"}) for name in ("Hopper", "HalfCheetah")),
     ("dqn", DQN_ON_MINATAR | {"env": "MinAtar/Breakout-v1"}),
 ]
+WITHOUT_A_PEER = "tdmpc", "iql"
 Job = tuple[int, int, bool]  # a task, a seed, and whether it is ours
 
 
@@ -67,7 +68,11 @@ def run(job: Job) -> tuple[Job, list[float]]:
     seconds = time.perf_counter() - start
 
     def ours(observation: Any, starts: bool) -> Any:
-        return trained.act(observation, reset=starts or None) if name == "ppo_recurrent" else trained.act(observation)
+        return (
+            trained.act(observation, reset=starts or None)
+            if name in ("ppo_recurrent", "tdmpc")
+            else trained.act(observation)
+        )
 
     return job, [score(peers.gymnasium_env(config.env), ours if is_ours else peers.actor(trained)), seconds]
 
@@ -91,7 +96,7 @@ def main() -> None:
     kept = parser.parse_args().keep
     results = json.loads(kept.read_text()) if kept and kept.exists() else {}
     jobs = [(task, seed, side) for seed in SEEDS for task in range(len(TASKS)) for side in (True, False)]
-    jobs = [job for job in jobs if str(job) not in results and (job[2] or TASKS[job[0]][0] != "iql")]
+    jobs = [job for job in jobs if str(job) not in results and (job[2] or TASKS[job[0]][0] not in WITHOUT_A_PEER)]
     context, cores = multiprocessing.get_context("spawn"), harness.ALL_CORES or range(os.cpu_count() or 1)
     free = context.Queue()
     for core in cores:

@@ -19,6 +19,7 @@ import rltools_py as rlt
 from rltools_py import nn, optim
 
 Loss = Callable[..., Any]
+IMPALA_CHANNELS = 16, 32, 32
 
 
 class Side:
@@ -55,6 +56,24 @@ class Ours(Side):
     def embed(self, tokens: Any, count: int, width: int) -> Any:
         return self.layer("table", lambda: nn.Variable(normal(count, width)))()[tokens]
 
+    def transformer(self, x: Any, blocks: int, heads: int, hidden: int) -> Any:
+        return self.layer("blocks", lambda: nn.Sequential(x.shape[1:], *[nn.TransformerBlock(heads, hidden)] * blocks))(
+            x
+        )
+
+    def impala(self, x: Any) -> Any:
+        layers: list[Any] = []
+        for channels in IMPALA_CHANNELS:
+            plain, rectified = (nn.Conv2d(channels, 3, 1, 1, activation) for activation in ("identity", "relu"))
+            layers += [plain, nn.MaxPool2d(2), *[nn.Residual(nn.Activation("relu"), rectified, plain)] * 2]
+        return self.layer("impala", lambda: nn.Sequential(x.shape[1:], *layers, nn.Activation("relu"), nn.Flatten()))(x)
+
+    def decoder(self, x: Any, channels: Sequence[int]) -> Any:
+        layers = [
+            nn.ConvTranspose2d(each, 4, 2, 1, "identity" if each == channels[-1] else "relu") for each in channels
+        ]
+        return self.layer("decoder", lambda: nn.Sequential(x.shape[1:], *layers))(x)
+
     def project(self, below: Any, down: Any, up: Any) -> Any:
         sums, each, atoms = np.zeros_like(up), np.arange(len(up))[:, None], below.astype(int)
         np.add.at(sums, (each, atoms), down)
@@ -84,6 +103,41 @@ class Jax(Side):
 
     def embed(self, tokens: Any, count: int, width: int) -> Any:
         return jnp.asarray(self.layer("table", lambda: normal(count, width)))[tokens]
+
+    def transformer(self, x: Any, blocks: int, heads: int, hidden: int) -> Any:
+        count, tokens, width = x.shape
+        for block in range(blocks):
+            joined = self.dense(f"{block} qkv", self.norm(f"{block} norm 1", x), 3 * width)
+            q, k, v = joined.reshape(count, tokens, 3, heads, -1).transpose(2, 0, 3, 1, 4)
+            x = x + self.dense(f"{block} out", self.attention(q, k, v).swapaxes(1, 2).reshape(x.shape), width)
+            inner = jax.nn.gelu(self.dense(f"{block} up", self.norm(f"{block} norm 2", x), hidden), approximate=False)
+            x = x + self.dense(f"{block} down", inner, width)
+        return x
+
+    def _filters(self, name: str, x: Any, kernel: int, channels: int) -> Any:
+        return self.layer(name, lambda: (0.05 * normal(kernel, kernel, x.shape[-1], channels), 0 * normal(channels)))
+
+    def impala(self, x: Any) -> Any:
+        def convolve(name: str, x: Any, channels: int) -> Any:
+            weights, biases = self._filters(name, x, 3, channels)
+            layout = "NHWC", "HWIO", "NHWC"
+            return jax.lax.conv_general_dilated(x, weights, (1, 1), "SAME", dimension_numbers=layout) + biases
+
+        x = x.transpose(0, 2, 3, 1)
+        for stage, channels in enumerate(IMPALA_CHANNELS):
+            x = convolve(f"{stage}", x, channels).reshape(len(x), x.shape[1] // 2, 2, -1, 2, channels).max((2, 4))
+            for block in "ab":
+                inner = jax.nn.relu(convolve(f"{stage}{block}1", jax.nn.relu(x), channels))
+                x = x + convolve(f"{stage}{block}2", inner, channels)
+        return jax.nn.relu(x).reshape(len(x), -1)
+
+    def decoder(self, x: Any, channels: Sequence[int]) -> Any:
+        x = x.transpose(0, 2, 3, 1)
+        for each in channels:
+            weights, biases = self._filters(f"up to {each}", x, 4, each)
+            x = jax.lax.conv_transpose(x, weights, (2, 2), "SAME") + biases
+            x = x if each == channels[-1] else jax.nn.relu(x)
+        return x.transpose(0, 3, 1, 2)
 
     def project(self, below: Any, down: Any, up: Any) -> Any:
         each, atoms = jnp.arange(len(up))[:, None], below.astype(int)
@@ -128,6 +182,36 @@ class Torch(Side):
 
     def embed(self, tokens: Any, count: int, width: int) -> Any:
         return self.layer("table", lambda: torch.nn.Embedding(count, width))(tokens)
+
+    def transformer(self, x: Any, blocks: int, heads: int, hidden: int) -> Any:
+        def make() -> Any:
+            return torch.nn.TransformerEncoderLayer(
+                x.shape[-1], heads, hidden, 0, "gelu", batch_first=True, norm_first=True
+            )
+
+        for block in range(blocks):
+            x = self.layer(f"block {block}", make)(x)
+        return x
+
+    def _convolve(self, name: str, kind: Any, x: Any, *sizes: int) -> Any:
+        """With the channels last, which is faster in torch."""
+        return self.layer(name, lambda: kind(x.shape[1], *sizes).to(memory_format=torch.channels_last))(x)
+
+    def impala(self, x: Any) -> Any:
+        x = x.contiguous(memory_format=torch.channels_last)
+        for stage, channels in enumerate(IMPALA_CHANNELS):
+            x = functional.max_pool2d(self._convolve(f"{stage}", torch.nn.Conv2d, x, channels, 3, 1, 1), 2)
+            for block in "ab":
+                inner = self._convolve(f"{stage}{block}1", torch.nn.Conv2d, x.relu(), channels, 3, 1, 1).relu()
+                x = x + self._convolve(f"{stage}{block}2", torch.nn.Conv2d, inner, channels, 3, 1, 1)
+        return x.relu().flatten(1)
+
+    def decoder(self, x: Any, channels: Sequence[int]) -> Any:
+        x = x.contiguous(memory_format=torch.channels_last)
+        for each in channels:
+            x = self._convolve(f"up to {each}", torch.nn.ConvTranspose2d, x, each, 4, 2, 1)
+            x = x if each == channels[-1] else x.relu()
+        return x
 
     def project(self, below: Any, down: Any, up: Any) -> Any:
         return torch.zeros_like(up).scatter_add(1, below.long(), down).scatter_add(1, below.long() + 1, up)

@@ -25,6 +25,22 @@ class Outputs(tn.Sequential):
         return self[0](x)[0]
 
 
+class SelfAttention(tn.MultiheadAttention):
+    def __init__(self, width, heads, causal):
+        super().__init__(width, heads, batch_first=True)
+        self.causal = causal
+
+    def forward(self, x):
+        hidden = torch.ones(x.shape[1], x.shape[1], dtype=bool).triu(1) if self.causal else None
+        return super().forward(x, x, x, attn_mask=hidden)[0]
+
+
+class CausalBlock(tn.TransformerEncoderLayer):
+    def forward(self, x):
+        return super().forward(x, torch.ones(x.shape[1], x.shape[1], dtype=bool).triu(1))
+
+
+BLOCK = {"dropout": 0.0, "batch_first": True, "norm_first": True}
 ACTIVATIONS = {"silu": tn.SiLU, "elu": tn.ELU, "leaky_relu": tn.LeakyReLU, "mish": tn.Mish, "gelu": tn.GELU}
 
 # The inputs' shape, our layers, and torch's.
@@ -57,6 +73,44 @@ PAIRS = {
             tn.Flatten(),
             tn.Linear(6, 3),
         ],
+    ),
+    "padded pools": (
+        (9, 7, 8),
+        [nn.MaxPool2d(3, 2, 1), nn.Residual(nn.Conv2d(9, 3, 1, 1)), nn.AvgPool2d((3, 2), 1, (1, 1))],
+        lambda: [tn.MaxPool2d(3, 2, 1), Skip(tn.Conv2d(9, 9, 3, 1, 1)), tn.AvgPool2d((3, 2), 1, (1, 1))],
+    ),
+    "decoder": (
+        (5, 2, 3),
+        [
+            nn.ConvTranspose2d(17, 4, 2, 1, "relu"),
+            nn.ConvTranspose2d(2, (1, 3), (3, 2), (0, 3), "silu"),
+            nn.ConvTranspose2d(3, 2),
+        ],
+        lambda: [
+            tn.ConvTranspose2d(5, 17, 4, 2, 1),
+            tn.ReLU(),
+            tn.ConvTranspose2d(17, 2, (1, 3), (3, 2), (0, 3)),
+            tn.SiLU(),
+            tn.ConvTranspose2d(2, 3, 2),
+        ],
+    ),
+    "signals": (
+        (3, 20),
+        [nn.Conv1d(9, 5, 2, 3, "relu"), nn.BatchNorm(), nn.Conv1d(2, 1), nn.Flatten()],
+        lambda: [tn.Conv1d(3, 9, 5, 2, 3), tn.ReLU(), tn.BatchNorm1d(9), tn.Conv1d(9, 2, 1), tn.Flatten()],
+    ),
+    "tokens": (
+        (5, 3),
+        [nn.Dense(128, "relu"), nn.Dense(6, "gelu"), nn.LayerNorm(-1), nn.Attention(2), nn.Attention(3, causal=True)],
+        lambda: [
+            *(tn.Linear(3, 128), tn.ReLU(), tn.Linear(128, 6), tn.GELU(), tn.LayerNorm(6)),
+            *(SelfAttention(6, 2, False), SelfAttention(6, 3, True)),
+        ],
+    ),
+    "transformer": (
+        (67, 12),
+        [nn.TransformerBlock(3, 10), nn.TransformerBlock(1, 16, causal=True, activation="relu")],
+        lambda: [tn.TransformerEncoderLayer(12, 3, 10, activation="gelu", **BLOCK), CausalBlock(12, 1, 16, **BLOCK)],
     ),
     "norms": (
         (7,),
@@ -109,8 +163,8 @@ PAIRS = {
         ],
     ),
 }
-_TORCH_NAMES = {"weights_input": "weight_ih", "biases_input": "bias_ih", "weights_hidden": "weight_hh"}
-_TORCH_NAMES |= {"biases_hidden": "bias_hh", "weights": "weight", "biases": "bias"}
+_OUR_NAMES = {"weight_ih": "weights_input", "bias_ih": "biases_input", "weight_hh": "weights_hidden"}
+_OUR_NAMES |= {"bias_hh": "biases_hidden"}
 
 
 def model_of(name, random, dtype="float64"):
@@ -129,7 +183,7 @@ def twin_of(name, model):
     left = [(key.rpartition(".")[2].removesuffix("_l0"), tensor) for key, tensor in twin.named_parameters()]
     tensors = []
     for key, parameter in model.parameters().items():
-        place = next(i for i, (theirs, _) in enumerate(left) if theirs == _TORCH_NAMES[key.rpartition(".")[2]])
+        place = next(i for i, (theirs, _) in enumerate(left) if key.endswith(_OUR_NAMES.get(theirs, "")))
         tensors.append(left.pop(place)[1])
         tensors[-1].data.copy_(torch.tensor(parameter.value))
     for buffer, array in zip(running_statistics(twin), model.statistics().values(), strict=True):

@@ -103,8 +103,11 @@ def test_only_cudas_rules_use_the_extensions_cuda_classes():
 
 
 def test_a_class_name_has_one_meaning():
-    """Each example has its own Config and Agent, and the torch, SB3 and rl-tools forms of a class share its name."""
+    """Each example has its own Config and Agent, and the torch, SB3 and rl-tools forms of a class share its name.
+
+    So do `nn.Functional` and `envs.Functional`.
+    """
     other_forms = ("examples", "integrations", "pytorch.py", "templates")
     paths = [path for path in PACKAGE.rglob("*.py") if not set(path.parts) & set(other_forms)]
     names = [name for path in paths for name in re.findall(r"^class _?(\w+)", path.read_text(), re.MULTILINE)]
-    assert len(names) > 100 and {name for name in names if names.count(name) > 1} == set()
+    assert len(names) > 100 and {name for name in names if names.count(name) > 1} == {"Functional"}

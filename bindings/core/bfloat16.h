@@ -36,6 +36,13 @@ inline Words rounded(Floats x) {
     return (x == x ? bits + 0x7fff + (bits >> 16 & 1) : bits | QUIET) & HIGH;
 }
 
+// The same as numbers. Doubles stay as they are.
+template <class V>
+inline V nearest(V x) {
+    if constexpr (std::is_same_v<V, Floats>) return simd::bit_cast<Floats>(rounded(x));
+    return x;
+}
+
 inline Floats paired(Floats first, Floats second) {
     return simd::bit_cast<Floats>(rounded(first) >> 16 | rounded(second));
 }

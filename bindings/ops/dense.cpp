@@ -1,10 +1,21 @@
 // dense(x, weights, biases; activation, bfloat16) is activation(x @ weights.T + biases). The other
-// ops here are its parts. Deltas may be wider than the layer, which only pads their rows.
-#include "ops/backward.h"
+// ops here are its parts. A row may hold several tokens, each of which goes through the layer.
+// Deltas may be wider than the layer, which only pads them.
 #include "ops/dense_kernel.h"
+#include "ops/view.h"
 
 namespace rltools_py::ops {
 namespace {
+
+// The tokens of one product. Longer sums would leave the cache, and lose their small terms.
+constexpr size_t BLOCK = 256;
+
+// Calls function(first token, number of tokens).
+template <class Function>
+void for_each_block(size_t tokens, Function function) {
+    for (size_t first = 0; first < tokens; first += BLOCK)
+        function(first, std::min(BLOCK, tokens - first));
+}
 
 // pack(weights; inputs, rows, bfloat16) readies them for that many rows, if that pays.
 template <class T>
@@ -30,23 +41,26 @@ struct Pack final : Op {
     }
 };
 
-// An op on (deltas, ...; inputs, outputs, bfloat16).
+// An op on (deltas, ...; inputs, outputs, tokens, bfloat16).
 template <class T>
 struct OnDeltas : Op {
     DenseKernel<T> kernel;
     Type deltas;
+    size_t tokens, stride;  // in a row; from one token's deltas to the next
 
     explicit OnDeltas(const Request& request)
         : kernel{request.size("inputs"), request.size("outputs"), request.get<bool>("bfloat16")},
-          deltas(request.type(0)) {
-        request.require(deltas.width >= kernel.outputs, "a delta for each output");
+          deltas(request.type(0)),
+          tokens(request.size("tokens")),
+          stride(deltas.width / tokens) {
+        request.require(stride >= kernel.outputs, "a delta for each output");
         rows = deltas.rows;
-        work = double(kernel.inputs) * kernel.outputs;
+        work = double(tokens * kernel.inputs) * kernel.outputs;
         is_product = true;
     }
 
     size_t scratch_bytes(size_t count, const Counts&) const override {
-        return kernel.scratch_bytes(count);
+        return kernel.scratch_bytes(std::min(count * tokens, BLOCK));
     }
 
     // For a second gradient: x @ weights.T, which is as wide as deltas that have no padding.
@@ -56,7 +70,7 @@ struct OnDeltas : Op {
         return x.apply("dense", {weights, zeros},
                        {{"activation", Activation::IDENTITY}, {"bfloat16", kernel.in_bfloat16}});
     }
-    bool is_padded() const { return deltas.width != kernel.outputs; }
+    bool is_padded() const { return stride != kernel.outputs; }
 };
 
 template <class T>
@@ -64,33 +78,42 @@ struct Dense final : Op {
     enum { X, WEIGHTS, BIASES, PACKED, Y, SUMS };
     DenseKernel<T> kernel;
     Activation activation;
+    size_t tokens;
 
     explicit Dense(const Request& request)
-        : kernel{request.type(X).width, request.type(BIASES).width, request.get<bool>("bfloat16")},
-          activation(request.get<Activation>("activation")) {
+        : kernel{request.type(WEIGHTS).width / request.type(BIASES).width,
+                 request.type(BIASES).width, request.get<bool>("bfloat16")},
+          activation(request.get<Activation>("activation")),
+          tokens(request.type(X).width / kernel.inputs) {
         const Type x = request.type(X);
+        request.expect(X, x.with_width(tokens * kernel.inputs));
         request.expect(WEIGHTS, {x.dtype, 1, kernel.inputs * kernel.outputs});
         request.expect(BIASES, {x.dtype, 1, kernel.outputs});
-        outputs.assign(keeps_pre_activations(activation) ? 2 : 1, x.with_width(kernel.outputs));
+        outputs.assign(keeps_pre_activations(activation) ? 2 : 1,
+                       x.with_width(tokens * kernel.outputs));
         rows = x.rows;
-        work = (kernel.inputs + MOVE) * kernel.outputs;
+        work = (kernel.inputs + MOVE) * outputs[0].width;
         is_product = true;
     }
 
     size_t scratch_bytes(size_t count, const Counts&) const override {
-        return kernel.scratch_bytes(count);
+        return kernel.scratch_bytes(std::min(count * tokens, BLOCK));
     }
 
     void run(const KernelCall& call) const override {
-        const T* packed = kernel.wants_packing(call.counts, rows) ? call.at<T>(PACKED) : nullptr;
-        kernel.forward(call.rows, call.at<T>(X), call.at<T>(WEIGHTS), packed, call.at<T>(BIASES),
-                       activation, call.at<T>(outputs.size() == 2 ? SUMS : Y), call.at<T>(Y),
-                       static_cast<T*>(call.scratch));
+        const bool is_packed = kernel.wants_packing(call.counts, tokens > 1 ? BLOCK : rows);
+        T *y = call.at<T>(Y), *sums = outputs.size() == 2 ? call.at<T>(SUMS) : y;
+        for_each_block(call.rows * tokens, [&](size_t first, size_t count) {
+            kernel.forward(count, call.at<T>(X) + first * kernel.inputs, call.at<T>(WEIGHTS),
+                           is_packed ? call.at<T>(PACKED) : nullptr, call.at<T>(BIASES), activation,
+                           sums + first * kernel.outputs, y + first * kernel.outputs,
+                           static_cast<T*>(call.scratch));
+        });
     }
 
     void gradient(Backward& b) const override {
         const Term deltas = deltas_of(b);
-        const Attributes sizes = kernel.attributes();
+        const Attributes sizes = kernel.attributes(tokens);
         b.give(BIASES, deltas.apply("dense_biases", {}, sizes));
         b.give(WEIGHTS, deltas.apply("dense_weights", {b.input(X)}, sizes));
         b.give(X, deltas.apply("dense_inputs", {b.input(WEIGHTS)}, sizes));
@@ -109,33 +132,37 @@ struct Dense final : Op {
         }
         const Node* next = b.builder.producer(b.d().value);
         if (activation == Activation::RELU && kernel.outputs % simd::LANES<T> == 0 && next &&
-            next->name == "dense_inputs") {
+            next->name == "dense_inputs" && next->inputs.size() == 2 &&
+            std::get<int64_t>(next->attributes.at("tokens").value) == int64_t(tokens)) {
             const Term later{&b.builder, next->inputs[0]}, weights{&b.builder, next->inputs[1]};
             const Attributes sizes = next->attributes;
             return later.apply("dense_inputs", {weights, b.output()}, sizes);
         }
         return b.d().apply("dense_deltas", {b.output(outputs.size() - 1)},
-                           {{"activation", activation}});
+                           {{"activation", activation}, {"tokens", tokens}});
     }
 };
 
-// dense_deltas(d, kept; activation)
+// dense_deltas(d, kept; activation, tokens)
 template <class T>
 struct Deltas final : Op {
+    size_t tokens;
     DenseKernel<T> kernel;
     Activation activation;
 
     explicit Deltas(const Request& request)
-        : kernel{0, request.type(0).width}, activation(request.get<Activation>("activation")) {
+        : tokens(request.size("tokens")),
+          kernel{0, request.type(0).width / tokens},
+          activation(request.get<Activation>("activation")) {
         request.expect(1, request.type(0));
-        outputs = {request.type(0).with_width(kernel.delta_stride(kernel.outputs))};
+        outputs = {request.type(0).with_width(tokens * kernel.delta_stride(kernel.outputs))};
         rows = outputs[0].rows;
-        work = MOVE * kernel.outputs;
+        work = MOVE * request.type(0).width;
     }
 
     void run(const KernelCall& call) const override {
-        kernel.through_activation(call.rows, activation, call.at<T>(0), call.at<T>(1),
-                                  call.at<T>(2), outputs[0].width);
+        kernel.through_activation(call.rows * tokens, activation, call.at<T>(0), call.at<T>(1),
+                                  call.at<T>(2), kernel.delta_stride(kernel.outputs));
     }
 };
 
@@ -144,17 +171,22 @@ template <class T>
 struct DenseBiasGradient final : OnDeltas<T> {
     explicit DenseBiasGradient(const Request& request) : OnDeltas<T>(request) {
         this->outputs = {{this->deltas.dtype, 1, this->kernel.outputs}};
-        this->work = 2.0 * this->kernel.outputs;
+        this->work = 2.0 * this->deltas.width;
         this->reach = Reach::SUM;
     }
 
     void run(const KernelCall& call) const override {
-        this->kernel.add_bias_gradient(call.rows, call.at<T>(0), this->deltas.width, call.at<T>(1));
+        for_each_block(call.rows * this->tokens, [&](size_t first, size_t count) {
+            this->kernel.add_bias_gradient(count, call.at<T>(0) + first * this->stride,
+                                           this->stride, call.at<T>(1));
+        });
     }
 
     void gradient(Backward& b) const override {
         if (this->is_padded()) return Op::gradient(b);
-        b.give(0, {&b.builder, b.builder.broadcast(b.d().value, this->deltas)});
+        const Term repeated =
+            b.d().apply("view", {}, view_of(0, {this->tokens, this->stride}, {0, 1}));
+        b.give(0, {&b.builder, b.builder.broadcast(repeated.value, this->deltas)});
     }
 };
 
@@ -162,21 +194,24 @@ struct DenseBiasGradient final : OnDeltas<T> {
 template <class T>
 struct DenseWeightGradient final : OnDeltas<T> {
     explicit DenseWeightGradient(const Request& request) : OnDeltas<T>(request) {
-        request.expect(1, this->deltas.with_width(this->kernel.inputs));
+        request.expect(1, this->deltas.with_width(this->tokens * this->kernel.inputs));
         this->outputs = {{this->deltas.dtype, 1, this->kernel.inputs * this->kernel.outputs}};
         this->reach = Reach::SUM;
     }
 
     void run(const KernelCall& call) const override {
-        this->kernel.add_weight_gradient(call.rows, call.at<T>(0), this->deltas.width,
-                                         call.at<T>(1), call.at<T>(2),
-                                         static_cast<T*>(call.scratch));
+        for_each_block(call.rows * this->tokens, [&](size_t first, size_t count) {
+            this->kernel.add_weight_gradient(count, call.at<T>(0) + first * this->stride,
+                                             this->stride,
+                                             call.at<T>(1) + first * this->kernel.inputs,
+                                             call.at<T>(2), static_cast<T*>(call.scratch));
+        });
     }
 
     void gradient(Backward& b) const override {
         if (this->is_padded()) return Op::gradient(b);
         b.give(0, this->times_transposed(b.input(1), b.d()));
-        b.give(1, b.input(0).apply("dense_inputs", {b.d()}, this->kernel.attributes()));
+        b.give(1, b.input(0).apply("dense_inputs", {b.d()}, b.node.attributes));
     }
 };
 
@@ -185,32 +220,40 @@ struct DenseWeightGradient final : OnDeltas<T> {
 template <class T>
 struct DenseInputGradient final : OnDeltas<T> {
     bool gated;
+    size_t result_stride;
 
     explicit DenseInputGradient(const Request& request)
         : OnDeltas<T>(request), gated(request.inputs.size() == 3) {
         const size_t width = this->kernel.inputs;
         request.expect(1, {this->deltas.dtype, 1, width * this->kernel.outputs});
-        if (gated) request.expect(2, this->deltas.with_width(width));
-        this->outputs = {this->deltas.with_width(gated ? this->kernel.delta_stride(width) : width)};
+        if (gated) request.expect(2, this->deltas.with_width(this->tokens * width));
+        result_stride = gated ? this->kernel.delta_stride(width) : width;
+        this->outputs = {this->deltas.with_width(this->tokens * result_stride)};
     }
 
     void run(const KernelCall& call) const override {
-        this->kernel.input_gradient(call.rows, call.at<T>(0), this->deltas.width, call.at<T>(1),
-                                    gated ? call.at<T>(2) : nullptr, call.at<T>(gated ? 3 : 2),
-                                    this->outputs[0].width, static_cast<T*>(call.scratch));
+        for_each_block(call.rows * this->tokens, [&](size_t first, size_t count) {
+            const T* gate = gated ? call.at<T>(2) + first * this->kernel.inputs : nullptr;
+            this->kernel.input_gradient(count, call.at<T>(0) + first * this->stride, this->stride,
+                                        call.at<T>(1), gate,
+                                        call.at<T>(gated ? 3 : 2) + first * result_stride,
+                                        result_stride, static_cast<T*>(call.scratch));
+        });
     }
 
     void gradient(Backward& b) const override {
         if (gated || this->is_padded()) return Op::gradient(b);
         b.give(0, this->times_transposed(b.d(), b.input(1)));
-        b.give(1, b.input(0).apply("dense_weights", {b.d()}, this->kernel.attributes()));
+        b.give(1, b.input(0).apply("dense_weights", {b.d()}, b.node.attributes));
     }
 };
 
 Values dense(const Request& given) {
     Request request = given;
     const Type x = request.type(0);
-    request.inputs.push_back(packed_weights(request, 1, x.width, x.rows));
+    const size_t inputs = request.type(1).width / request.type(2).width;
+    request.require(inputs, "a weight for each output");
+    request.inputs.push_back(packed_weights(request, 1, inputs, x.width > inputs ? BLOCK : x.rows));
     return {emit<Dense>(request)[0]};
 }
 
@@ -222,6 +265,11 @@ const Registration ALL[] = {{"dense", dense},
                             {"dense_inputs", emit<DenseInputGradient>}};
 
 }  // namespace
+
+Term bias_gradient(const Term& deltas, size_t width) {
+    const DenseKernel<float> sizes{0, width};
+    return deltas.apply("dense_biases", {}, sizes.attributes(deltas.type().width / width));
+}
 
 Value packed_weights(const Request& request, size_t weights, size_t inputs, size_t rows) {
     const Attributes sizes{

@@ -1,9 +1,9 @@
-// The products of a dense layer, which convolutions and the recurrent layers use too.
+// The products of a dense layer, which the recurrent layers use too.
 #pragma once
 
 #include "core/activation.h"
 #include "core/product.h"
-#include "ops/op.h"
+#include "ops/backward.h"
 
 namespace rltools_py::ops {
 
@@ -14,9 +14,12 @@ struct DenseKernel {
     size_t inputs, outputs;
     bool in_bfloat16 = false;  // whether the products round their factors; for floats only
 
-    // Those of the ops on its deltas.
-    Attributes attributes() const {
-        return {{"inputs", inputs}, {"outputs", outputs}, {"bfloat16", in_bfloat16}};
+    // Those of the ops on its deltas, with that many tokens in a row.
+    Attributes attributes(size_t tokens = 1) const {
+        return {{"inputs", inputs},
+                {"outputs", outputs},
+                {"tokens", tokens},
+                {"bfloat16", in_bfloat16}};
     }
 
     // Whether packed weights are worth their cost, for that many rows in all.
@@ -47,6 +50,9 @@ struct DenseKernel {
     void input_gradient(size_t rows, const T* deltas, size_t stride, const T* weights,
                         const T* gate, T* d_x, size_t d_x_stride, T* scratch) const;
 };
+
+// Emits the sum of all runs of that width, in all rows.
+Term bias_gradient(const Term& deltas, size_t width);
 
 // Emits `pack` for that input of a request, which has the attribute `bfloat16`.
 Value packed_weights(const Request& request, size_t weights, size_t inputs, size_t rows);

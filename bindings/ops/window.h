@@ -1,4 +1,4 @@
-// A window that slides over each row, which is an image, [channels, height, width].
+// A window that slides over the images in each row. An image is [height, width, channels].
 #pragma once
 
 #include "ops/op.h"
@@ -24,6 +24,7 @@ struct Window {
 
     size_t image_size() const { return channels * down.size * across.size; }
     size_t positions() const { return down.positions() * across.positions(); }
+    size_t area() const { return down.kernel * across.kernel; }
 
 private:
     static Extent extent(const Request& request, size_t axis) {

@@ -12,8 +12,12 @@ constexpr size_t MOST_SHARDS = 16, MOST_SHARD_BYTES = 4 << 20;
 // A tile of this much work has products that are worth splitting between threads.
 constexpr double HEAVY_TILE = 1e7;
 
-size_t rounded_to_16(size_t rows) {
-    return (rows + 15) / 16 * 16;
+size_t most_shards(const Stage& stage, size_t rows) {
+    if (stage.sums.empty()) return pool::MAX_THREADS;
+    // The gradient of a large table, of which few rows are used, is worth no pass over it.
+    const double worth = stage.work * double(rows) / (MOVE * double(stage.sum_bytes));
+    return size_t(
+        std::min<double>(std::min(MOST_SHARDS, MOST_SHARD_BYTES / stage.sum_bytes), worth));
 }
 
 }  // namespace
@@ -43,12 +47,10 @@ void Executor::fit(const ops::Counts& counts) {
         tiling.rows = counts.of(stage.rows);
         tiling.tile_rows = std::clamp<size_t>(tiling.rows, 1, stage.tile_rows);
         tiling.tiles = (tiling.rows + tiling.tile_rows - 1) / tiling.tile_rows;
-        const size_t most = stage.sums.empty()
-                                ? pool::MAX_THREADS
-                                : std::min(MOST_SHARDS, MOST_SHARD_BYTES / stage.sum_bytes);
-        tiling.shards = std::max<size_t>(std::min(tiling.tiles, most), 1);
+        tiling.shards =
+            std::max<size_t>(std::min(tiling.tiles, most_shards(stage, tiling.rows)), 1);
         shard_bytes = std::max(shard_bytes, (tiling.shards - 1) * stage.sum_bytes);
-        tile_bytes_ = std::max(tile_bytes_, rounded_to_16(tiling.tile_rows) * stage.local_bytes);
+        tile_bytes_ = std::max(tile_bytes_, stage.room_for(tiling.tile_rows) * stage.local_bytes);
         for (const PlannedOp& planned : stage.ops) {
             const size_t rows = stage.is_tiled() ? tiling.tile_rows : counts.of(planned.op->rows);
             scratch_bytes_ = std::max(scratch_bytes_, planned.op->scratch_bytes(rows, counts));
@@ -116,7 +118,7 @@ void Executor::run_stage(size_t index, Progress& progress) {
 
 void Executor::run_tile(Worker& worker, const Stage& stage, const Tiling& tiling, size_t tile) {
     char** addresses = worker.addresses.data();
-    const size_t first = tile * tiling.tile_rows, room = rounded_to_16(tiling.tile_rows);
+    const size_t first = tile * tiling.tile_rows, room = stage.room_for(tiling.tile_rows);
     for (const Placed& local : stage.locals)
         addresses[local.value] = worker.tile.data() + room * local.offset;
     if (tiling.shards > 1 && !stage.sums.empty()) {

@@ -65,7 +65,10 @@ std::set<Value> find_passes(const Graph& graph, const std::vector<bool>& is_loca
 }
 
 // A tile's values take over the memory of those that are done with, which is still in the cache.
-void place_locals(const Graph& graph, const std::vector<bool>& is_local, Stage& stage) {
+void place_locals(const Graph& graph, const std::vector<bool>& is_local, size_t alignment,
+                  Stage& stage) {
+    stage.locals.clear();
+    stage.local_bytes = 0;
     std::map<Value, const PlannedOp*> last_use;
     for (const PlannedOp& planned : stage.ops) {
         for (const Operand& operand : planned.operands) last_use[operand.value] = &planned;
@@ -83,7 +86,7 @@ void place_locals(const Graph& graph, const std::vector<bool>& is_local, Stage& 
             std::vector<size_t>& free = free_for(output);
             if (free.empty()) {
                 free.push_back(stage.local_bytes);
-                stage.local_bytes += (bytes + 3) / 4 * 4;  // so that 16 rows are whole cache lines
+                stage.local_bytes += (bytes + alignment - 1) / alignment * alignment;
             }
             stage.locals.push_back({output, offsets[output] = free.back()});
             free.pop_back();
@@ -94,6 +97,31 @@ void place_locals(const Graph& graph, const std::vector<bool>& is_local, Stage& 
             last_use[operand.value] = nullptr;
         }
     }
+}
+
+// Wide rows, such as images and sequences, get smaller tiles.
+size_t tile_rows_for(const Graph& graph, const Stage& stage) {
+    // Under FEW_ROWS, the products of plain rows wait for their weights.
+    constexpr size_t MOST_BYTES = 32 << 20, FEW_ROWS = 32;
+    // A tile should fit the cache, as long as it multiplies by each weight that many times.
+    constexpr size_t CACHED_BYTES = 1 << 20, LEAST_USES = 512;
+    double work = 0, weights = 0;
+    for (const PlannedOp& planned : stage.ops) {
+        if (!planned.op->is_product) continue;
+        size_t largest = 0;
+        for (const Operand& operand : planned.operands) {
+            const Type type = graph.type(operand.value);
+            if (type.is_shared()) largest = std::max(largest, type.width);
+        }
+        work += planned.op->work;
+        weights += double(largest);
+    }
+    size_t rows = TILE_ROWS;
+    while (rows > FEW_ROWS && rows * stage.local_bytes > MOST_BYTES) rows /= 2;
+    while (rows > 1 && rows * stage.local_bytes > CACHED_BYTES &&
+           double(rows / 2) * work > LEAST_USES * weights)
+        rows /= 2;
+    return rows;
 }
 
 // The values that are made and read within one tiled stage.
@@ -164,12 +192,10 @@ Plan::Plan(Graph given, Values given_inputs, Values given_outputs)
                 (type.is_shared() ? shared : whole).push_back(output);
             }
         }
-        if (stage.is_tiled()) place_locals(graph, is_local, stage);
-        // Images would take too much memory. Under LEAST_TILE_ROWS, products wait for the weights.
-        constexpr size_t MOST_TILE_BYTES = 32 << 20, LEAST_TILE_ROWS = 32;
-        while (stage.tile_rows > LEAST_TILE_ROWS &&
-               stage.tile_rows * stage.local_bytes > MOST_TILE_BYTES)
-            stage.tile_rows /= 2;
+        if (!stage.is_tiled()) continue;
+        place_locals(graph, is_local, CACHE_LINE / ALIGNED_ROWS, stage);
+        stage.tile_rows = tile_rows_for(graph, stage);
+        if (stage.tile_rows < ALIGNED_ROWS) place_locals(graph, is_local, CACHE_LINE, stage);
     }
 }
 

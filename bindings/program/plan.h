@@ -1,6 +1,7 @@
 // A graph made ready to run: the ops that count, cut into stages, and memory for each value.
 #pragma once
 
+#include <algorithm>
 #include <list>
 
 #include "program/graph.h"
@@ -8,6 +9,8 @@
 namespace rltools_py::program {
 
 inline constexpr size_t TILE_ROWS = 256;
+// So many rows of a value are whole cache lines. In a stage with smaller tiles, each row is.
+inline constexpr size_t ALIGNED_ROWS = 16, CACHE_LINE = 64;
 
 struct Operand {
     Value value;
@@ -47,6 +50,11 @@ struct Stage {
     Values zeroed;
 
     bool is_tiled() const { return rows != 1; }
+    // The rows that a tile of that many has memory for.
+    size_t room_for(size_t count) const {
+        const size_t unit = std::min(tile_rows, ALIGNED_ROWS);
+        return (count + unit - 1) & ~(unit - 1);
+    }
 };
 
 class Plan {

@@ -6,8 +6,8 @@
 
 namespace rltools_py::python {
 
-// A traced function, whose first input is the observations. It holds the program's components.
-class ProgramActor final : public rl::Actor {
+// A traced function, with the inputs of a FunctionActor. It holds the program's components.
+class ProgramActor final : public rl::FunctionActor {
 public:
     ProgramActor(const char* call, Program& program, const nb::list& given)
         : program_(program), arguments_(program.read(call, given)), claimed_(call, program.claims) {
@@ -17,7 +17,7 @@ public:
     double work(size_t) const override { return program_.work(1); }
 
     void act(const rl::Acting& acting, Progress& progress) override {
-        inputs_[0] = const_cast<char*>(acting.observations);
+        set_inputs(acting, inputs_);
         program_.run_once(inputs_, {acting.actions}, 1, progress);
     }
 
@@ -28,10 +28,10 @@ private:
     Claimed claimed_;
 };
 
-// Python code, from a new array of the observations to the actions.
-class FunctionActor final : public rl::Actor {
+// Python code, from new arrays of those inputs to the actions.
+class PythonActor final : public rl::FunctionActor {
 public:
-    FunctionActor(const char* call, nb::handle function, const rl::Sizes& sizes)
+    PythonActor(const char* call, nb::handle function, const rl::Sizes& sizes)
         : name_{call, "act's result"}, function_(function), sizes_(sizes) {}
 
     double work(size_t) const override { return 0; }
@@ -40,7 +40,12 @@ public:
         const AnyOutput seen(numpy_type(sizes_.observation_dtype),
                              {acting.rows, sizes_.observation});
         std::memcpy(seen.bytes(), acting.observations, seen.byte_count());
-        const Converted actions(name_, call(function_, seen.object()), numpy_type(sizes_.dtype));
+        const AnyOutput masks(NPY_BOOL, {acting.rows, sizes_.mask}), reset(NPY_BOOL, {acting.rows});
+        std::copy_n(acting.masks, masks.byte_count(), masks.bytes());
+        std::copy_n(acting.reset, reset.byte_count(), reset.bytes());
+        const Converted actions(name_,
+                                call(function_, seen.object(), masks.object(), reset.object()),
+                                numpy_type(sizes_.dtype));
         actions.expect_rows({acting.rows, sizes_.action});
         std::memcpy(acting.actions, actions.bytes(), actions.byte_count());
     }

@@ -42,6 +42,7 @@ public:
 
     void reset(const rl::Observed& observed) override {
         take_observed(call(source_.attr("reset")), observed);
+        take_masks("legal", observed);
     }
 
     void step(const rl::Lane&, const void* actions, const rl::Step& step, uint8_t* valid) override {
@@ -49,7 +50,11 @@ public:
         const nb::object result =
             call(step_, array_of(sizes_.dtype, actions, sizes_.environments, sizes_.action));
         take_observed(result[0], step.next);
-        if (!result[1].is_none()) take_observed(result[1], step.final);
+        take_masks("legal", step.next);
+        if (!result[1].is_none()) {
+            take_observed(result[1], step.final);
+            take_masks("final", step.final);
+        }
         take(result[2], 1, step.rewards);
         take(result[3], 1, step.terminated);
         take(result[4], 1, step.truncated);
@@ -63,6 +68,12 @@ private:
             copy_numbers(name_, value, sizes_.environments * width,
                          static_cast<decltype(zero)*>(to));
         });
+    }
+
+    void take_masks(const char* which, const rl::Observed& to) const {
+        if (!sizes_.mask) return;
+        copy_numbers(name_, nb::object(source_.attr("masks").attr(which)),
+                     sizes_.environments * sizes_.mask, to.masks);
     }
 
     void take_observed(const nb::object& pair, const rl::Observed& to) const {
@@ -86,8 +97,8 @@ private:
 struct BoundActor final : rl::PolicyActor {
     nb::object program;
 
-    explicit BoundActor(nb::pointer_and_handle<Program> source)
-        : PolicyActor(source.p->plan), program(nb::borrow(source.h)) {}
+    BoundActor(nb::pointer_and_handle<Program> source, bool has_model)
+        : PolicyActor(source.p->plan, has_model), program(nb::borrow(source.h)) {}
 };
 
 // See Halves in _runners/hybrid.py.
@@ -136,14 +147,7 @@ public:
     Any collect(const char* call, bool resume, nb::handle source, BoundActor& actor,
                 nb::handle model, BoundNormalizer* normalizer, BoundGenerator* generator,
                 std::optional<size_t> episodes) {
-        std::optional<rl::ColumnMap> map;  // a copy, which no callback can change
-        if (normalizer) {
-            if (normalizer->dim * sizes.agents != sizes.observation ||
-                !is_float(sizes.observation_dtype))
-                Name{call, "normalizer"}.fail("does not fit the environment.");
-            const Guard guard(call, *normalizer);
-            map = normalizer->map();
-        }
+        const std::optional<rl::ColumnMap> map = map_of(call, normalizer);
         std::optional<PythonRemote> remote;
         if (nb::isinstance<BoundEnvironments>(source) && nb::hasattr(model, "first_half"))
             remote.emplace(model, sizes);
@@ -160,15 +164,18 @@ public:
     // a Program, with `more` its inputs; or a function. `bounds` is the actions' lowest and
     // highest.
     Any fill(const char* call, bool resume, nb::handle source, nb::handle act, nb::handle more,
-             BoundGenerator& generator, BoundTable& buffer, size_t steps, nb::handle bounds) {
+             BoundGenerator& generator, BoundTable& buffer, size_t steps, nb::handle bounds,
+             BoundNormalizer* normalizer) {
         const double* low = memory_of<double>(bounds, 2 * sizes.action);
-        LockingSink sink(buffer.table, steps, low, low + sizes.action);
+        const std::optional<rl::ColumnMap> map = map_of(call, normalizer);
+        LockingSink sink(buffer.table, steps, low, low + sizes.action, normalizer);
         const auto run_with = [&](rl::Actor& actor, BoundGenerator* noise, bool is_native) {
             if (!is_native || !nb::isinstance<BoundEnvironments>(source)) {
                 sink.call = call;
                 sink.lock = &buffer;
             }
-            run(call, resume, source, actor, sink, nullptr, noise, is_native, double(steps));
+            run(call, resume, source, actor, sink, map ? &*map : nullptr, noise, is_native,
+                double(steps));
         };
         if (nb::isinstance<BoundActor>(act)) {
             BoundActor& actor = nb::cast<BoundActor&>(act);
@@ -178,8 +185,12 @@ public:
             ProgramActor actor(call, nb::cast<Program&>(act), nb::cast<nb::list>(more));
             run_with(actor, nullptr, true);
         } else {
-            FunctionActor actor(call, act, sizes);
+            PythonActor actor(call, act, sizes);
             run_with(actor, nullptr, false);
+        }
+        if (normalizer) {
+            const Guard guard(call, *normalizer);
+            sink.update_normalizer(call);
         }
         return summary(sink.episodes);
     }
@@ -197,6 +208,16 @@ public:
     }
 
 private:
+    // A copy, which no callback can change.
+    std::optional<rl::ColumnMap> map_of(const char* call, BoundNormalizer* normalizer) const {
+        if (!normalizer) return {};
+        if (normalizer->dim * sizes.agents != sizes.observation ||
+            !is_float(sizes.observation_dtype))
+            Name{call, "normalizer"}.fail("does not fit the environment.");
+        const Guard guard(call, *normalizer);
+        return normalizer->map();
+    }
+
     void set_model(const char* call, BoundActor& actor, nb::handle model) const {
         actor.outside_model = nullptr;
         if (!model.is_none())
@@ -261,9 +282,12 @@ private:
                 numbers("truncated", rows),
                 numbers("reset", rows),
                 memory_of<uint8_t>(arrays["valid"], rows),
+                memory_of<uint8_t>(arrays["masks"], (rows + count) * s.mask),
+                memory_of<uint8_t>(arrays["final_masks"], rows * s.mask),
                 observed("next_observations", count),
                 numbers("next_privileged", count * s.privileged),
                 numbers("policy_state", count * s.state),
+                memory_of<uint8_t>(arrays["next_masks"], count * s.mask),
                 memory_of<double>(arrays["running_returns"], count),
                 memory_of<int64_t>(arrays["running_lengths"], count)};
     }
@@ -277,18 +301,19 @@ void init_collector(nb::module_ module) {
     using nb::arg;
     nb::exception<rl::StepError>(module, "StepError", PyExc_ValueError);
     nb::class_<Sizes>(module, "Sizes")
-        .def(nb::init<Dtype, Dtype, size_t, size_t, size_t, size_t, size_t, size_t, size_t,
+        .def(nb::init<Dtype, Dtype, size_t, size_t, size_t, size_t, size_t, size_t, size_t, size_t,
                       size_t>(),
              arg("dtype"), arg("observation_dtype"), arg("steps"), arg("environments"),
              arg("agents"), arg("observation"), arg("privileged"), arg("output"), arg("action"),
-             arg("state"));
-    nb::class_<BoundActor>(module, "Actor").def(nb::init<nb::pointer_and_handle<Program>>());
+             arg("state"), arg("mask"));
+    nb::class_<BoundActor>(module, "Actor").def(nb::init<nb::pointer_and_handle<Program>, bool>());
     nb::class_<BoundCollector, Lock>(module, "Collector")
         .def(nb::init<const Sizes&, const nb::dict&>())
         .def("collect", &BoundCollector::collect, arg("call"), arg("resume"), arg("environments"),
              arg("actor"), any("model"), any("normalizer"), any("generator"), any("episodes"))
         .def("fill", &BoundCollector::fill, arg("call"), arg("resume"), arg("environments"),
-             arg("act"), any("more"), arg("generator"), arg("buffer"), arg("steps"), arg("bounds"))
+             arg("act"), any("more"), arg("generator"), arg("buffer"), arg("steps"), arg("bounds"),
+             any("normalizer"))
         .def("take_episodes", &BoundCollector::take_episodes)
         .def("log_episodes", &BoundCollector::log_episodes)
         // A view of how many episodes have ever ended.

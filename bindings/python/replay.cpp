@@ -1,4 +1,6 @@
 // The base class of ReplayBuffer. `add` is its public method, with no Python in between.
+#include <array>
+
 #include "python/instantiations.h"
 #include "python/replay_reader.h"
 #include "python/table.h"
@@ -11,7 +13,7 @@ using namespace rl;
 
 struct StepArguments {
     nb::handle observation, action, reward, next_observation, terminated, truncated;
-    nb::handle privileged, next_privileged, state, next_state, mask;
+    nb::handle privileged, next_privileged, state, next_state, action_mask, next_action_mask, mask;
 };
 
 class Replay : public BoundTable {
@@ -31,7 +33,7 @@ public:
           is_flat_(arrays.at(OBSERVATIONS).row.ndim() == 1 &&
                    arrays[OBSERVATIONS].type == numpy_type(dtype)) {
         drops_empty_columns = true;
-        for (int i = 0; i < REPLAY_COLUMNS; i++) widths_[i] = arrays.at(i).row.size();
+        for (size_t i = 0; i < arrays.size(); i++) widths_.at(i) = arrays[i].row.size();
     }
 
     void add(const StepArguments& given) {
@@ -60,7 +62,9 @@ public:
 
 private:
     [[noreturn]] static void refuse_optional(Name name, nb::handle value, int column) {
-        const std::string setting = column >= STATES ? "state_dim." : "privileged_dim.";
+        const std::string setting = column >= MASKS    ? "mask_dim."
+                                    : column >= STATES ? "state_dim."
+                                                       : "privileged_dim.";
         name.fail((value.is_none() ? "is None, expected an array: the buffer has a "
                                    : "was given, expected None: the buffer has no ") +
                   setting);
@@ -82,6 +86,12 @@ private:
             return is_flat_ ? bytes(reader.numbers(argument, value, widths_[OBSERVATIONS]))
                             : reader.shaped(argument, value, like.type, like.shape(leading));
         };
+        const auto legal = [&](const char* argument, nb::handle value) -> const char* {
+            if (value.is_none() != !widths_[MASKS]) refuse_optional({call, argument}, value, MASKS);
+            return value.is_none()
+                       ? nullptr
+                       : reader.shaped(argument, value, NPY_BOOL, arrays[MASKS].shape(leading));
+        };
         const char* const columns[REPLAY_COLUMNS] = {
             observed("observation", given.observation),
             bytes(reader.numbers("action", given.action, widths_[ACTIONS])),
@@ -94,7 +104,9 @@ private:
             bytes(optional(reader, {call, "privileged"}, given.privileged, PRIVILEGED)),
             bytes(optional(reader, {call, "next_privileged"}, given.next_privileged, PRIVILEGED)),
             bytes(optional(reader, {call, "state"}, given.state, STATES)),
-            bytes(optional(reader, {call, "next_state"}, given.next_state, STATES))};
+            bytes(optional(reader, {call, "next_state"}, given.next_state, STATES)),
+            legal("action_mask", given.action_mask),
+            legal("next_action_mask", given.next_action_mask)};
         const uint8_t* mask = given.mask.is_none() ? nullptr : reader.flags("mask", given.mask);
         const Guard guard(call, *this);
         const LongCall long_call(4.0 * double(count * table.rings.count * table.row_bytes));
@@ -105,7 +117,8 @@ private:
     std::string add_, extend_;
     Dtype dtype_;
     const char* storage_;
-    size_t storage_bytes_, widths_[REPLAY_COLUMNS];
+    size_t storage_bytes_;
+    std::array<size_t, REPLAY_COLUMNS> widths_{};
     bool is_flat_;  // the observations are rows of its dtype
 };
 
@@ -139,20 +152,23 @@ void bind_writer(nb::class_<Replay, BoundTable>& type, const char* name, const c
     type.def(
         name,
         [name](Replay& self, H observation, H action, H reward, H next_observation, H terminated,
-               H truncated, H privileged, H next_privileged, H state, H next_state, H mask) {
+               H truncated, H privileged, H next_privileged, H state, H next_state, H mask,
+               H action_mask, H next_action_mask) {
             if (!self.refusal.empty() || is_tracing()) {
                 call(nb::find(&self).attr("_write_in_python"), name, mask, observation, action,
                      reward, next_observation, terminated, truncated, privileged, next_privileged,
-                     state, next_state);
+                     state, next_state, action_mask, next_action_mask);
                 return;
             }
             (self.*METHOD)({observation, action, reward, next_observation, terminated, truncated,
-                            privileged, next_privileged, state, next_state, mask});
+                            privileged, next_privileged, state, next_state, action_mask,
+                            next_action_mask, mask});
         },
         any("observation"), any("action"), any("reward"), any("next_observation"),
         any("terminated"), any("truncated") = false, nb::kw_only(), any("privileged") = nb::none(),
         any("next_privileged") = nb::none(), any("state") = nb::none(),
-        any("next_state") = nb::none(), any("mask") = nb::none(), doc);
+        any("next_state") = nb::none(), any("mask") = nb::none(), any("action_mask") = nb::none(),
+        any("next_action_mask") = nb::none(), doc);
 }
 
 }  // namespace
@@ -175,7 +191,9 @@ void init_replay(nb::module_ module) {
     bind_writer<&Replay::add>(
         type, "add",
         "Store one step. With `num_envs`, each argument has a leading `[num_envs]` axis, and "
-        "`mask` says which to store.");
+        "`mask` says which to store. With `mask_dim`, the two action masks mark the legal actions "
+        "before "
+        "and after the step.");
     bind_writer<&Replay::extend>(type, "extend",
                                  "As `add`, with a leading time axis of any length.");
 }

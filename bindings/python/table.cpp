@@ -141,7 +141,7 @@ BoundTable::BoundTable(nb::handle index, double alpha, const Columns& columns,
 void BoundTable::check(const char* call, const rl::Table::SampleRequest& request) const {
     if (request.n_step > 1 && !rewards_)
         Name{call, "n_step"}.fail("is above 1, which needs a real field named 'rewards'.");
-    if (request.length > table.rings.length) table.refuse_sample(call, request.length);
+    if (request.length > table.rings.length) table.refuse_sample(call, request);
     if (const double bytes =
             double(request.count) * double(request.length) * double(table.row_bytes + 48);
         bytes > 1e9) {
@@ -153,7 +153,7 @@ void BoundTable::check(const char* call, const rl::Table::SampleRequest& request
 Any BoundTable::sample(const char* call, nb::handle batch_size, nb::handle length,
                        nb::handle n_step, nb::handle gamma, std::optional<double> beta,
                        nb::handle out, nb::handle rows, bool time_first,
-                       std::optional<double> hindsight) {
+                       std::optional<double> hindsight, bool cross_episodes) {
     const bool windows = !length.is(nb::ellipsis());
     rl::Table::SampleRequest request{to_size({call, "batch_size"}, batch_size),
                                      windows ? to_size({call, "length"}, length) : 1,
@@ -161,7 +161,8 @@ Any BoundTable::sample(const char* call, nb::handle batch_size, nb::handle lengt
                                      to_real({call, "gamma"}, gamma, 0, 1),
                                      beta,
                                      time_first,
-                                     hindsight};
+                                     hindsight,
+                                     cross_episodes};
     if (!rows.is_none()) request.given = memory_of<int64_t>(rows, request.count);
     check(call, request);
 
@@ -171,7 +172,8 @@ Any BoundTable::sample(const char* call, nb::handle batch_size, nb::handle lengt
     const Shape each{request.count}, leading = !windows     ? each
                                                : time_first ? Shape{request.length, request.count}
                                                             : each.with(request.length);
-    const size_t futures = count + SERIALS + (beta ? 1 : 0), size = futures + (hindsight ? 2 : 0);
+    const size_t futures = count + SERIALS + (beta ? 1 : 0),
+                 size = futures + (hindsight ? 2 : 0) + cross_episodes;
     const nb::object results = checked(PyTuple_New(size));
     for (size_t i = 0; i < size; i++)
         PyTuple_SET_ITEM(results.ptr(), i, nb::none().release().ptr());
@@ -204,7 +206,9 @@ Any BoundTable::sample(const char* call, nb::handle batch_size, nb::handle lengt
              : nullptr,
         hindsight ? result(futures, nullptr, arrays[0].type, arrays[0].shape(leading)) : nullptr,
         hindsight ? reinterpret_cast<uint8_t*>(result(futures + 1, nullptr, NPY_BOOL, leading))
-                  : nullptr};
+                  : nullptr,
+        cross_episodes ? reinterpret_cast<uint8_t*>(result(size - 1, nullptr, NPY_BOOL, leading))
+                       : nullptr};
 
     const Guard guard(call, *this);
     bool found;
@@ -212,7 +216,7 @@ Any BoundTable::sample(const char* call, nb::handle batch_size, nb::handle lengt
         LongCall long_call(table.work(request));
         found = table.sample(request, batch, long_call);
     }
-    if (!found) table.refuse_sample(call, request.length);
+    if (!found) table.refuse_sample(call, request);
     return results;
 }
 
@@ -249,12 +253,14 @@ void init_table(nb::module_ module) {
                  return self.table.rings.size();
              })
         .def("_check_sample",
-             [](const Self& self, const char* call, size_t count, size_t length, size_t n_step) {
-                 self.check(call, {count, length, n_step, 1, {}});
+             [](const Self& self, const char* call, size_t count, size_t length, size_t n_step,
+                bool cross_episodes) {
+                 self.check(call, {count, length, n_step, 1, {}, false, {}, cross_episodes});
              })
         .def("_sample", &Self::sample, nb::arg("call"), any("batch_size"), any("length"),
              any("n_step"), any("gamma"), any("beta"), any("out"), any("rows"),
-             nb::arg("time_first") = false, any("hindsight") = nb::none())
+             nb::arg("time_first") = false, any("hindsight") = nb::none(),
+             nb::arg("cross_episodes") = false)
         .def("_update_priorities", &Self::update_priorities, nb::arg("call"), any("indices"),
              any("priorities"), any("serials"))
         .def("_count_steps",

@@ -27,11 +27,12 @@ public:
 
     // Returns the columns, None for one of no width, and then the indices, the discounts, the
     // weights, the horizon returns and, with a `beta`, the serials; with `hindsight`, the futures
-    // and their flags. `out` is None, or such a tuple to fill. `length` is ... for single rows.
-    // `rows` is None, or those to take in place of a draw.
+    // and their flags; with `cross_episodes`, the flags of the first rows. `out` is None, or such a
+    // tuple to fill. `length` is ... for single rows. `rows` is None, or those to take in place of
+    // a draw.
     Any sample(const char* call, nb::handle batch_size, nb::handle length, nb::handle n_step,
                nb::handle gamma, std::optional<double> beta, nb::handle out, nb::handle rows,
-               bool time_first, std::optional<double> hindsight);
+               bool time_first, std::optional<double> hindsight, bool cross_episodes);
     void update_priorities(const char* call, nb::handle indices, nb::handle priorities,
                            nb::handle serials);
 

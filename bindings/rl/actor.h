@@ -12,13 +12,15 @@ namespace rltools_py::rl {
 struct Acting {
     size_t lane, rows;
     const char *observations, *noise;
-    const uint8_t* reset;
+    const uint8_t *reset, *masks;
     char *state, *outputs, *actions;  // the outputs are the model's
 };
 
 class Actor {
 public:
     virtual double work(size_t rows) const = 0;
+    // Whether it needs `reset` although it has no state there.
+    virtual bool reads_resets() const { return false; }
     virtual bool allows_lanes() const { return false; }
     // Called before each run of steps, during which the weights stay.
     virtual void prepare(size_t /* lanes */, size_t /* rows */, size_t /* steps */, Progress&) {}
@@ -28,11 +30,29 @@ protected:
     ~Actor() = default;
 };
 
-// A policy's program: (observations, noise) to (actions, the model's outputs), and for a recurrent
-// one also (state, reset) to the next state.
+// A function of (observations, masks, reset), and perhaps of more.
+class FunctionActor : public Actor {
+public:
+    static constexpr size_t INPUTS = 3;
+
+    bool reads_resets() const override { return true; }
+
+protected:
+    ~FunctionActor() = default;
+
+    static void set_inputs(const Acting& acting, std::vector<void*>& inputs) {
+        inputs[0] = const_cast<char*>(acting.observations);
+        inputs[1] = const_cast<uint8_t*>(acting.masks);
+        inputs[2] = const_cast<uint8_t*>(acting.reset);
+    }
+};
+
+// A policy's program: (observations, noise, masks) to (actions, the model's outputs), and for a
+// recurrent one also (state, reset) to the next state. Where there are no masks, it ignores them.
 class PolicyActor : public Actor {
 public:
-    explicit PolicyActor(std::shared_ptr<const program::Plan> plan) : plan(std::move(plan)) {}
+    explicit PolicyActor(std::shared_ptr<const program::Plan> plan, bool has_model = true)
+        : plan(std::move(plan)), has_model(has_model) {}
     PolicyActor(const PolicyActor&) = delete;
     virtual ~PolicyActor() = default;
 
@@ -49,21 +69,21 @@ public:
     void act(const Acting& acting, Progress& progress) override {
         auto& [executor, next_state] = lanes_[acting.lane];
         if (outside_model) outside_model(acting);
-        const bool has_model = plan->outputs.size() > 1;
-        const bool is_recurrent = plan->inputs.size() > 2;
+        const bool is_recurrent = plan->inputs.size() > 3;
         const size_t state_bytes =
-            is_recurrent ? acting.rows * plan->graph.type(plan->inputs[2]).row_bytes() : 0;
+            is_recurrent ? acting.rows * plan->graph.type(plan->inputs[3]).row_bytes() : 0;
         if (is_recurrent) next_state.reserve(state_bytes);
         executor.run_prepared({has_model ? acting.observations : acting.outputs, acting.noise,
-                               acting.state, acting.reset},
+                               acting.masks, acting.state, acting.reset},
                               {acting.actions, acting.outputs, next_state.data()},
                               {acting.rows, 1, packs_}, progress);
         if (state_bytes) std::memcpy(acting.state, next_state.data(), state_bytes);
     }
 
     const std::shared_ptr<const program::Plan> plan;
-    // A model that is no program fills `outputs`, as a Remote does. The plan then goes from
-    // (outputs, noise) to actions.
+    // A model that is no program fills `outputs`, as a Remote does. The plan then starts from
+    // those, and masks them where they are.
+    const bool has_model;
     std::function<void(const Acting&)> outside_model;
 
 private:

@@ -69,7 +69,7 @@ private:
 
     void start_episodes() {
         const LaneProgress all{{0, 0, s_.environments}};
-        task_.environments.reset({m_.next_observations, m_.next_privileged});
+        task_.environments.reset({m_.next_observations, m_.next_privileged, m_.next_masks});
         check_observations(all, "first observation", m_.next_observations);
         require_finite(all, "first privileged observation", m_.next_privileged, s_.privileged);
         std::fill_n(m_.running_returns, s_.environments, 0);
@@ -88,6 +88,7 @@ private:
         if (task_.noise) task_.noise->draw(at(self_.noise_.data(), 0), rows * s_.action, progress_);
         std::memcpy(m_.raw_observations, m_.next_observations, count * s_.observation_bytes());
         std::copy_n(at(m_.next_privileged, 0), count * s_.privileged, at(m_.privileged, 0));
+        std::copy_n(m_.next_masks, count * s_.mask, m_.masks);
         normalize({0, 0, count}, 0);
         std::fill_n(m_.valid, rows, 1);
         self_.ended_.clear();
@@ -108,6 +109,7 @@ private:
                     count * s_.observation_bytes());
         std::copy_n(at(m_.privileged, rows, s_.privileged), count * s_.privileged,
                     at(m_.next_privileged, 0));
+        std::copy_n(m_.masks + rows * s_.mask, count * s_.mask, m_.next_masks);
         std::sort(self_.ended_.begin(), self_.ended_.end(), [](const Episode& a, const Episode& b) {
             return std::pair(a.last_step, a.environment) < std::pair(b.last_step, b.environment);
         });
@@ -167,9 +169,8 @@ private:
             return array + at_row * width * sizeof(T);
         };
         uint8_t* starting = &self_.starting_[run.first * s_.agents];
-        for (size_t i = 0; s_.state && i < run.count * s_.agents; i++) {
-            starting[i] = !m_.running_lengths[run.first + i / s_.agents];
-        }
+        for (size_t i = 0; (s_.state || task_.actor.reads_resets()) && i < run.count; i++)
+            std::fill_n(starting + i * s_.agents, s_.agents, !m_.running_lengths[run.first + i]);
         if (task_.remote) {
             std::memcpy(bytes(m_.outputs, own, s_.output),
                         bytes(task_.remote->outputs, run.first, s_.output),
@@ -177,14 +178,16 @@ private:
         }
         task_.actor.act({run.index, run.count * s_.agents, observation(m_.observations, own),
                          bytes(self_.noise_.data(), own, s_.action), starting,
-                         bytes(m_.state, run.first, s_.state), bytes(m_.outputs, own, s_.output),
-                         bytes(m_.actions, own, s_.action)},
+                         m_.masks + own * s_.mask, bytes(m_.state, run.first, s_.state),
+                         bytes(m_.outputs, own, s_.output), bytes(m_.actions, own, s_.action)},
                         progress);
         require_finite(run, "action", at(m_.actions, row, s_.action), s_.action);
 
         const Step step{
-            {observation(m_.raw_observations, next), at(m_.privileged, next, s_.privileged)},
-            {observation(m_.final_observations, row), at(m_.final_privileged, row, s_.privileged)},
+            {observation(m_.raw_observations, next), at(m_.privileged, next, s_.privileged),
+             m_.masks + next * s_.mask},
+            {observation(m_.final_observations, row), at(m_.final_privileged, row, s_.privileged),
+             m_.final_masks + row * s_.mask},
             at(m_.rewards, row),
             at(m_.terminated, row),
             at(m_.truncated, row)};
@@ -224,7 +227,8 @@ private:
         if (run.ended.size() == ended_before) return;
         check_observations(run, "final observation", step.final.observations);
         require_finite(run, "final privileged observation", step.final.privileged, s_.privileged);
-        for (size_t i = ended_before; task_.normalizer && i < run.ended.size(); i++) {
+        if (!task_.normalizer || task_.sink.takes_raw_observations()) return;
+        for (size_t i = ended_before; i < run.ended.size(); i++) {
             T* last = at(m_.final_observations, row + run.ended[i].environment, s_.observation);
             task_.normalizer->apply(last, s_.agents, last);
         }

@@ -15,7 +15,7 @@ namespace rltools_py::rl {
 // Each width is that of one environment, with all its agents.
 struct Sizes {
     Dtype dtype, observation_dtype;  // the second is the first, or UINT8
-    size_t steps, environments, agents, observation, privileged, output, action, state;
+    size_t steps, environments, agents, observation, privileged, output, action, state, mask;
 
     size_t observation_bytes() const { return observation * item_bytes(observation_dtype); }
 };
@@ -28,9 +28,11 @@ struct RolloutMemory {
     char *final_observations, *final_privileged;
     char *outputs, *actions, *rewards, *terminated, *truncated, *reset;
     uint8_t* valid;
+    uint8_t *masks, *final_masks;  // of the legal actions; the first have one step more
 
     // [environments, ...]: where the last rollout stopped.
     char *next_observations, *next_privileged, *state;
+    uint8_t* next_masks;
     double* running_returns;
     int64_t* running_lengths;
 };
@@ -60,6 +62,9 @@ public:
     // Gets each rollout, with the episodes that ended in it, in order. Returns whether to go on.
     virtual bool take(const Sizes& sizes, const RolloutMemory& rollout,
                       const std::vector<Episode>& ended) = 0;
+
+    // Whether its final observations are as the environments gave them, despite a normalizer.
+    virtual bool takes_raw_observations() const { return false; }
 
 protected:
     ~Sink() = default;

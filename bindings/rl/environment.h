@@ -40,6 +40,7 @@ struct Lane {
 // Here and in Step, each array has one row for each environment, in the environments' dtype.
 struct Observed {
     void *observations, *privileged;
+    uint8_t* masks = nullptr;  // of the legal actions, if the environments have those
 };
 
 struct Step {

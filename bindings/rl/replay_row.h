@@ -5,7 +5,8 @@
 
 namespace rltools_py::rl {
 
-// A ReplayBuffer's columns, in the order of its Batch. All but the last two lie in the row.
+// A ReplayBuffer's columns, in the order of its Batch. Those before STATES lie in the row. Only a
+// buffer with masks has the last two.
 enum ReplayColumn {
     OBSERVATIONS,
     ACTIONS,
@@ -17,6 +18,8 @@ enum ReplayColumn {
     NEXT_PRIVILEGED,
     STATES,
     NEXT_STATES,
+    MASKS,
+    NEXT_MASKS,
     REPLAY_COLUMNS
 };
 

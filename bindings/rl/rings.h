@@ -52,6 +52,8 @@ public:
     }
 
     bool ends(size_t row) const { return memory_.ends[row / 64] >> row % 64 & 1; }
+    // Whether a stored row is the oldest that its episode has here.
+    bool starts(size_t row) const { return age_rank(row) == 0 || ends(after(row, length - 1)); }
     // How many rows, at most `limit`, there are from `row` to the end of its episode.
     size_t steps_to_end(size_t row, size_t limit) const;
 

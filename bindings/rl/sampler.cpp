@@ -22,8 +22,9 @@ size_t waiting_rows(const Rings& rings, size_t ring, size_t horizon) {
 
 }  // namespace
 
-void Sampler::ready(size_t length, size_t horizon, bool prioritized) {
+void Sampler::ready(size_t length, size_t horizon, bool prioritized, bool crosses) {
     length_ = length;
+    crosses_ = crosses || length == 1;
     horizon_ = horizon;
     tree_ = prioritized ? rings_.tree() : nullptr;
     starts_ = 0;
@@ -66,8 +67,7 @@ bool Sampler::is_window(size_t row) const {
     const size_t ring = rings_.ring_of(row);
     const size_t slot = row - ring * rings_.length, oldest = spans_[ring].oldest_slot;
     const size_t rank = slot >= oldest ? slot - oldest : slot + rings_.length - oldest;
-    return rank < spans_[ring].starts &&
-           (length_ == 1 || rings_.steps_to_end(row, length_) == length_);
+    return rank < spans_[ring].starts && (crosses_ || rings_.steps_to_end(row, length_) == length_);
 }
 
 // Rejecting what is no window keeps the distribution exact, at a cost that does not grow with the
@@ -82,7 +82,7 @@ bool Sampler::draw(int64_t* rows, size_t count, Random& random, Progress& progre
         const size_t end = std::min(found + BLOCK, count);
         progress.advance(64 * MOVE * (end - found));
         propose(rows + found, end - found, random);
-        if (!tree_ && length_ == 1) found = end;
+        if (!tree_ && crosses_) found = end;
         for (size_t i = found; i < end; i++) {
             if (is_window(rows[i])) rows[found++] = rows[i];
         }
@@ -93,10 +93,11 @@ bool Sampler::draw(int64_t* rows, size_t count, Random& random, Progress& progre
                     : draw_from_list(rows + found, count - found, random, progress);
 }
 
-Sampler::Windows::Windows(const Rings& rings, size_t length, size_t horizon)
+Sampler::Windows::Windows(const Rings& rings, size_t length, size_t horizon, bool crosses)
     : length(length),
       horizon(horizon),
       rebuilds(rings.rebuilds()),
+      crosses(crosses),
       seen(rings.count),
       weights(SumTree::padded(rings.count * rings.length)),
       nodes(SumTree::node_count(rings.count * rings.length)),
@@ -113,8 +114,8 @@ void Sampler::reweigh(const int64_t* rows, size_t count) {
 
 bool Sampler::draw_from_windows(int64_t* rows, size_t count, Random& random) {
     if (!windows_ || windows_->length != length_ || windows_->horizon != horizon_ ||
-        windows_->rebuilds != rings_.rebuilds()) {
-        windows_.emplace(rings_, length_, horizon_);
+        windows_->crosses != crosses_ || windows_->rebuilds != rings_.rebuilds()) {
+        windows_.emplace(rings_, length_, horizon_, crosses_);
     }
     Windows& windows = *windows_;
     for (size_t ring = 0; ring < rings_.count; ring++) {
@@ -150,7 +151,7 @@ bool Sampler::draw_from_list(int64_t* rows, size_t count, Random& random,
         const size_t oldest = ring * rings_.length + spans_[ring].oldest_slot;
         for (size_t rank = 0; rank < spans_[ring].starts;) {
             const size_t row = rings_.after(oldest, rank);
-            const size_t steps = rings_.steps_to_end(row, length_);
+            const size_t steps = crosses_ ? length_ : rings_.steps_to_end(row, length_);
             progress.advance(16 * MOVE + steps);
             if (steps < length_) {
                 rank += steps;

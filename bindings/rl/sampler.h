@@ -14,8 +14,8 @@ public:
     explicit Sampler(const Rings& rings) : rings_(rings), spans_(rings.count) {}
 
     // Call it before each draw. With a `horizon`, a row counts only once that many rows, or its
-    // episode's end, are stored.
-    void ready(size_t length, size_t horizon, bool prioritized);
+    // episode's end, are stored. A window lies within one episode, unless it `crosses` their ends.
+    void ready(size_t length, size_t horizon, bool prioritized, bool crosses);
 
     // False if there is no window at all.
     bool draw(int64_t* rows, size_t count, Random& random, Progress& progress);
@@ -35,12 +35,13 @@ private:
     // and from then on brought up to date with what has been written.
     struct Windows {
         size_t length, horizon, rebuilds;
+        bool crosses;
         std::vector<uint64_t> seen;  // each ring's next serial at the last update
         Buffer<float> weights;
         Buffer<double> nodes;
         SumTree tree;
 
-        Windows(const Rings& rings, size_t length, size_t horizon);
+        Windows(const Rings& rings, size_t length, size_t horizon, bool crosses);
     };
 
     bool draw_from_windows(int64_t* rows, size_t count, Random& random);
@@ -51,6 +52,7 @@ private:
 
     const Rings& rings_;
     size_t length_ = 1, horizon_ = 0;
+    bool crosses_ = false;
     std::optional<Windows> windows_;
     const SumTree* tree_ = nullptr;
     std::vector<Span> spans_;

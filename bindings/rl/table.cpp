@@ -220,14 +220,15 @@ void Table::sum_rewards(const SampleRequest& request, const Batch& batch, Progre
     }
 }
 
-void Table::refuse_sample(const char* call, size_t length) const {
+void Table::refuse_sample(const char* call, const SampleRequest& request) const {
     const std::string start = std::string(call) + ": the buffer",
                       rows = std::to_string(rings.size());
     if (!rings.size()) throw std::invalid_argument(start + " is empty.");
     const std::string known = options.horizon ? " whose horizon is complete" : "";
     const std::string wanted =
-        length > 1 ? "whole window of length " + std::to_string(length) + " within one episode"
-                   : "row";
+        request.length > 1 ? "whole window of length " + std::to_string(request.length) +
+                                 " within one " + (request.cross_episodes ? "ring" : "episode")
+                           : "row";
     throw std::invalid_argument(start + "'s " + rows + " rows hold no " + wanted + known + ".");
 }
 
@@ -249,10 +250,11 @@ void Table::unroll_windows(const SampleRequest& request) {
 
 void Table::draw_futures(const SampleRequest& request, const Batch& batch, Random& random) {
     future_rows_.reserve(request.rows());
+    episode_ends_.update(rings);
     for (size_t i = 0; i < request.rows(); i++) {
         batch.chosen[i] = random.uniform() < *request.hindsight;
         future_rows_[i] =
-            int64_t(later(rows_[i], random.below(steps_from(rows_[i], rings.length))));
+            int64_t(later(rows_[i], random.below(episode_ends_.steps_from(rings, rows_[i]))));
     }
     gatherings_.push_back({columns[NEXT_OBSERVATIONS].field, future_rows_.data(), batch.futures});
 }
@@ -269,7 +271,8 @@ bool Table::sample(const SampleRequest& request, const Batch& batch, Progress& p
                 throw std::out_of_range("A row is out of range.");
         }
     }
-    sampler_.ready(request.length, options.horizon, request.beta.has_value());
+    sampler_.ready(request.length, options.horizon, request.beta.has_value(),
+                   request.cross_episodes);
     if (!request.given && !sampler_.draw(rows_.data(), request.count, random, progress))
         return false;
 
@@ -283,6 +286,7 @@ bool Table::sample(const SampleRequest& request, const Batch& batch, Progress& p
         });
     }
     if (request.length > 1) unroll_windows(request);
+    for (size_t i = 0; batch.is_first && i < size; i++) batch.is_first[i] = rings.starts(rows_[i]);
     with_float(batch.sums,
                [&](auto zero) { sum_rewards<decltype(zero)>(request, batch, progress); });
 

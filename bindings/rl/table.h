@@ -7,6 +7,7 @@
 
 #include "core/dtype.h"
 #include "core/gather.h"
+#include "rl/episode_ends.h"
 #include "rl/frames.h"
 #include "rl/replay_row.h"
 #include "rl/sampler.h"
@@ -68,7 +69,8 @@ public:
         std::optional<double> beta;  // if by priority
         bool time_first = false;
         std::optional<double> hindsight =
-            {};                          // the share of a ReplayBuffer's rows that get a future
+            {};  // the share of a ReplayBuffer's rows that get a future
+        bool cross_episodes = false;
         const int64_t* given = nullptr;  // the first rows, if they are not to be drawn
 
         size_t rows() const { return count * length; }
@@ -84,12 +86,13 @@ public:
         // With hindsight: the observation after a step from each row's on, and whether it counts.
         char* futures;
         uint8_t* chosen;
+        uint8_t* is_first;  // whether each row starts its episode
     };
     // Returns false if there is no window. The generator advances only if it completes.
     bool sample(const SampleRequest& request, const Batch& batch, Progress& progress);
     double work(const SampleRequest& request) const;
-    // Throws the error for a sample that found no window of that length.
-    [[noreturn]] void refuse_sample(const char* call, size_t length) const;
+    // Throws the error for a sample that found no window for it.
+    [[noreturn]] void refuse_sample(const char* call, const SampleRequest& request) const;
     // How many steps, at most `limit`, there are from this row to its episode's end or the newest
     // row.
     size_t steps_from(size_t row, size_t limit) const;
@@ -130,6 +133,7 @@ private:
     Buffer<double> priorities_;
     std::vector<Gathering> gatherings_;
     Sampler sampler_;
+    EpisodeEnds episode_ends_;  // for hindsight
 };
 
 }  // namespace rltools_py::rl

@@ -22,6 +22,7 @@ from rltools_py._runners.rollout import Minibatch, Rollout
 from rltools_py._saving.checkpoint import load, save
 from rltools_py._state import State
 from rltools_py._threads import get_num_threads, set_num_threads
+from rltools_py._trace.attention import attention
 from rltools_py._trace.control import cond, scan, while_loop
 from rltools_py._trace.creation import array, one_hot
 from rltools_py._trace.functions import huber, log_softmax, logsumexp, sigmoid, softmax, softplus, stop_gradient
@@ -60,6 +61,7 @@ __all__ = [
     "State",
     "TrajectoryBuffer",
     "array",
+    "attention",
     "backward",
     "cond",
     "debug_nans",

@@ -15,10 +15,11 @@ from rltools_py._devices import residency
 from rltools_py._devices.residency import host_locks
 from rltools_py._native import core
 from rltools_py._saving.component import Component, Peek, Pieces, saveable
-from rltools_py._trace.dispatch import traced_as
+from rltools_py._trace.broadcasting import checked
+from rltools_py._trace.dispatch import run_as_program, traced_as
 from rltools_py._trace.functions import float64_value, get_number, set_number, setting
 from rltools_py._trace.gradients import checked_scalar
-from rltools_py._trace.operands import as_traced
+from rltools_py._trace.operands import as_traced, constant
 from rltools_py._trace.trace import FLOAT64, Trace, active, refuse_in_a_trace
 from rltools_py._trace.tracer import Tracer
 from rltools_py.nn._gradients import add_gradients
@@ -26,7 +27,7 @@ from rltools_py.nn._parameters import Parameter, Trainable, distinct
 from rltools_py.nn._policy import Policy
 from rltools_py.nn._selectors import Decay, Selection, SelectionFlags, checked_decay
 
-__all__ = ["SGD", "Adam", "Lamb", "Optimizer"]
+__all__ = ["SGD", "Adam", "Lamb", "Muon", "Optimizer"]
 
 Models = Trainable | Sequence[Trainable]
 
@@ -50,7 +51,7 @@ def _gather(call: str, model: Models) -> dict[str, Parameter]:
 
 
 class Optimizer(Component):
-    """What `Adam`, `SGD` and `Lamb` share. The moments and the age are the optimizer's own.
+    """What all optimizers share. The moments and the age are the optimizer's own.
 
     `model` is a model, a policy, or a list of them. `weight_decay` acts on the weights category only; it may
     map roles to numbers, as `{"normal": 0.01}`. `bias_lr_factor` multiplies the biases' learning rate.
@@ -91,7 +92,7 @@ class Optimizer(Component):
             for name, p in parameters.items()
         ]
         _checks.fits_in_memory(call, 4 * dtype.itemsize * sum(p._size for p in parameters.values()))
-        rule = _compile.load(templates.update_rule(dtype.name, call))
+        rule = _compile.load(templates.update_rule(dtype.name, "Adam" if call == "Muon" else call))
         self._native = core.Optimizer(call, rule, slots, lr, self._betas[0], self._betas[1], self._eps)
         self._masks, self._step_call = SelectionFlags(parameters), f"{call}.step"
         self._first_store = slots[0][1]
@@ -327,3 +328,108 @@ class Lamb(Optimizer):
         bias_lr_factor: float = 1.0,
     ) -> None:
         super().__init__(model, lr, betas, eps, weight_decay, bias_lr_factor)
+
+
+def _orthogonalized(matrix: Any, coefficients: Sequence[float], steps: int, eps: float) -> Any:
+    """With its singular values brought near 1, by Newton and Schulz's iteration."""
+    is_tall, (a, b, c) = matrix.shape[0] > matrix.shape[1], coefficients
+    x = (matrix.T if is_tall else matrix) / np.maximum(np.sqrt(np.square(matrix).sum()), eps)
+    for _ in range(steps):
+        gram = x @ x.T
+        x = a * x + (b * gram + c * (gram @ gram)) @ x
+    return x.T if is_tall else x
+
+
+@saveable
+class Muon(Optimizer):
+    """`torch.optim.Muon` on the weight matrices of dense, recurrent and attention layers, and `Adam` on the rest.
+
+    The arguments up to `adjust_lr_fn` are torch's. A matrix's step is:
+
+        m = momentum * m + (1 - momentum) * grad
+        direction = orthogonalize(momentum * m + (1 - momentum) * grad if nesterov else m)
+        value -= lr * (scale * direction + weight_decay * value)
+
+    `scale` is `sqrt(max(1, rows / columns))`. With `adjust_lr_fn="match_rms_adamw"` it is
+    `0.2 * sqrt(max(rows, columns))`. torch orthogonalizes in bfloat16, and this does it in the model's dtype.
+
+    The other parameters get the same `lr` and `weight_decay`, with `adam_betas` and `adam_eps`. `Optimizer` describes
+    the methods.
+    """
+
+    _rule = "Muon"
+
+    def __init__(
+        self,
+        models: Models,
+        lr: float = 1e-3,
+        weight_decay: Decay = 0.1,
+        momentum: float = 0.95,
+        nesterov: bool = True,
+        ns_coefficients: tuple[float, float, float] = (3.4445, -4.775, 2.0315),
+        eps: float = 1e-7,
+        ns_steps: int = 5,
+        adjust_lr_fn: str | None = None,
+        *,
+        adam_betas: tuple[float, float] = (0.9, 0.999),
+        adam_eps: float = 1e-8,
+        bias_lr_factor: float = 1.0,
+    ) -> None:
+        call = "Muon"
+        if not isinstance(ns_coefficients, tuple | list) or len(ns_coefficients) != 3:
+            raise _checks.wrong_value(call, "ns_coefficients", ns_coefficients, "three numbers")
+        scalings = ["original", "match_rms_adamw"]
+        self._options: dict[str, Any] = {
+            "momentum": _checks.real(call, "momentum", momentum, 0, 1),
+            "nesterov": _checks.flag(call, "nesterov", nesterov),
+            "ns_coefficients": [_checks.real(call, "ns_coefficients", each) for each in ns_coefficients],
+            "eps": max(_checks.real(call, "eps", eps, 0), float(np.finfo(np.float32).tiny)),
+            "ns_steps": _checks.size(call, "ns_steps", ns_steps, 0, 99),
+            "adjust_lr_fn": _checks.choice(
+                call, "adjust_lr_fn", "original" if adjust_lr_fn is None else adjust_lr_fn, scalings
+            ),
+        }
+        super().__init__(models, lr, adam_betas, adam_eps, weight_decay, bias_lr_factor)
+
+    def _next_matrix(self, name: str, moment: Any) -> tuple[Any, Any]:
+        """That parameter's next value and moment."""
+        parameter, options = self._parameters[name], self._options
+        (rows, columns), momentum, given = parameter._shape, options["momentum"], parameter.grad
+        message = (
+            f"Muon.step: the gradient of {name!r} is too large or NaN, expected finite squares. Nothing was changed."
+        )
+        squares: Any = np.square(given).sum()
+        gradient = given * checked(constant(squares.trace, 1.0), np.isfinite(squares), message)
+        moment = moment + (1 - momentum) * (gradient - moment)
+        direction = gradient + momentum * (moment - gradient) if options["nesterov"] else moment
+        direction = _orthogonalized(direction, options["ns_coefficients"], options["ns_steps"], options["eps"])
+        is_original = options["adjust_lr_fn"] == "original"
+        scale = math.sqrt(max(1, rows / columns)) if is_original else 0.2 * math.sqrt(max(rows, columns))
+        return parameter.value * (1 - self.lr * self._decay[parameter.role]) - self.lr * scale * direction, moment
+
+    def _emit_step(self, trace: Trace, flags: bytes | None, wanted: bool) -> None:
+        """Adam's own check comes after the matrices', and before any of them changes."""
+        trace.use(self._native)
+        selected = dict(zip(self._parameters, self._selected(flags, wanted), strict=True))
+        matrices = [name for name, parameter in self._parameters.items() if selected[name] and parameter._is_matrix]
+        moments = self.moments()
+        following = [self._next_matrix(name, moments[name][0]) for name in matrices]
+        super()._emit_step(trace, bytes(flag and name not in matrices for name, flag in selected.items()), True)
+        for name, (value, moment) in zip(matrices, following, strict=True):
+            self._parameters[name].value = value
+            moments[name][0][...] = moment
+
+    def _traced_step(self, flags: bytes | None, wanted: bool) -> None:
+        assert active.trace
+        self._emit_step(active.trace, flags, wanted)
+
+    def _step(self, flags: bytes | None, wanted: bool) -> None:
+        run_as_program(Muon._traced_step, self._step_call, self, flags, wanted)
+
+    def _settings(self) -> dict[str, Any]:
+        shared = super()._settings()
+        names = {"model": "models", "betas": "adam_betas", "eps": "adam_eps"}
+        return {names.get(name, name): value for name, value in shared.items()} | self._options
+
+    def _construct(self, settings: dict[str, Any]) -> None:
+        Muon.__init__(self, **settings)

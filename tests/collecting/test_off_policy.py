@@ -149,3 +149,45 @@ def test_a_critics_observation_is_stored_if_the_buffer_has_room():
 def test_parts_that_do_not_fit_are_refused(call, text):
     with pytest.raises(ValueError, match=text):
         call()
+
+
+@pytest.mark.parametrize("way", ["python", "jit", "traced"])
+def test_act_gets_normalized_observations_and_the_starts_and_the_buffer_raw_ones(way, tmp_path):
+    normalizer, ages = rlt.RunningNormalizer(3), rlt.State(np.zeros(4, "float32"))
+    normalizer.update(np.random.default_rng(0).normal(1, 3, (20, 3)))
+    before, buffer = copy.deepcopy(normalizer), rlt.ReplayBuffer(3, 1, 48, num_envs=4)
+
+    def act(observations, *, is_first):
+        ages.assign(np.where(is_first, 0, ages.value + 1))
+        return 0.1 * ages.value + 0.1 * observations[:, 0]
+
+    act = act if way == "python" else rlt.jit(act)
+    runner = rlt.OffPolicyRunner(
+        envs.Pendulum(4, step_limit=5), act, buffer, normalizer=normalizer, extras=["is_first"]
+    )
+    (rlt.jit(runner.collect) if way == "traced" else runner.collect)(12)
+    close(buffer.actions[..., 0], 0.1 * (np.arange(12) % 5) + 0.1 * before.normalize(buffer.observations)[..., 0])
+    for seen in buffer.observations, buffer.next_observations:
+        close(np.hypot(seen[..., 0], seen[..., 1]), np.ones((4, 12)))
+    before.update(buffer.observations)
+    close(normalizer.mean, before.mean), close(normalizer.std, before.std)
+    rlt.save(tmp_path / "file", runner=runner, buffer=buffer)
+    loaded, kept = rlt.load(tmp_path / "file", act=act), ages.value.copy()
+    runner.collect(3), ages.assign(kept), loaded["runner"].collect(3)
+    assert loaded["buffer"] == buffer
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"extras": ["mask"]}, "environment has none"),
+        ({"extras": ["time"]}, "a name in extras"),
+        ({"extras": "mask"}, "a list of names"),
+        ({"normalizer": rlt.RunningNormalizer(2)}, "width 2"),
+        ({"normalizer": rlt.RunningNormalizer(3, dtype="float64")}, "expected float32"),
+        ({"mask_key": "legal"}, "None for a native environment"),
+    ],
+)
+def test_options_that_do_not_fit_are_named(options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        rlt.OffPolicyRunner(envs.Pendulum(1), np.zeros_like, rlt.ReplayBuffer(3, 1, 9), **options)

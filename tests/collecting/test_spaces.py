@@ -135,6 +135,33 @@ def test_a_mask_in_the_observation_and_the_last_infos(mode, width, tmp_path):
     same(copy.deepcopy(runner).collect().actions, runner.collect().actions)
 
 
+@pytest.mark.parametrize("acting", ["policy", "function", "jit", "random"])
+@pytest.mark.parametrize("mode", MODES)
+def test_an_off_policy_runner_keeps_to_masks_and_stores_them(mode, acting):
+    def first_legal(observations, *, mask, is_first):
+        return np.where(is_first, 0, mask.argmax(-1))
+
+    act = {"policy": nn.CategoricalPolicy(nn.MLP(1, [], 3)), "jit": rlt.jit(first_legal)}.get(acting, first_legal)
+    buffer = rlt.ReplayBuffer(1, 1, 40, num_envs=None if mode == "single" else 2, mask_dim=3)
+    extras = [] if acting == "policy" else ["mask", "is_first"]
+    runner = rlt.OffPolicyRunner(vector(Turns, mode), act, buffer, mask_key="legal", extras=extras)
+    runner.collect(5, random=acting == "random"), runner.collect(6, random=acting == "random")
+    batch = buffer.sample(200)
+    same(batch.masks, batch.observations == np.arange(3)), same(batch.actions, batch.observations)
+    same(batch.next_masks, (batch.next_observations == np.arange(3)) | (batch.terminated[:, None] == 1))
+
+
+def test_random_actions_are_uniform_among_the_legal_ones_and_a_truncated_step_keeps_its_mask():
+    name = next(name for name in gymnasium.registry if name.startswith("Taxi"))
+    buffer, env = rlt.ReplayBuffer(500, 1, 3000, mask_dim=6), gymnasium.make(name, max_episode_steps=3)
+    rlt.OffPolicyRunner(env, np.zeros_like, buffer, mask_key="action_mask", seed=0).collect(3000, random=True)
+    for masks, seen in (buffer.masks, buffer.observations), (buffer.next_masks, buffer.next_observations):
+        same(masks, [env.unwrapped.action_mask(state) for state in seen.argmax(-1)])
+    taken = buffer.actions == np.arange(6)
+    assert (buffer.masks >= taken).all()
+    np.testing.assert_allclose(taken.mean(0), (buffer.masks / buffer.masks.sum(1, keepdims=True)).mean(0), atol=0.03)
+
+
 def test_masks_and_infos_that_are_not_there_are_named():
     policy = nn.CategoricalPolicy(nn.MLP(4, [], 3))
     for key, words in (("absent", "neither"), ("time", "expected 3 entries")):

@@ -37,8 +37,10 @@ def compare(model, x, tolerance, **options):
 @pytest.mark.parametrize("name", PAIRS)
 def test_every_layer_trains_as_on_the_cpu_or_is_refused_by_name(name, dtype, tolerance, rows, random):
     model = model_of(name, random, dtype)
-    if model.state_dim:
-        with pytest.raises(ValueError, match=r"layer .*(GRU|LSTM).* cannot run on a GPU"):
+    if name in ("memory", "tokens", "transformer"):
+        with pytest.raises(
+            ValueError, match=r"layer .*(GRU|LSTM|Dense|Attention|TransformerBlock).* cannot run on a GPU"
+        ):
             model.to("cuda")
         assert model.device == "cpu"
     else:
@@ -54,6 +56,15 @@ def test_every_activation(activation, width, random):
 @pytest.mark.parametrize(("hidden", "rows"), [([64, 64], 300), ([64, 64], 1), ([300, 272], 40), ([2000], 20)])
 def test_products_have_float32s_accuracy_with_more_tiles_than_blocks(hidden, rows, random):
     compare(nn.MLP(17, hidden, 3, seed=0), random.normal(size=(rows, 17)), 2e-6)
+
+
+def test_an_embedding_a_function_and_muon(random):
+    def gated(x, table, head, gain):
+        rows = table(x).mean(1)
+        return head(rows * rlt.sigmoid(rows)) * gain()
+
+    parts = {"table": nn.Sequential(4, nn.Embedding(9, 6)), "head": nn.MLP(6, [7], 2), "gain": nn.Variable([1.0, 2])}
+    compare(nn.Functional(gated, 4, **parts), random.integers(9, size=(21, 4)), 1e-4, make=optim.Muon)
 
 
 def test_dropout_drops_the_same_numbers(random):

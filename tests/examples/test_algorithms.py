@@ -17,7 +17,7 @@ import optional
 import rltools_py as rlt
 from helpers import close, gymnasium_score, same, values
 from optional import h5py
-from rltools_py.examples import dqn, iql, ppo, ppo_recurrent, sac, td3, tqc
+from rltools_py.examples import dqn, iql, ppo, ppo_recurrent, sac, td3, tdmpc, tqc
 
 OFF_POLICY = {"total_steps": 420, "warmup_steps": 380, "batch_size": 8, "capacity": 500}
 SMALL = {
@@ -26,6 +26,7 @@ SMALL = {
     sac: OFF_POLICY,
     td3: OFF_POLICY | {"dropout": 0.01, "update_ratio": 2},
     tqc: OFF_POLICY | {"dropout": 0.01, "update_ratio": 2},
+    tdmpc: OFF_POLICY | {"samples": 12, "iterations": 2},
     dqn: {"total_steps": 1024, "warmup_steps": 0, "updates": 3, "n_step": 3, "prioritized": True},
     iql: {"total_steps": 20, "eval_every": 5},
 }
@@ -69,7 +70,7 @@ def test_it_takes_an_environment_and_a_callback(example):
     assert watched.curve == unwatched.curve
 
 
-@pytest.mark.parametrize("example", [ppo, ppo_recurrent, sac, td3, tqc, dqn], ids=lambda module: module.__name__)
+@pytest.mark.parametrize("example", [ppo, ppo_recurrent, sac, td3, tdmpc, tqc, dqn], ids=lambda module: module.__name__)
 def test_its_traced_iteration_gives_the_bits_of_the_plain_one(example, monkeypatch):
     traced = example.train(small(example))
     for kind in (rlt.OnPolicyRunner, rlt.OffPolicyRunner):
@@ -218,3 +219,9 @@ def test_iql_refuses_a_file_that_it_cannot_use_whole(change, message, tmp_path, 
         np.savez(path, **{name: x for name, x in (transitions(random) | change).items() if x is not None})
     with pytest.raises(ValueError, match=message):
         iql.train(small(iql, data=str(path)))
+
+
+@pytest.mark.unsanitized
+def test_tdmpc_plans_on_gymnasiums_pendulum():
+    agent = tdmpc.train(tdmpc.Config(total_steps=5000, progress=False))
+    assert gymnasium_score(agent, 20) > -250  # acting at random gives -1,200

@@ -170,7 +170,7 @@ def second(model, x):
     return rlt.grad((rlt.grad(model(x).sum(), x) ** 2).sum(), x)
 
 
-GRU, CONVOLUTION = nn.Sequential(1, nn.GRU(2)), nn.Sequential((1, 3, 1), nn.Conv2d(1, 1, activation="tanh"))
+GRU, ATTENTION = nn.Sequential(1, nn.GRU(2)), nn.Sequential((3, 1), nn.Attention(1))
 STATE = rlt.State(np.ones(3))
 
 
@@ -185,7 +185,7 @@ STATE = rlt.State(np.ones(3))
         (lambda x: rlt.grad(rlt.cond(x[0] > 0, np.sin, np.cos, x).sum(), x), ValueError, "rlt.cond"),
         (lambda x: rlt.grad(rlt.scan(lambda c, _: (2 * c, None), x, length=10**9)[0].sum(), x), ValueError, "too many"),
         (lambda x: second(GRU, x.reshape(3, 1, 1)), ValueError, "gru"),
-        (lambda x: second(CONVOLUTION, x.reshape(1, 1, 3, 1)), ValueError, "op convolution"),
+        (lambda x: second(ATTENTION, x.reshape(1, 3, 1)), ValueError, "op attention"),
         (lambda x: rlt.grad(x, x), ValueError, "scalar"),
         (lambda x: rlt.grad(x.sum(), x + 1), ValueError, "does not depend"),
         (lambda x: rlt.grad(x.sum(), x > 0), TypeError, "floats"),

@@ -77,23 +77,24 @@ Values collect_rollout(const Request& request) {
     return emit(request, Effect::ORDERED, {}, work, kernel);
 }
 
-// A traced function of the observations, and of the op's inputs.
-class BlockActor final : public Actor {
+// A traced function, whose further inputs are the op's.
+class BlockActor final : public FunctionActor {
 public:
     explicit BlockActor(const Request& request)
         : block(request, "act"), inputs_(block.plan().inputs.size()) {
-        request.require(inputs_.size() <= request.inputs.size() + 1, "all the inputs of its body");
+        request.require(inputs_.size() <= request.inputs.size() + INPUTS,
+                        "all the inputs of its body");
     }
 
     void bind(const KernelCall& call) {
-        std::copy_n(call.operands, inputs_.size() - 1, inputs_.begin() + 1);
+        std::copy_n(call.operands, inputs_.size() - INPUTS, inputs_.begin() + INPUTS);
         is_repeated_ = false;
     }
 
     double work(size_t) const override { return block.work; }
 
     void act(const Acting& acting, Progress& progress) override {
-        inputs_[0] = const_cast<char*>(acting.observations);
+        set_inputs(acting, inputs_);
         block.run(inputs_, {acting.actions}, std::exchange(is_repeated_, true), progress);
     }
 
@@ -104,8 +105,8 @@ private:
     bool is_repeated_ = false;
 };
 
-// collect_steps(inputs of `act`...; policy or act, buffer, steps, bounds, and Runner's) adds that
-// many steps to a ReplayBuffer.
+// collect_steps(inputs of `act`...; policy or act, buffer, steps, bounds[, normalizer], and
+// Runner's) adds that many steps to a ReplayBuffer.
 Values collect_steps(const Request& request) {
     const Runner runner(request);
     Table* table = request.target<Table*>("buffer");
@@ -115,20 +116,25 @@ Values collect_steps(const Request& request) {
     const auto function = request.has("act") ? std::make_shared<BlockActor>(request) : nullptr;
     std::shared_ptr<Actor> actor = function;
     if (!actor) actor = std::make_shared<PolicyActor>(request.target<SharedPlan>("policy"));
+    auto* normalizer =
+        request.has("normalizer") ? request.target<Normalizer*>("normalizer") : nullptr;
     const auto kernel = [=](const KernelCall& call) {
         const Sizes& sizes = runner.collector->sizes;
         const bool resume = std::exchange(*runner.running, false);
         if (!resume) truncate_episodes(*table, sizes.dtype, nullptr);
         if (function) function->bind(call);
-        TableSink sink(*table, steps, low, low + sizes.action);
+        TableSink sink(*table, steps, low, low + sizes.action, normalizer);
+        std::optional<ColumnMap> map;  // a copy, since `act` may change the normalizer
+        if (normalizer) map = normalizer->map();
         const Collector::Task task{runner.call.c_str(),
                                    *runner.environments,
                                    *actor,
                                    sink,
-                                   nullptr,
+                                   map ? &*map : nullptr,
                                    function ? nullptr : &runner.generator->noise,
                                    nullptr};
         runner.collector->collect(task, resume, call.progress);
+        sink.update_normalizer(runner.call);
         *runner.running = true;
     };
     const auto op = std::make_shared<EffectOp>(request, Effect::ORDERED, ops::Types{},

@@ -6,9 +6,10 @@
 namespace rltools_py::rl::effects {
 namespace {
 
-// sample(gamma[, beta]; buffer, batch_size, length, n_step, time_first[, hindsight], dtypes,
-// widths, sum_dtype, weight_dtype). The lists have an entry for each column that is not empty. The
-// outputs are those columns, and then as in the enum below; the last two only with `hindsight`.
+// sample(gamma[, beta]; buffer, batch_size, length, n_step, time_first, cross_episodes[,
+// hindsight], dtypes, widths, sum_dtype, weight_dtype). The lists have an entry for each column
+// that is not empty. The outputs are those columns, and then as in the enum below; the last two
+// only with `hindsight`. With `cross_episodes`, the flags of the first rows come last.
 Values sample(const Request& request) {
     enum { INDICES, DISCOUNTS, WEIGHTS, HORIZON_RETURNS, SERIALS, FUTURES, CHOSEN };
     Table* table = request.target<Table*>("buffer");
@@ -19,6 +20,7 @@ Values sample(const Request& request) {
     Table::SampleRequest sizes{
         request.size("batch_size"),     request.size("length"), request.size("n_step"), 1, {},
         request.get<bool>("time_first")};
+    sizes.cross_episodes = request.get<bool>("cross_episodes");
     if (request.has("hindsight")) sizes.hindsight = request.get<double>("hindsight");
 
     const size_t rows = sizes.rows();
@@ -30,6 +32,8 @@ Values sample(const Request& request) {
     const Type integers{Dtype::INT64, sizes.count, 1}, sums{sum_dtype, rows, 1};
     outputs.insert(outputs.end(), {integers, sums, {weight_dtype, sizes.count, 1}, sums, integers});
     if (sizes.hindsight) outputs.insert(outputs.end(), {outputs.at(0), {Dtype::BOOL, rows, 1}});
+    if (sizes.cross_episodes) outputs.push_back({Dtype::BOOL, rows, 1});
+    const size_t last = input_count + outputs.size() - 1;
 
     const auto columns = std::make_shared<std::vector<char*>>(table->columns.size());
     const auto kernel = [=](const KernelCall& call) {
@@ -49,9 +53,9 @@ Values sample(const Request& request) {
             table->options.horizon ? next[HORIZON_RETURNS] : nullptr,
             wanted.beta ? reinterpret_cast<int64_t*>(next[SERIALS]) : nullptr,
             sizes.hindsight ? next[FUTURES] : nullptr,
-            sizes.hindsight ? reinterpret_cast<uint8_t*>(next[CHOSEN]) : nullptr};
-        if (!table->sample(wanted, batch, call.progress))
-            table->refuse_sample(name.c_str(), sizes.length);
+            sizes.hindsight ? reinterpret_cast<uint8_t*>(next[CHOSEN]) : nullptr,
+            sizes.cross_episodes ? call.at<uint8_t>(last) : nullptr};
+        if (!table->sample(wanted, batch, call.progress)) table->refuse_sample(name.c_str(), sizes);
     };
     return emit(request, Effect::ORDERED, outputs, table->work(sizes), kernel);
 }

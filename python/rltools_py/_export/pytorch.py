@@ -129,6 +129,55 @@ class Standardize(torch.nn.Module):
         return ((x - self.mean) * self.precision).clamp(-self.clip, self.clip)
 
 
+class Embedding(torch.nn.Embedding):
+    """It takes its tokens as floats too, as a policy gives them."""
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        return super().forward(input.long())
+
+
+def _causal_mask(x: torch.Tensor, is_causal: bool) -> torch.Tensor | None:
+    return x.new_full((x.shape[-2],) * 2, -math.inf).triu(1) if is_causal else None
+
+
+def _set_parameters(modules: list[Any], tensors: list[Any]) -> None:
+    for module, weight, bias in zip(modules, tensors[::2], tensors[1::2], strict=True):
+        if isinstance(module, torch.nn.MultiheadAttention):
+            module.in_proj_weight, module.in_proj_bias = weight, bias
+        else:
+            module.weight, module.bias = weight, bias
+
+
+class Attention(torch.nn.Module):
+    """Of the tokens on themselves, with any leading axes."""
+
+    def __init__(self, tensors: list[Any], heads: int, causal: bool) -> None:
+        super().__init__()
+        self.causal = causal
+        self.attention = torch.nn.MultiheadAttention(len(tensors[-1]), heads, batch_first=True, device="meta")
+        _set_parameters([self.attention, self.attention.out_proj], tensors)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        rows, mask = x.reshape(-1, *x.shape[-2:]), _causal_mask(x, self.causal)
+        return self.attention(rows, rows, rows, need_weights=False, attn_mask=mask)[0].reshape(x.shape)
+
+
+class TransformerBlock(torch.nn.Module):
+    def __init__(self, tensors: list[Any], heads: int, causal: bool, activation: str) -> None:
+        super().__init__()
+        self.causal = causal
+        (hidden, width), function = tensors[4].shape, ACTIVATIONS.get(activation, torch.nn.Identity)()
+        self.layer = layer = torch.nn.TransformerEncoderLayer(
+            width, heads, hidden, 0.0, function, batch_first=True, norm_first=True, device="meta"
+        )
+        _set_parameters(
+            [layer.self_attn, layer.self_attn.out_proj, layer.linear1, layer.linear2, layer.norm1, layer.norm2], tensors
+        )
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.layer(x.reshape(-1, *x.shape[-2:]), _causal_mask(x, self.causal)).reshape(x.shape)
+
+
 class FastGruCell(torch.nn.GRUCell):
     """With rl-tools' approximations of tanh and of the sigmoid."""
 

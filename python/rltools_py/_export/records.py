@@ -6,6 +6,9 @@ from typing import Any
 
 from rltools_py._checks import Array
 
+CONVOLUTIONS = ("conv1d", "conv2d", "conv_transpose2d")
+_ON_ANY_SIZE = (*CONVOLUTIONS, "max_pool2d", "avg_pool2d", "embedding", "attention", "transformer_block")
+
 
 @dataclass
 class Record:
@@ -33,7 +36,7 @@ class Record:
 def input_width(records: list[Record]) -> int | None:
     """Of a chain on flat rows, if its arrays tell."""
     for record in records:
-        if record.kind in ("conv2d", "max_pool2d", "avg_pool2d"):
+        if record.kind in _ON_ANY_SIZE:
             return None
         if record.kind == "parallel":
             return max(columns.stop for columns, _ in record.branches)
@@ -45,10 +48,10 @@ def input_width(records: list[Record]) -> int | None:
 
 
 def merged(records: list[Record]) -> list[Record]:
-    """An activation joins the Dense or Conv2d layer before it, if that has none."""
+    """An activation joins the dense layer or the convolution before it, if that has none."""
     chain: list[Record] = []
     for record in records:
-        is_free = chain and chain[-1].kind in ("dense", "conv2d") and chain[-1].activation == "identity"
+        is_free = chain and chain[-1].kind in ("dense", *CONVOLUTIONS) and chain[-1].activation == "identity"
         if record.kind == "activation" and is_free:
             chain[-1] = replace(chain[-1], activation=record.activation)
         else:

@@ -127,6 +127,10 @@ def _plain_chain(call: str, records: list[Record], is_image: bool = False) -> li
             raise ValueError(f"{call}: rl-tools can only have a Parallel layer at a model's start, and not nested.")
         if record.kind not in ("dense", "gru", "standardize", "conv2d", "max_pool2d", "avg_pool2d", "flatten"):
             raise _unknown(call, record)
+        is_on_tokens = record.kind == "dense" and len(record.input_shape) > 1
+        if is_on_tokens or (record.kind.endswith("pool2d") and len(record.settings) > 2):
+            form = "on tokens" if is_on_tokens else "with padding"
+            raise ValueError(f"{call}: {record.label} cannot be written {form}. ONNX can hold it: see export_onnx.")
         if record.activation not in THEIR_ACTIVATIONS:
             raise ValueError(f"{call}: rl-tools has no activation {record.activation!r}, which {record.label} uses.")
     chain = []

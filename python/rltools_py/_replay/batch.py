@@ -1,10 +1,12 @@
 """What a ReplayBuffer's draw gives."""
 
-import operator
-from dataclasses import dataclass, fields
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
 
 from rltools_py._checks import Array
 from rltools_py._replay.index import Drawn
+from rltools_py._replay.storage import MASK_ROLES
 
 
 @dataclass(slots=True, eq=False)
@@ -13,6 +15,9 @@ class Batch(Drawn):
 
     `indices` are storage rows and `weights` importance weights; both are `[batch]`. The target of a step is
     `rewards + discounts * (1 - terminated) * value(next_observations)`.
+
+    `masks` and `next_masks` mark the legal actions, if the buffer has a `mask_dim`. Sequences that may cross episodes
+    have `is_first`, which marks each step that starts one.
     """
 
     observations: Array
@@ -29,7 +34,19 @@ class Batch(Drawn):
     discounts: Array
     weights: Array
     horizon_returns: Array | None
+    masks: Array | None = None
+    next_masks: Array | None = None
+    is_first: Array | None = None
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        """Older pickles lack the last three fields."""
+        for name, value in (dict.fromkeys((*MASK_ROLES, "is_first")) | state[1]).items():
+            setattr(self, name, value)
 
 
-FIELD_COUNT = len(fields(Batch))
-arrays_of = operator.attrgetter(*(field.name for field in fields(Batch)))
+_AFTER_THE_COLUMNS = "indices", "discounts", "weights", "horizon_returns"
+
+
+def names_in_table(columns: Iterable[str]) -> list[str]:
+    """The fields that a table with those columns gives, in its order."""
+    return [*columns, *_AFTER_THE_COLUMNS]

@@ -15,11 +15,11 @@ from rltools_py._devices.residency import host_locks
 from rltools_py._moving import Movable
 from rltools_py._native import core, native_dtype
 from rltools_py._replay import bulk, tracing
-from rltools_py._replay.batch import FIELD_COUNT, arrays_of
 from rltools_py._replay.batch import Batch as Batch  # pickles name it by this module
+from rltools_py._replay.batch import names_in_table
 from rltools_py._replay.hindsight import Hindsight
 from rltools_py._replay.index import Index, Prioritized, checked_rings, checked_sampler, require_priorities
-from rltools_py._replay.storage import ROLES, Storage
+from rltools_py._replay.storage import Storage
 from rltools_py._replay.tracing import SampleRequest
 from rltools_py._saving.component import Component, Peek, Pieces, Shapes, mixing_in, require_shapes, saveable
 from rltools_py._trace.dispatch import traced_as
@@ -64,7 +64,8 @@ class ReplayBuffer(Replay):
     """Keeps the newest `capacity` steps, and samples them with replacement.
 
     With `num_envs`, each environment has its own ring of `capacity // num_envs` rows. `privileged_dim` and
-    `state_dim` add a critic's observation and a simulator's state to each step, before and after it.
+    `state_dim` add a critic's observation and a simulator's state to each step, before and after it. `mask_dim`
+    adds that many bools, which mark the legal actions.
 
     `observation_dim` may be a shape, and `observation_dtype` another than `dtype`, such as "uint8". With `frame_stack`,
     the first axis is a stack of frames: `add` takes whole stacks and `sample` gives back exactly those, but a frame
@@ -81,6 +82,8 @@ class ReplayBuffer(Replay):
     next_privileged: Array | None = _view("next_privileged")
     states: Array | None = _view("states")
     next_states: Array | None = _view("next_states")
+    masks: Array | None = _view("masks")
+    next_masks: Array | None = _view("next_masks")
 
     _horizon = 0
 
@@ -92,6 +95,7 @@ class ReplayBuffer(Replay):
         *,
         privileged_dim: int | None = None,
         state_dim: int | None = None,
+        mask_dim: int | None = None,
         num_envs: int | None = None,
         sampler: Prioritized | None = None,
         dtype: DTypeLike = "float32",
@@ -106,6 +110,7 @@ class ReplayBuffer(Replay):
         )
         privileged = 0 if privileged_dim is None else _checks.width(call, "privileged_dim", privileged_dim)
         state = 0 if state_dim is None else _checks.width(call, "state_dim", state_dim)
+        legal = 0 if mask_dim is None else _checks.width(call, "mask_dim", mask_dim)
         num_envs, length = checked_rings(call, capacity, num_envs)
         self._sampler, self._dtype = checked_sampler(call, sampler), _checks.dtype(call, dtype)
         seed = _seeds.resolve(call, seed)
@@ -117,7 +122,13 @@ class ReplayBuffer(Replay):
                 raise _checks.wrong_value(call, "observation_dim", observation_dim, "(frames, ...) with frame_stack")
             _checks.warn_if_channels_last(call, "observation_dim", shape)
         self._storage = storage = Storage(
-            call, (num_envs or 1) * length, shape, (acted, privileged, state), self._dtype, stored_dtype, is_stacked
+            call,
+            (num_envs or 1) * length,
+            shape,
+            (acted, privileged, state, legal),
+            self._dtype,
+            stored_dtype,
+            is_stacked,
         )
         self._columns = storage.columns
         self._index = Index(num_envs, length, sampler is not None, seed)
@@ -136,7 +147,8 @@ class ReplayBuffer(Replay):
             storage.frames,
             storage.like if is_stacked else None,
         )
-        self._sample_call = f"{call}.sample"
+        self._sample_call, self._batch_names = f"{call}.sample", names_in_table(storage.roles)
+        self._is_plain = sampler is None and not legal  # so that the table's results are a batch's fields
 
     @property
     def capacity(self) -> int:
@@ -201,7 +213,7 @@ class ReplayBuffer(Replay):
         `rewards` is the discounted sum over the k <= `n_step` steps up to the episode's end or the newest
         row. The next observations and the flags are those of the k-th step, and `discounts` is `gamma**k`.
         """
-        if out is None and self._sampler is None and hindsight is None:
+        if out is None and self._is_plain and hindsight is None:
             return Batch(*self._sample(self._sample_call, batch_size, ..., n_step, gamma, None, None, None))
         return self._draw_steps(SampleRequest(batch_size, ..., n_step, gamma), hindsight, out)
 
@@ -214,15 +226,17 @@ class ReplayBuffer(Replay):
         """The batch, and all that the table gave."""
         if out is not None and not isinstance(out, Batch):
             raise _checks.wrong_type(call, "out", out, "a Batch from an earlier call")
+        names = self._batch_names
         if active.trace and out is None:
             active.trace.use(self, self._dtype)
-            columns, dtype = [*map(self._storage.sampled_like, ROLES)], self._dtype
+            columns, dtype = [*map(self._storage.sampled_like, self._storage.roles)], self._dtype
             results = tracing.sample(active.trace, self, call, columns, dtype, dtype, self._sampler, request, None)
-            results[FIELD_COUNT - 1] = results[FIELD_COUNT - 1] if self._horizon else None
+            results[len(names) - 1] = results[len(names) - 1] if self._horizon else None
         else:
-            results = request.drawn(self, call, self._sampler, out and arrays_of(out))
-        batch: Any = out or Batch(*results[:FIELD_COUNT])
-        batch._stamp = self._index.stamp(results[FIELD_COUNT]) if self._sampler else None
+            results = request.drawn(self, call, self._sampler, out and [getattr(out, name) for name in names])
+        batch: Any = out or Batch(**dict(zip(names, results, strict=False)))
+        batch.is_first = results[-1] if request.cross_episodes else None
+        batch._stamp = self._index.stamp(results[len(names)]) if self._sampler else None
         return batch, results
 
     def _draw_with(self, hindsight: Hindsight, request: SampleRequest, out: Batch | None) -> Batch:
@@ -247,15 +261,25 @@ class ReplayBuffer(Replay):
         return batch
 
     def sample_sequences(
-        self, batch_size: int, length: int, *, n_step: int = 1, gamma: float = 0.99, time_first: bool = False
+        self,
+        batch_size: int,
+        length: int,
+        *,
+        n_step: int = 1,
+        gamma: float = 0.99,
+        time_first: bool = False,
+        cross_episodes: bool = False,
     ) -> Batch:
         """Draw windows of `length` steps within one episode. `n_step` acts on each step, as in `sample`.
 
         Every whole window is as likely as any other, or as its first row's priority makes it. With `time_first` the
         fields are `[length, batch_size, ...]`, as recurrent models take them.
+
+        With `cross_episodes`, any `length` successive steps of one environment are a window, and the batch's `is_first`
+        marks those that start an episode. Short episodes and their ends are then drawn as often as they are stored.
         """
         call = f"{self._name}.sample_sequences"
-        request = SampleRequest(batch_size, length, n_step, gamma, _checks.flag(call, "time_first", time_first))
+        request = tracing.sequences(call, batch_size, length, n_step, gamma, time_first, cross_episodes)
         return self._draw(call, request, None)[0]
 
     def update_priorities(self, indices: ArrayLike, priorities: ArrayLike) -> None:
@@ -308,6 +332,7 @@ class ReplayBuffer(Replay):
             "priorities": self._sampler,
             "frame_stack": self._storage.frames,
             "a horizon": self._horizon,
+            "masks": self._columns["masks"].size,
             "an observation_dtype other than uint8": self._storage.like.dtype not in (self._dtype, np.uint8),
         }
         return {feature: f"a buffer with {feature}" for feature, present in has.items() if present}
@@ -330,6 +355,7 @@ class ReplayBuffer(Replay):
         like = self._storage.like
         given = {
             "horizon": self._horizon,
+            "mask_dim": width["masks"],
             "observation_dtype": like.dtype != self._dtype and like.dtype.name,
             "frame_stack": self._storage.frames is not None,
         }

@@ -9,14 +9,15 @@ from rltools_py import _checks
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._devices.residency import host_locks
 from rltools_py._replay import episodes
-from rltools_py._replay.storage import ROLES
+from rltools_py._replay.storage import MASK_ROLES, ROLES
 from rltools_py._signals import uninterrupted
 
+_COLUMNS = ROLES | MASK_ROLES
 _MOST_ROWS_AT_ONCE, _MOST_BYTES_AT_ONCE = 65536, 64 << 20
 
 
 def _step_bytes(buffer: Any) -> int:
-    return sum(buffer._storage.sampled_like(name)[0].nbytes for name in ROLES)
+    return sum(buffer._storage.sampled_like(name)[0].nbytes for name in _COLUMNS)
 
 
 def _in_parts(buffer: Any, rows: Array) -> Iterator[Array]:
@@ -26,21 +27,17 @@ def _in_parts(buffer: Any, rows: Array) -> Iterator[Array]:
 
 def extend_from(call: str, buffer: Any, other: Any) -> None:
     own, others = buffer._storage, other._storage
-    if any(others.sampled_like(name).shape[1:] != own.sampled_like(name).shape[1:] for name in ROLES):
+    if any(others.sampled_like(name).shape[1:] != own.sampled_like(name).shape[1:] for name in _COLUMNS):
         raise ValueError(f"{call}: other is {other!r}, expected the widths of {buffer!r}.")
     if own.like.dtype.kind != "f" and not np.can_cast(others.like.dtype, own.like.dtype):
         raise ValueError(f"{call}: other's observations are {others.like.dtype}, which {own.like.dtype} cannot keep.")
 
     def write(rows: Array, mask: Array, ends: Array) -> None:
-        steps = [others.take(name, rows) if other._columns[name].size else None for name in ROLES]
-        *first, terminated, truncated, privileged, next_privileged, state, next_state = steps
+        steps = [others.take(name, rows) if other._columns[name].size else None for name in _COLUMNS]
+        first, (terminated, truncated) = steps[:4], steps[4:6]
         truncated = (truncated != 0) | (ends & (terminated == 0))
-        more = {
-            "privileged": privileged,
-            "next_privileged": next_privileged,
-            "state": state,
-            "next_state": next_state,
-        }
+        names = "privileged", "next_privileged", "state", "next_state", "action_mask", "next_action_mask"
+        more = dict(zip(names, steps[6:], strict=True))
         buffer.extend(*first, terminated != 0, truncated, **more, mask=mask)
 
     with host_locks(call, [], [buffer, other]), uninterrupted():
@@ -67,7 +64,7 @@ def recalculate_rewards(call: str, buffer: Any, function: Callable[..., ArrayLik
 
 def _contents(buffer: Any, rows: Array) -> list[bytes]:
     weights = [] if buffer._index.weights is None else [buffer._index.weights[rows]]
-    parts = (*(buffer._storage.take(name, rows) for name in ROLES), buffer._index.ends_at(rows), *weights)
+    parts = (*(buffer._storage.take(name, rows) for name in _COLUMNS), buffer._index.ends_at(rows), *weights)
     return [part.tobytes() for part in parts]
 
 

@@ -16,12 +16,14 @@ from rltools_py._trace.trace import Trace
 class DictBatch(dict[str, Any]):
     """Sampled fields, nested as they were written, with the storage rows' `indices` and their `weights`.
 
-    `discounts` is `gamma**k` for the k steps that each row spans.
+    `discounts` is `gamma**k` for the k steps that each row spans. Sequences that may cross episodes have `is_first`,
+    which marks each step that starts one.
     """
 
     indices: Array
     weights: Array
     discounts: Array
+    is_first: Array | None = None
     _stamp: Any = None  # as a `Drawn` has
 
 

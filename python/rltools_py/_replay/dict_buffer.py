@@ -252,7 +252,8 @@ class DictReplayBuffer(Component):
             results = request.drawn(table, call, self._sampler, targets, rows)
         batch = DictBatch(schema.nest(zip(self._columns, results, strict=False))) if out is None else out
         batch.indices, batch.discounts, batch.weights = results[width : width + 3]
-        batch._stamp = self._index.stamp(results[-1]) if self._sampler else None
+        batch.is_first = results[-1] if request.cross_episodes else None
+        batch._stamp = self._index.stamp(results[width + 4]) if self._sampler else None
         return batch
 
     def sample(
@@ -266,12 +267,19 @@ class DictReplayBuffer(Component):
         return self._sample("DictReplayBuffer.sample", SampleRequest(batch_size, ..., n_step, gamma), out)
 
     def sample_sequences(
-        self, batch_size: int, length: int, *, n_step: int = 1, gamma: float = 0.99, time_first: bool = False
+        self,
+        batch_size: int,
+        length: int,
+        *,
+        n_step: int = 1,
+        gamma: float = 0.99,
+        time_first: bool = False,
+        cross_episodes: bool = False,
     ) -> DictBatch:
-        """Draw whole windows within one episode, as a `ReplayBuffer` does."""
+        """Draw whole windows, within one episode unless `cross_episodes` is set, as a `ReplayBuffer` does."""
         call = "DictReplayBuffer.sample_sequences"
         return self._sample(
-            call, SampleRequest(batch_size, length, n_step, gamma, _checks.flag(call, "time_first", time_first))
+            call, tracing.sequences(call, batch_size, length, n_step, gamma, time_first, cross_episodes)
         )
 
     # These four are for Stable-Baselines3's buffer, whose one ring holds its environments' steps in turn.

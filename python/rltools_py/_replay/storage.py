@@ -23,6 +23,7 @@ ROLES = {
     "states": core.Role.START,
     "next_states": core.Role.OUTCOME,
 }
+MASK_ROLES = {"masks": core.Role.START, "next_masks": core.Role.OUTCOME}  # which follow, if it has masks
 OBSERVED = ("observations", "next_observations")
 _FRAME_NUMBER = np.dtype("uint32")
 
@@ -30,7 +31,7 @@ _FRAME_NUMBER = np.dtype("uint32")
 class Storage:
     """`rows` are rl-tools' own. Observations of another dtype are stored separately, and stacks as frame ids.
 
-    `widths` has those of the actions, the privileged observations and the states.
+    `widths` has those of the actions, the privileged observations, the states and the masks.
     """
 
     def __init__(
@@ -38,12 +39,12 @@ class Storage:
         call: str,
         count: int,
         shape: tuple[int, ...],
-        widths: tuple[int, int, int],
+        widths: tuple[int, int, int, int],
         dtype: np.dtype[Any],
         observation_dtype: np.dtype[Any],
         is_stacked: bool,
     ) -> None:
-        acted, privileged, state = widths
+        acted, privileged, state, legal = widths
         self.is_separate = is_stacked or observation_dtype != dtype
         observed = 0 if self.is_separate else math.prod(shape)
         self.like = np.broadcast_to(np.zeros((), observation_dtype), (1, *shape))  # one observation
@@ -52,13 +53,13 @@ class Storage:
         number_bytes = -(-count * (row_width + 2 * state) * dtype.itemsize // 64) * 64
         apart_bytes = 2 * count * math.prod(stored_shape) * stored_dtype.itemsize if self.is_separate else 0
         frame_bytes = self.like[0, 0].nbytes if is_stacked else 0
-        _checks.fits_in_memory(call, number_bytes + apart_bytes + count * frame_bytes)
+        _checks.fits_in_memory(call, number_bytes + apart_bytes + count * (frame_bytes + 2 * legal))
         self.frames = None
         if is_stacked:  # at worst no frame is shared
             most = _checks.size(call, "the number of frames", 2 * (count + 1) * shape[0] + 1, high=2**32 - 1)
             self.frames = core.Frames(shape[0], frame_bytes, most)
 
-        self.whole = zeros((number_bytes + apart_bytes,), np.uint8)
+        self.whole = zeros((number_bytes + apart_bytes + 2 * count * legal,), np.uint8)
         numbers = self.whole[:number_bytes].view(dtype)
         self.rows = numbers[: count * row_width].reshape(count, row_width)
         states = numbers[self.rows.size : self.rows.size + 2 * count * state].reshape(2, count, state)
@@ -70,14 +71,17 @@ class Storage:
         }.items():  # fmt: skip
             self.columns[name] = self.rows[:, start] if width is None else self.rows[:, start : start + width]
             start += 1 if width is None else width
-        apart = self.whole[number_bytes:].view(stored_dtype).reshape(2, -1)
+        apart = self.whole[number_bytes : number_bytes + apart_bytes].view(stored_dtype).reshape(2, -1)
         both = apart if self.is_separate else [self.columns[name] for name in OBSERVED]
         self.columns |= {
             name: column.reshape(count, *stored_shape) for name, column in zip(OBSERVED, both, strict=True)
         }
+        masks = self.whole[number_bytes + apart_bytes :].view(bool).reshape(2, count, legal)
+        self.columns |= zip(MASK_ROLES, masks, strict=True)
+        self.roles = ROLES | MASK_ROLES if legal else ROLES
 
     def columns_with_roles(self) -> list[tuple[str, Array, core.Role]]:
-        return [(name, self.columns[name], role) for name, role in ROLES.items()]
+        return [(name, self.columns[name], role) for name, role in self.roles.items()]
 
     def is_stacked(self, name: str) -> bool:
         return self.frames is not None and name in OBSERVED
@@ -97,7 +101,7 @@ class Storage:
 
     @property
     def saved_columns(self) -> dict[str, Array]:
-        names = ("states", "next_states", *(OBSERVED if self.is_separate else ()))
+        names = ("states", "next_states", *(OBSERVED if self.is_separate else ()), *list(self.roles)[len(ROLES) :])
         return {"rows": self.rows} | {name: self.columns[name] for name in names}
 
     def saved_frames(self, incoming: Peek | None) -> dict[str, Pieces]:

@@ -10,7 +10,7 @@ from rltools_py import _checks, _devices
 from rltools_py._checks import Array
 from rltools_py._native import core, native_dtype
 from rltools_py._replay.index import Index, Prioritized
-from rltools_py._replay.storage import ROLES
+from rltools_py._replay.storage import MASK_ROLES, ROLES
 from rltools_py._trace.broadcasting import checked
 from rltools_py._trace.dispatch import run_as_program
 from rltools_py._trace.functions import float64_value, setting
@@ -21,7 +21,7 @@ from rltools_py._trace.tracer import Shape, Tracer
 
 _STEP_ARGUMENTS = (
     *("observation", "action", "reward", "next_observation", "terminated", "truncated"),
-    *("privileged", "next_privileged", "state", "next_state"),
+    *("privileged", "next_privileged", "state", "next_state", "action_mask", "next_action_mask"),
 )
 
 
@@ -34,11 +34,22 @@ class SampleRequest(NamedTuple):
     gamma: Any = 1.0
     time_first: bool = False
     hindsight: float | None = None
+    cross_episodes: bool = False
 
     def drawn(self, table: core.Table, call: str, sampler: Prioritized | None, out: Any, rows: Any = None) -> Any:
         """Outside a trace."""
         beta = sampler._beta if sampler else None
-        return table._sample(call, *self[:4], beta, out, rows, self.time_first, self.hindsight)
+        return table._sample(call, *self[:4], beta, out, rows, *self[4:])
+
+
+def sequences(
+    call: str, batch_size: Any, length: Any, n_step: Any, gamma: Any, time_first: Any, cross_episodes: Any
+) -> SampleRequest:
+    is_time_first, crosses = (
+        _checks.flag(call, "time_first", time_first),
+        _checks.flag(call, "cross_episodes", cross_episodes),
+    )
+    return SampleRequest(batch_size, length, n_step, gamma, is_time_first, None, crosses)
 
 
 class GivenColumn(NamedTuple):
@@ -76,7 +87,9 @@ def sample(
     layouts += [(INT64, *each), (sums, *steps), (weights, *each), (sums, *steps), (INT64, *each)]
     if request.hindsight is not None:
         layouts += [layouts[0], (BOOL, *steps)]
-    table._check_sample(call, count, length, n_step)
+    if request.cross_episodes:
+        layouts.append((BOOL, *steps))
+    table._check_sample(call, count, length, n_step, request.cross_episodes)
     values = trace.effect(
         "sample",
         inputs,
@@ -88,6 +101,7 @@ def sample(
         n_step=n_step,
         time_first=request.time_first,
         hindsight=request.hindsight,
+        cross_episodes=request.cross_episodes,
         dtypes=[dtype.value for dtype, _ in types],
         widths=[width for _, width in types],
         sum_dtype=native_dtype(sums),
@@ -140,7 +154,7 @@ def _emit_write(buffer: Any, method: str, mask: Any, *given: Any) -> None:
     trace.use(buffer, buffer._dtype)
     steps = np.shape(given[0])[:1] if method == "extend" else ()
     leading, columns = (*steps, *buffer._leading[:-1]), []
-    for name, value, (field, role) in zip(_STEP_ARGUMENTS, given, ROLES.items(), strict=True):
+    for name, value, (field, role) in zip(_STEP_ARGUMENTS, given, (ROLES | MASK_ROLES).items(), strict=True):
         like = buffer._storage.sampled_like(field)
         if (value is None) != (not like.size):
             raise ValueError(

@@ -4,7 +4,7 @@ import functools
 import math
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,11 +15,9 @@ from rltools_py._devices.residency import host_locks
 from rltools_py._native import core, native_dtype, zeros
 from rltools_py._normalizer import RunningNormalizer
 from rltools_py._trace.operands import new_input, ports
-from rltools_py._trace.trace import UINT8, Trace
+from rltools_py._trace.trace import BOOL, UINT8, Trace
 from rltools_py._trace.tracer import Shape, Tracer
 from rltools_py.envs import _sources
-from rltools_py.envs._gym import GymSource
-from rltools_py.envs._infos import ActionMasks
 from rltools_py.envs._spaces import Keys, Spec
 from rltools_py.nn import _policy_programs as programs
 from rltools_py.nn._backends import Backend, NativeBackend
@@ -41,12 +39,30 @@ def require_shape(call: str, name: str, shape: Shape, spec: Spec) -> None:
         )
 
 
-def keys_for(call: str, env: Any, policy: Policy, privileged_key: str | None, mask_key: str | None) -> Keys:
-    """A mask is left out of the observation, unless the policy is as wide as all of that."""
+def keys_for(call: str, env: Any, taker: Policy | int, privileged_key: str | None, mask_key: str | None) -> Keys:
+    """A mask is left out of the observation, unless the policy, or the given width, is as wide as all of that."""
     keys = Keys(privileged_key, mask_key, shows_mask=True)
-    if mask_key is None or not isinstance(policy, Policy):
+    if mask_key is None or not isinstance(taker, Policy | int):
         return keys
-    return keys._replace(shows_mask=policy._backend.input_dim == _sources.describe(call, env, keys).observation_dim)
+    width = taker if isinstance(taker, int) else taker._backend.input_dim
+    return keys._replace(shows_mask=width == _sources.describe(call, env, keys).observation_dim)
+
+
+def _require_width(call: str, name: str, width: int | None, spec: Spec) -> None:
+    if width not in (None, spec.observation_dim):
+        raise ValueError(
+            f"{call}: {name} takes observations of width {width}, expected the environment's {spec.observation_dim}."
+        )
+
+
+def check_normalizer(call: str, normalizer: object, spec: Spec, keeps_bytes: bool) -> None:
+    if normalizer is None:
+        return
+    if not isinstance(normalizer, RunningNormalizer):
+        raise _checks.wrong_type(call, "normalizer", normalizer, "a RunningNormalizer or None")
+    if keeps_bytes:
+        raise ValueError(f"{call}: a normalizer was given for images of bytes. Start the model with nn.Scale(1 / 255).")
+    _require_width(call, "normalizer", normalizer.dim, spec)
 
 
 def check_parts(call: str, env: Any, policy: Policy, normalizer: RunningNormalizer | None, keys: Keys) -> Spec:
@@ -54,23 +70,13 @@ def check_parts(call: str, env: Any, policy: Policy, normalizer: RunningNormaliz
     spec = _sources.describe(call, env, keys)
     if not isinstance(policy, Policy):
         raise _checks.wrong_type(call, "policy", policy, "a policy, such as nn.GaussianPolicy(model)")
-    if not isinstance(normalizer, RunningNormalizer | None):
-        raise _checks.wrong_type(call, "normalizer", normalizer, "a RunningNormalizer or None")
     if spec.discrete != isinstance(policy, CategoricalPolicy):
         needed = "a CategoricalPolicy for Discrete actions" if spec.discrete else "a GaussianPolicy for Box actions"
         raise ValueError(f"{call}: policy is a {type(policy).__name__}, expected {needed}.")
     if shape := policy._backend.image_shape:
         require_shape(call, "policy", shape, spec)
-        if normalizer and spec._has_bytes:
-            raise ValueError(
-                f"{call}: a normalizer was given for images of bytes. Start the model with nn.Scale(1 / 255)."
-            )
-    for name, width in {"policy": policy._backend.input_dim, "normalizer": normalizer and normalizer.dim}.items():
-        if width not in (None, spec.observation_dim):
-            raise ValueError(
-                f"{call}: {name} takes observations of width {width}, "
-                f"expected the environment's {spec.observation_dim}."
-            )
+    _require_width(call, "policy", policy._backend.input_dim, spec)
+    check_normalizer(call, normalizer, spec, bool(shape) and spec._has_bytes)
     if isinstance(policy, CategoricalPolicy) and policy._sizes != spec.action_sizes:
         raise ValueError(
             f"{call}: the policy has sizes={policy._sizes}, expected the environment's {spec.action_sizes}."
@@ -100,18 +106,20 @@ class PolicyProgram:
         self.policy, self.on_copies = policy, on_copies
         self._trace = trace = Trace(policy.dtype, on_copies=on_copies)
         noise = new_input(trace, (core.ANY_ROWS, spec._action_width))
-        inputs: list[Tracer | None]
+        legal = new_input(trace, (core.ANY_ROWS, spec.action_dim), dtype=BOOL)
+        state = reset = next_state = None
         if has_model:
             architecture = policy.model._architecture
             x, state, reset = architecture.declare_inputs(trace, core.ANY_ROWS, UINT8 if loop.keeps_bytes else None)
             outputs, next_state = architecture.emit(x, state, reset)
-            inputs, more = [x, noise, state, reset], [outputs, next_state]
         else:
-            outputs = new_input(trace, (core.ANY_ROWS, policy._output_dim(spec.action_dim)))
-            inputs, more = [outputs, noise], []
+            x = outputs = new_input(trace, (core.ANY_ROWS, policy._output_dim(spec.action_dim)))
+        if spec._mask_dim:  # an action that is ruled out gets a logit of minus infinity
+            outputs = cast(Tracer, np.where(legal, outputs, -np.inf))
         actions = policy._live_distribution(outputs)._action_rows(noise if noisy else None).cast(None)
-        self.program = trace.compile(CPU, ports(*inputs), ports(actions, *more))
-        self.native = core.Actor(self.program)
+        results = ports(actions, None if outputs is x and not has_model else outputs, next_state)
+        self.program = trace.compile(CPU, ports(x, noise, legal, state, reset), results)
+        self.native = core.Actor(self.program, has_model)
 
     def locked(self, call: str, *others: core.Lock) -> core.Locks:
         """What to hold while it acts. The `others` are for a loop that is native throughout."""
@@ -155,6 +163,7 @@ class Loop:
             output=widths["action_means"],
             action=widths["actions"],
             state=spec.num_agents * state_dim,
+            mask=widths["masks"],
         )
         self.native = core.Collector(sizes, self.arrays)
         self.running = zeros((), bool)  # whether the next call goes on with these episodes
@@ -171,16 +180,6 @@ class Loop:
     def outside(self, backend: Backend) -> Outside | None:
         """The model as the loop calls it, unless it is native."""
         return None if isinstance(backend, NativeBackend) else functools.partial(self._stepped, backend)
-
-
-def _masking(model: Outside, masks: ActionMasks) -> Outside:
-    """An action that is ruled out gets a logit of minus infinity."""
-
-    def masked(rows: Array) -> Array:
-        logits = np.asarray(model(rows))
-        return np.where(masks.legal, logits, -np.inf) if logits.shape == masks.legal.shape else logits
-
-    return masked
 
 
 class Collection(Loop):
@@ -221,8 +220,6 @@ class Collection(Loop):
         """
         source, call = self.source, self.source.call
         model = model or self.outside(self._policy._backend)
-        if isinstance(source, GymSource) and source.masks:
-            model = _masking(model or functools.partial(self._stepped, self._policy._backend), source.masks)
         acting = self.acting(noisy=generator is not None, has_model=model is None)
         normalizer = self._normalizer._native if self._normalizer else None
         with acting.locked(call):
@@ -263,6 +260,9 @@ def _allocate(
         "action_means": (*steps, *agents, outputs),
         "actions": steps if spec.discrete and not spec.action_sizes else (*steps, *agents, spec._action_width),
         **dict.fromkeys(("rewards", "terminated", "truncated", "reset", "valid"), steps),
+        "masks": (*longer, spec._mask_dim),
+        "final_masks": (*steps, spec._mask_dim),
+        "next_masks": (*each, spec._mask_dim),
         "next_observations": each + observed,
         "next_privileged": each + privileged,
         "running_returns": each,
@@ -272,6 +272,7 @@ def _allocate(
     shapes |= {"raw_observations": longer + observed} if normalizes else {}
     dtypes: dict[str, Any] = {"valid": bool, "running_returns": np.float64, "running_lengths": np.int64}
     dtypes |= {name: observation_dtype for name in shapes if name.endswith("observations")}
+    dtypes |= {name: bool for name in shapes if name.endswith("masks")}
     wanted = {name: (shape, dtypes.get(name, dtype)) for name, shape in shapes.items()} | more
     _checks.fits_in_memory(call, sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in wanted.values()))
     arrays = {name: zeros(shape, dtype) for name, (shape, dtype) in wanted.items()}

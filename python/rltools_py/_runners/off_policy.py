@@ -1,7 +1,7 @@
 """The off-policy runner."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,27 +12,34 @@ from rltools_py._devices.interface import Accelerator
 from rltools_py._devices.residency import host_locks
 from rltools_py._generator import Generator
 from rltools_py._native import core
+from rltools_py._normalizer import RunningNormalizer
 from rltools_py._replay.buffer import ReplayBuffer
 from rltools_py._runners import traced_loop
-from rltools_py._runners.collection import Loop, PolicyProgram, check_parts, require_shape, warn_if_out_of_range
+from rltools_py._runners.actions import COLLECT, ActionSource
+from rltools_py._runners.collection import (
+    Loop,
+    PolicyProgram,
+    check_normalizer,
+    check_parts,
+    keys_for,
+    require_shape,
+    warn_if_out_of_range,
+)
 from rltools_py._runners.episodes import Episodes as Episodes  # pickles name it by this module
 from rltools_py._runners.runner import Runner
 from rltools_py._saving.component import saveable
 from rltools_py._trace.blocks import Block
-from rltools_py._trace.broadcasting import checked
 from rltools_py._trace.dispatch import run_as_program
 from rltools_py._trace.jit import Jit
-from rltools_py._trace.operands import constant, new_input
-from rltools_py._trace.trace import Trace, active, untraced
-from rltools_py._trace.tracer import Tracer
+from rltools_py._trace.operands import new_input
+from rltools_py._trace.trace import BOOL, UINT8, Trace, active, untraced
 from rltools_py._types import EnvLike, ModelLike
 from rltools_py.envs import _sources
 from rltools_py.envs._gym import GymSource
-from rltools_py.envs._spaces import Keys
 from rltools_py.nn._backends import NativeBackend
 from rltools_py.nn._policy import Policy
 
-_COLLECT = "OffPolicyRunner.collect"
+_EXTRAS = "mask", "is_first"
 _TAKEN = (
     "observations",
     "final_observations",
@@ -45,45 +52,6 @@ _TAKEN = (
 )
 
 
-class _ActionSource:
-    """Checks what a function gives, and draws at random. Either is `[num_envs, width]`."""
-
-    def __init__(self, source: _sources.Source, generator: Generator, dtype: np.dtype[Any]) -> None:
-        spec, self._generator, self._dtype = source.spec, generator, dtype
-        self._is_discrete, self.shape = spec.discrete, (spec.num_envs, spec._action_width)
-        last_choices = np.array(spec.action_sizes or spec.action_dim) - 1
-        ends = (0, last_choices) if spec.discrete else (spec.action_low.ravel(), spec.action_high.ravel())
-        self.bounds = np.array([np.broadcast_to(end, self.shape[1]) for end in ends], np.float64)
-
-    def checked(self, result: Any) -> Any:
-        call, name = _COLLECT, "act's result"
-        if isinstance(result, tuple):
-            raise _checks.wrong_type(call, name, result, "the actions alone")
-        actions: Any = constant(active.trace, result) if active.trace else _checks.array(call, name, result)
-        if actions.shape != self.shape and (*actions.shape, 1) != self.shape:
-            raise ValueError(f"{call}: {name} has shape {actions.shape}, expected {self.shape}.")
-        if isinstance(actions, Tracer):
-            actions.trace.suggest(self._dtype)
-            if actions.trace.dtype != self._dtype:
-                raise ValueError(f"{call}: act is {actions.trace.dtype}, expected the buffer's {self._dtype}.")
-        rows = actions.astype(float).reshape(self.shape)
-        if not self._is_discrete:
-            return rows
-        is_valid = rows == np.clip(np.floor(rows), *self.bounds)
-        expected = "whole numbers from 0 to " + ", ".join(f"{each:.0f}" for each in self.bounds[1])
-        if isinstance(rows, Tracer):
-            return checked(rows, is_valid, f"{call}: {name} is no choice, expected {expected}.")
-        if not is_valid.all():
-            raise _checks.wrong_value(call, name, actions.tolist(), expected)
-        return rows
-
-    def random(self, observations: Any) -> Any:
-        if not np.isfinite(self.bounds).all():
-            raise ValueError(f"{_COLLECT}: random is set, but the actions have no finite bounds to draw within.")
-        shares, (low, high) = self._generator._draw(self.shape, normal=False), self.bounds
-        return np.floor(shares * (high + 1)) if self._is_discrete else low + (high - low) * shares
-
-
 @saveable
 class OffPolicyRunner(Runner):
     """Steps the environments, and adds each step to `buffer`. Episodes run on from one `collect` to the next.
@@ -91,25 +59,47 @@ class OffPolicyRunner(Runner):
     `act` is a policy, which is sampled, or a function `act(observations, *arguments)` that gives the actions. With a
     native environment, and a native policy or a `jit` function, the loop never enters the interpreter. The buffer gets
     the actions as clipped to their bounds, each episode's true final observation, and no row that only reset.
+
+    `mask_key` names the entry of a Dict observation, or else of the infos, that marks the legal actions. A policy and
+    random actions keep to those, and a buffer with a `mask_dim` stores them. With a `normalizer`, `act` gets normalized
+    observations and the buffer raw ones. It is fixed during a `collect`, and then updated with them.
+
+    `extras` names keywords that a function also gets: "mask", `[num_envs, choices]`, and "is_first", `[num_envs]`,
+    which marks the environments whose episode starts with this step.
     """
 
     _label = "OffPolicyRunner"
     _device_policy: Policy | None = None  # that its loop on a GPU has
 
-    def __init__(self, env: EnvLike, act: ModelLike, buffer: ReplayBuffer, *, seed: int | None = None) -> None:
+    def __init__(
+        self,
+        env: EnvLike,
+        act: ModelLike,
+        buffer: ReplayBuffer,
+        *,
+        mask_key: str | None = None,
+        normalizer: RunningNormalizer | None = None,
+        extras: Sequence[str] = (),
+        seed: int | None = None,
+    ) -> None:
         call, seed = "OffPolicyRunner", _seeds.resolve("OffPolicyRunner", seed)
         if not isinstance(buffer, ReplayBuffer):
             raise _checks.wrong_type(call, "buffer", buffer, "an rlt.ReplayBuffer")
         if not callable(act):
             raise _checks.wrong_type(call, "act", act, "a policy, or a function of the observations")
         self._env, self._act, self._buffer = env, act, buffer
-        self._source = source = _sources.source_for(call, env, buffer._dtype, Keys(), None, seed)
-        self._shape = buffer._storage.like.shape[1:]
+        self._shape, self._normalizer = buffer._storage.like.shape[1:], normalizer
+        self._keys = keys_for(call, env, buffer._storage.like.size, None, mask_key)
+        self._source = source = _sources.source_for(call, env, buffer._dtype, self._keys, None, seed)
         self._check_buffer(call)
+        self._extras = self._checked_extras(call, extras)
         keeps_bytes = buffer._storage.like.dtype != buffer._dtype
+        check_normalizer(call, normalizer, source.spec, keeps_bytes)
+        if normalizer and (normalizer.dtype != buffer._dtype or normalizer._batch_size):
+            raise ValueError(f"{call}: normalizer is {normalizer!r}, expected {buffer._dtype} and the default rule.")
         outputs = state_dim = 0
         if isinstance(act, Policy):
-            warn_if_out_of_range(call, act, check_parts(call, env, act, None, Keys()))
+            warn_if_out_of_range(call, act, check_parts(call, env, act, None, self._keys))
             if act.dtype != buffer._dtype:
                 raise ValueError(f"{call}: act is {act.dtype}, expected the buffer's {buffer._dtype}.")
             if act._backend.image_shape not in (None, self._shape):
@@ -117,22 +107,37 @@ class OffPolicyRunner(Runner):
                     f"{call}: act takes images of {act._backend.image_shape}, expected the buffer's {self._shape}."
                 )
             outputs, state_dim = act._output_dim(source.spec.action_dim), act._backend.state_dim
-        self._loop = Loop(call, source, buffer._dtype, outputs, state_dim, False, 1, keeps_bytes, {})
-        source.call = _COLLECT
+        self._loop = Loop(call, source, buffer._dtype, outputs, state_dim, normalizer is not None, 1, keeps_bytes, {})
+        source.call = COLLECT
         self._use(Generator(_seeds.derive(seed, "runner")))
         self._acting: PolicyProgram | None = None
 
     def _use(self, generator: Generator) -> None:
         super()._use(generator)
-        self._actions = actions = _ActionSource(self._source, generator, self._buffer._dtype)
+        self._actions = actions = ActionSource(self._source, generator, self._buffer._dtype)
         self._random = Jit(actions.random, actions.checked)
         self._traced, self._checked = None, Jit(actions.checked)
         if isinstance(self._act, Jit):
-            self._traced = Jit(self._act._function if len(self._shape) == 1 else self._on_flat_rows, actions.checked)
-        self._example = np.zeros((actions.shape[0], self._source.spec.observation_dim), self._buffer._dtype)
+            self._traced = Jit(self._call_act, actions.checked)
+            self._traced._name = self._act._name
+        count, spec = actions.shape[0], self._source.spec
+        # Like what the loop gives a function: see FunctionActor in bindings/rl/actor.h.
+        observations = np.zeros((count, spec.observation_dim), self._buffer._storage.like.dtype)
+        self._examples = observations, np.ones((count, spec.action_dim), bool), np.zeros(count, bool)
 
-    def _on_flat_rows(self, observations: Any, *arguments: Any) -> Any:
-        return self._act(observations.reshape(len(observations), *self._shape), *arguments)
+    def _call_act(self, observations: Any, masks: Any, is_first: Any, *arguments: Any) -> Any:
+        extras = {name: x for name, x in zip(_EXTRAS, (masks, is_first), strict=True) if name in self._extras}
+        return self._act(observations.reshape(len(observations), *self._shape), *arguments, **extras)
+
+    def _checked_extras(self, call: str, extras: object) -> list[str]:
+        if not isinstance(extras, list | tuple):
+            raise _checks.wrong_type(call, "extras", extras, "a list of names, such as ['is_first']")
+        names = [_checks.choice(call, "a name in extras", name, _EXTRAS) for name in extras]
+        if names and isinstance(self._act, Policy):
+            raise _checks.wrong_value(call, "extras", extras, "none for a policy, which needs none")
+        if "mask" in names and not self._source.spec._mask_dim:
+            raise ValueError(f"{call}: extras names 'mask', but the environment has none. Give its mask_key.")
+        return names
 
     def _check_buffer(self, call: str) -> None:
         spec, has = self._source.spec, self._buffer._settings()
@@ -152,6 +157,7 @@ class OffPolicyRunner(Runner):
             "num_envs": spec.num_envs,
             "privileged_dim": has["privileged_dim"] and spec.privileged_dim,
             "state_dim": None,
+            "mask_dim": spec._mask_dim or None,
         }
         for name, value in (has | {"num_envs": has["num_envs"] or 1}).items():
             if value != needed.get(name, value):
@@ -163,10 +169,10 @@ class OffPolicyRunner(Runner):
         After an error or Ctrl-C, the steps so far are in the buffer, and the next call starts new episodes. Inside
         `jit` it returns None, and `episodes()` has them.
         """
-        steps, source = _checks.size(_COLLECT, "steps", steps), self._source
-        random, infos = _checks.flag(_COLLECT, "random", random), list[dict[str, Any]]()
+        steps, source = _checks.size(COLLECT, "steps", steps), self._source
+        random, infos = _checks.flag(COLLECT, "random", random), list[dict[str, Any]]()
         if arguments and isinstance(self._act, Policy) and not random:
-            raise TypeError(f"{_COLLECT}: arguments were given, but act is a policy, which takes none.")
+            raise TypeError(f"{COLLECT}: arguments were given, but act is a policy, which takes none.")
         if active.trace:
             return self._emit_collect(active.trace, steps, arguments, random)
         if residency.moves.count and (device := self._find_device()):
@@ -178,10 +184,13 @@ class OffPolicyRunner(Runner):
                 self._buffer.end_episode()
             if isinstance(source, GymSource):
                 source.last_infos = infos
+            normalizer = self._normalizer._native if self._normalizer else None
             parts = source.for_collector, act, more, self._generator._native, self._buffer
             with locked:
                 try:
-                    returns, lengths = self._loop.native.fill(_COLLECT, resume, *parts, steps, self._actions.bounds)
+                    returns, lengths = self._loop.native.fill(
+                        COLLECT, resume, *parts, steps, self._actions.bounds, normalizer
+                    )
                 except Exception as error:
                     _sources.locate(error, source, self._loop.native.steps_taken)
                     raise
@@ -192,7 +201,10 @@ class OffPolicyRunner(Runner):
 
     def _find_device(self) -> Accelerator | None:
         acting = self._act._locks if isinstance(self._act, Policy) else []
-        return self._move_to_parts({"buffer": [self._buffer], "act": acting}, ("noise", "random"))
+        device = self._move_to_parts({"buffer": [self._buffer], "act": acting}, ("noise", "random"))
+        if device and self._normalizer:
+            raise ValueError(f"{COLLECT}: a normalizer cannot be used on {device}. Normalize in act instead.")
+        return device
 
     def _parts_in_python(self) -> list[str]:
         act = self._act
@@ -202,21 +214,28 @@ class OffPolicyRunner(Runner):
     def _emit_collect(self, trace: Trace, steps: int, arguments: tuple[Any, ...], random: bool) -> Any:
         act, attributes = self._act, self._op_attributes(unused="act" if random else "")
         attributes |= {"buffer": self._buffer, "steps": steps, "bounds": self._actions.bounds}
+        attributes["normalizer"] = self._normalizer and self._normalizer._native
         trace.use(self._buffer, self._buffer._dtype)
+        if self._normalizer:
+            trace.use(self._normalizer._native)
         if isinstance(act, Policy) and not random:
             act.model._architecture.use(trace)
             with untraced():
                 policy = self._policy_program(act, has_model=True).program
             trace.effect("collect_steps", policy=policy, **attributes)
             return
-        block = Block(trace, _COLLECT)
+        block = Block(trace, COLLECT)
         with block.tracing():
-            observations = new_input(trace, self._example.shape)
-            observations.is_read_only, block.inputs = True, [observations.value]
-            actions = self._actions.random(observations) if random else self._on_flat_rows(observations, *arguments)
+            observations, *flags = self._examples
+            given = [new_input(trace, observations.shape, dtype=UINT8 if self._loop.keeps_bytes else None)]
+            given += [new_input(trace, each.shape, dtype=BOOL) for each in flags]
+            for each in given:
+                each.is_read_only = True
+            block.inputs = [each.value for each in given]
+            actions = self._actions.random(*given) if random else self._call_act(*given, *arguments)
             block.outputs = [self._actions.checked(actions).in_order().cast(None).value]
         if block.written:
-            raise TypeError(f"{_COLLECT}: act writes to an array from outside. Keep that in an rlt.State.")
+            raise TypeError(f"{COLLECT}: act writes to an array from outside. Keep that in an rlt.State.")
 
         def lowering(graph: core.Graph, values: list[int]) -> list[int]:
             return graph.apply("collect_steps", values, {"act": block.lower()[0], **attributes})
@@ -241,26 +260,32 @@ class OffPolicyRunner(Runner):
             arrays = {name: loop.arrays[name] for name in _TAKEN if name in loop.arrays}
             for step in range(steps):
                 if policy is None:
-                    arrays["actions"][0] = self._acted(loop.arrays["next_observations"], arguments, random).reshape(
+                    arrays["actions"][0] = self._acted(loop.arrays, arguments, random).reshape(
                         arrays["actions"].shape[1:]
                     )
                 loop.run()
                 episodes[step] = loop.episodes[0]
-                self._buffer.add(**run_as_program(OffPolicyRunner._transitions, _COLLECT, self, arrays))
+                self._buffer.add(**run_as_program(OffPolicyRunner._transitions, COLLECT, self, arrays))
             self._running = True
         returns, lengths = traced_loop.summary(episodes, self._buffer._dtype)
         self._log.add_from_device(returns, lengths, episodes.size // 2)
         return Episodes(returns, lengths, traced_loop.NoInfos(lengths))
 
-    def _acted(self, observations: Any, arguments: tuple[Any, ...], random: bool) -> Any:
+    def _acted(self, arrays: dict[str, Any], arguments: tuple[Any, ...], random: bool) -> Any:
+        observations, is_first = arrays["next_observations"], None
         if random:
-            return self._random(observations)
+            return self._random(observations, None, None)
+        if self._extras:
+            is_first = run_as_program(OffPolicyRunner._is_first, COLLECT, self, arrays["running_lengths"])
         if self._traced:
-            return self._traced(observations, *arguments)
-        given = _devices.any_array(_COLLECT, "act's result", self._on_flat_rows(observations.copy(), *arguments))
-        return self._checked(
-            array.to_device(_COLLECT, "act's result", given, observations._device, self._buffer._dtype)
+            return self._traced(observations, None, is_first, *arguments)
+        given = _devices.any_array(
+            COLLECT, "act's result", self._call_act(observations.copy(), None, is_first, *arguments)
         )
+        return self._checked(array.to_device(COLLECT, "act's result", given, observations._device, self._buffer._dtype))
+
+    def _is_first(self, lengths: Any) -> Any:
+        return lengths == 0
 
     def _transitions(self, step: dict[str, Any]) -> dict[str, Any]:
         """What the buffer gets of a rollout of one step: see bindings/rl/table_sink.h."""
@@ -285,24 +310,22 @@ class OffPolicyRunner(Runner):
         if isinstance(act, Policy) and not random:
             model = self._loop.outside(act._backend)
             acting = self._policy_program(act, has_model=model is None)
-            return acting.native, model, acting.locked(_COLLECT, self._buffer)
+            return acting.native, model, acting.locked(COLLECT, self._buffer)
         traced, given = (self._random, ()) if random else (self._traced, arguments)
         if traced is not None and (is_native or random):
             leaves: list[Any] = []
-            compiled = traced._program((self._example, *given), {}, leaves)
+            compiled = traced._program((*self._examples, *given), {}, leaves)
             if is_native:
-                return compiled.plan, compiled.inputs(leaves), host_locks(_COLLECT, [], [self._buffer])
-        function: Callable[..., Any] = self._random if random else self._on_flat_rows
-        return lambda observations: self._actions.checked(function(observations, *given)), None, nothing
+                return compiled.plan, compiled.inputs(leaves), host_locks(COLLECT, [], [self._buffer])
+        function: Callable[..., Any] = self._random if random else self._call_act
+        return lambda *inputs: self._actions.checked(function(*inputs, *given)), None, nothing
 
     def _settings(self) -> dict[str, Any]:
-        return {
-            "env": self._env,
-            "act": self._act,
-            "buffer": self._buffer,
-            "generator": self._generator,
-        } | self._recognizing()
+        links = {"env": self._env, "act": self._act, "buffer": self._buffer, "generator": self._generator}
+        options = {"mask_key": self._keys.mask, "normalizer": self._normalizer, "extras": self._extras or None}
+        return links | {name: value for name, value in options.items() if value is not None} | self._recognizing()
 
     def _construct(self, settings: dict[str, Any]) -> None:
-        OffPolicyRunner.__init__(self, settings["env"], settings["act"], settings["buffer"])
+        options = {name: settings[name] for name in ("mask_key", "normalizer", "extras") if name in settings}
+        OffPolicyRunner.__init__(self, settings["env"], settings["act"], settings["buffer"], **options)
         self._restore(settings)

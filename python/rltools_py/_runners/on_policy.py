@@ -259,7 +259,7 @@ class OnPolicyRunner(Runner):
             final_observations=self._policy._backend.as_given(arrays["final_observations"][...]),
             privileged=arrays["privileged"][:-1] if self._spec.privileged_dim else None,
             actions=arrays["choices" if self._spec.discrete else "actions"][...],
-            masks=None if self._keys.mask is None else arrays["action_means"] > -np.inf,
+            masks=arrays["action_means"] > -np.inf if self._spec._mask_dim else None,
             episode_infos=infos,
             episode_returns=episodes[0],
             episode_lengths=episodes[1],

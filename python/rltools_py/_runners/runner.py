@@ -127,10 +127,9 @@ class Runner(Component):
     def _memory(self, incoming: Peek | None) -> dict[str, Pieces]:
         arrays = self._loop.arrays
         carried = (name for name in arrays if name.startswith(("next_", "running_")) or name.endswith("_state"))
-        return {
-            "running": np.array(self._running),
-            **{name: arrays[name] for name in carried},
-        } | self._loop.source.memory()
+        memory = {"running": np.array(self._running), **{name: arrays[name] for name in carried}}
+        masks = memory.pop("next_masks")
+        return memory | self._loop.source.memory() | ({"masks": masks} if masks.size else {})
 
     def _loaded(self, memory: dict[str, Any], linked: bool) -> None:
         self._running = bool(memory["running"])

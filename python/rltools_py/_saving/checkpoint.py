@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ class _Encoder:
         self.described: list[dict[str, Any]] = []
         self.arrays: dict[str, Array] = {}
         self._places: dict[int, int] = {}
+        self._functions: dict[str, Any] = {}
 
     def encode(self, name: str, value: Any) -> Any:
         if isinstance(value, np.generic) and value.dtype.kind in "biufc":
@@ -51,15 +52,20 @@ class _Encoder:
             return {"component": self._place(name, kind, value)}
         raise _checks.wrong_type("save", name, value, "components with native models, arrays and plain values")
 
+    def _setting(self, name: str, key: str, value: Any) -> Any:
+        if key in _SUPPLIED and not kind_name(type(value)):
+            return {_SUPPLIED[key]: name}
+        if key != "function":
+            return self.encode(name, value)
+        if not isinstance(own_name := getattr(value, "__name__", None), str):
+            raise ValueError(f"save: {name}'s function, {value!r}, has no __name__ by which load could find it.")
+        if self._functions.setdefault(own_name, value) != value:
+            raise ValueError(f"save: two models have different functions named {own_name!r}, expected one for a name.")
+        return {"supplied_function": own_name}
+
     def _place(self, name: str, kind: str, component: Any) -> int:
         if id(component) not in self._places:
-            settings = component._settings()
-            encoded = {
-                key: {_SUPPLIED[key]: name}
-                if key in _SUPPLIED and not kind_name(type(value))
-                else self.encode(name, value)
-                for key, value in settings.items()
-            }
+            encoded = {key: self._setting(name, key, value) for key, value in component._settings().items()}
             self._places[id(component)] = len(self.components)
             self.components.append(component)
             self.described.append({"kind": kind, "settings": encoded})
@@ -94,8 +100,8 @@ def save(path: str | os.PathLike[str], /, **objects: Any) -> None:
 
 
 class _Decoder:
-    def __init__(self, reader: container.Reader, env: Any, act: Any) -> None:
-        self._reader, self._env, self._act = reader, env, act
+    def __init__(self, reader: container.Reader, env: Any, act: Any, functions: Mapping[str, Any]) -> None:
+        self._reader, self._env, self._act, self._functions = reader, env, act, functions
         self._components: dict[int, Any] = {}
         self._arrays: dict[str, Array] = {}
 
@@ -134,6 +140,13 @@ class _Decoder:
                     f"{inner!r} acts by a function, which a file cannot hold. Pass it, as load(path, act=...)"
                 )
             return act
+        if tag == "supplied_function":
+            if inner not in self._functions:
+                raise Refused(
+                    f"a model is made of the function {inner!r}, which a file cannot hold. "
+                    "Pass it, as load(path, functions=[...])"
+                )
+            return self._functions[inner]
         return {"component": self._components}[tag][inner]
 
     def _array(self, key: str, dtype: str, shape: list[int]) -> Array:
@@ -193,28 +206,40 @@ def _wanted(reader: container.Reader, only: Sequence[str] | None) -> list[str]:
     return present if only is None else [_checks.choice("load", "a name in only", name, present) for name in only]
 
 
+def _by_name(functions: object) -> dict[str, Any]:
+    if not isinstance(functions, list | tuple) or not all(callable(f) and hasattr(f, "__name__") for f in functions):
+        raise _checks.wrong_type("load", "functions", functions, "a list of functions")
+    named = {function.__name__: function for function in functions}
+    if any(named[function.__name__] != function for function in functions):
+        raise ValueError("load: two of the functions have one name, by which they cannot be told apart.")
+    return named
+
+
 def load(
     path: str | os.PathLike[str],
     *,
     env: EnvLike | None = None,
     act: ModelLike | None = None,
     only: Sequence[str] | None = None,
+    functions: Sequence[Callable[..., Any]] = (),
 ) -> dict[str, Any]:
     """Build anew what `save` wrote, by the same names and with the same links.
 
     A runner on a Gymnasium environment or on `envs.Custom` needs `env`: one, or a dict by the runners' names.
-    One that acts by a function needs `act`, in the same way.
+    One that acts by a function needs `act`, in the same way. An `nn.Functional` needs its function among
+    `functions`, where it is found by its `__name__`.
     `only` lists the names to build. What they are not linked to takes no memory, and needs no `env`.
     """
     source = _checks.path("load", "path", path)
     if not isinstance(only, list | tuple | set | None):
         raise _checks.wrong_type("load", "only", only, "a list of names")
+    named_functions = _by_name(functions)
     with open_regular(source) as file:
         try:
             reader = container.Reader(file)
             names = _wanted(reader, only)
             try:
-                objects = _Decoder(reader, env, act).objects(names)
+                objects = _Decoder(reader, env, act, named_functions).objects(names)
             except (
                 ValueError,
                 TypeError,

@@ -15,7 +15,7 @@ from rltools_py._trace.tracer import Tracer
 from rltools_py._types import Axes
 
 
-def _operand(call: str, name: str, x: Any) -> Any:
+def operand(call: str, name: str, x: Any) -> Any:
     """A tracer, also for a component's view in a trace, or else an array."""
     if isinstance(x, Tracer):
         return x
@@ -25,7 +25,7 @@ def _operand(call: str, name: str, x: Any) -> Any:
 
 def numbers(call: str, name: str, x: Any) -> Any:
     """A tracer, or else an array of floats: float32 if it is that or narrower, and else float64."""
-    array = _operand(call, name, x)
+    array = operand(call, name, x)
     if isinstance(array, Tracer):
         return array if array.kind == "f" else array.astype(float)
     is_single = array.dtype.kind == "f" and array.dtype.itemsize <= 4
@@ -70,7 +70,7 @@ def get_number(trace: Trace, view: Array) -> Any:
 
 def stop_gradient(x: ArrayLike) -> Array:
     """The same numbers, through which no gradient flows."""
-    array = _operand("stop_gradient", "x", x)
+    array = operand("stop_gradient", "x", x)
     return arithmetic.stop_gradient(array) if isinstance(array, Tracer) else array.copy()[()]
 
 

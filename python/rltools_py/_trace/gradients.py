@@ -112,7 +112,7 @@ def grad(y: ArrayLike, x: Any) -> Any:
     result = checked_scalar("grad", "y", y)
     trace, given = result.trace, trees.by_path(x)
     if trace.is_mapped:
-        raise TypeError("grad cannot be used in an environment's function.")
+        raise TypeError(f"grad cannot be used in {trace.subject}.")
     arrays = {path: constant(trace, each) for path, each in given.items()}
     for path, each in given.items():
         if not isinstance(each, Tracer) and arrays[path].source is None:

@@ -77,7 +77,7 @@ class ScanLoop:
             self.number = len(trace.loops)
             trace.loops.append(key)
         elif trace.is_mapped:
-            raise TypeError(f"{self._call} cannot be used in an environment's function. Use rlt.scan and np.where.")
+            raise TypeError(f"{self._call} cannot be used in {trace.subject}. Use rlt.scan and np.where.")
         return self._as_op(trace, numeric(carry))
 
     def _goes_on(self, carry: Leaves) -> Any:

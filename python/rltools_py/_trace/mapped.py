@@ -22,6 +22,7 @@ class MappedTrace(Trace):
     """Its tracers have no row axes, so every op stays within a row, and no environment can touch another."""
 
     is_mapped = True
+    subject = "an environment's function"
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
         super().__init__(dtype)
@@ -34,6 +35,9 @@ class MappedTrace(Trace):
 
     def effect(self, name: str, inputs: Sequence[int] = (), outputs: int = 0, /, **attributes: Any) -> range:
         raise TypeError("An environment's function cannot use a component. To draw numbers, use its argument `random`.")
+
+    def can_share(self, value: int) -> bool:
+        return False  # a GPU has no dense layer on several tokens in a row
 
     def suggest(self, dtype: np.dtype[Any]) -> None:
         pass
@@ -64,6 +68,8 @@ class MappedTrace(Trace):
         given = [*map(self._in_every_row, inputs)] if name in _TAKING_ROWS_ALONE else inputs
         if name == "take":  # whose table may be shared
             given = [inputs[0], self._in_every_row(inputs[1])]
+        if name == "attention":  # and so may its mask
+            given = [*map(self._in_every_row, inputs[:3]), *inputs[3:]]
         made = super().emit(name, given, outputs, **attributes)
         self._with_rows.update(made)
         return made

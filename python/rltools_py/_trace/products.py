@@ -68,7 +68,7 @@ def matmul(a: Any, b: Any) -> Any:
     if y.ndim == 1:
         return _sum_of_products(x, y, -1)
     kind = joint_kind([x, y])[0]
-    if y.ndim == 2 and kind == "f" and not x.trace.is_mapped:
+    if y.ndim == 2 and kind == "f" and x.trace.can_share(y.value):
         return _by_one_matrix(x, y)
     if x.ndim == 1:
         return matmul(x[None], y)[..., 0, :].copy()

@@ -30,6 +30,8 @@ class Trace:
     """
 
     is_mapped = False  # see MappedTrace
+    subject = "a traced function"  # for errors
+    is_for_onnx = False  # it is exported, and never runs
     observer: core.Observer | None = None  # which watches every op as it runs
     unrolled: frozenset[LoopKey] = frozenset()  # the loops whose every turn is traced
     device: Device[Any]  # once it is being compiled
@@ -85,6 +87,10 @@ class Trace:
         if self._has_component and dtype != self.dtype:
             raise ValueError("jit: the function mixes float32 and float64 components, expected one dtype.")
         self.dtype, self._has_component = dtype, True
+
+    def can_share(self, value: int) -> bool:
+        """Whether the value can be the weights of a dense layer, which are the same for all rows."""
+        return True
 
     def suggest(self, dtype: np.dtype[Any]) -> None:
         """The dtype to have if no component or argument gives one."""

@@ -140,6 +140,8 @@ class GymSource:
             if self.last_infos is not None:
                 lasts = [infos] if self._single else [_infos.last_info(infos, index) for index in ended.nonzero()[0]]
                 self.last_infos += copy.deepcopy(lasts)
+            if self.masks:
+                self.masks.take_final(raw, [infos] if self._single else infos, ended)
             observed, final = self._finish(raw, observed, ended, infos)
         return observed, final, rewards, terminated, ended ^ terminated, valid
 
@@ -171,12 +173,13 @@ class GymSource:
 
     def memory(self) -> dict[str, Pieces]:
         resetting = np.zeros(self.spec.num_envs, bool) if self._resetting is None else self._resetting.copy()
-        masks: dict[str, Pieces] = {"masks": self.masks.legal} if self.masks else {}
-        return {"seed": np.array(self.seed), "resetting": resetting, "undisturbed": np.array(self.undisturbed), **masks}
+        return {"seed": np.array(self.seed), "resetting": resetting, "undisturbed": np.array(self.undisturbed)}
 
     def loaded(self, memory: dict[str, Any], linked: bool) -> None:
         """Episodes go on only in an environment that was copied along, whole. Any other is reset, with a fresh seed."""
         self.seed = int(memory["seed"])
+        if self.masks:
+            self.masks.legal[...] = memory["masks"]
         self._resetting = memory["resetting"] if memory["resetting"].any() else None
         is_whole = linked and _gym_objects.is_copied_whole(self.env)
         self._mark_as(self._mark if is_whole and memory["undisturbed"] else None)

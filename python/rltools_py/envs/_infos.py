@@ -41,12 +41,16 @@ def item(batch: Any, index: int) -> Any:
 
 
 class ActionMasks:
-    """`legal`, `[num_envs, choices]`, marks the actions that the next step may take."""
+    """`legal`, `[num_envs, choices]`, marks the actions that the next step may take.
+
+    `final` does so for the last observation of each episode that has just ended.
+    """
 
     def __init__(self, call: str, key: str, observed: Any, spec: Spec) -> None:
         self._call, self._key, self._sizes = call, key, spec.action_sizes or (spec.action_dim,)
         self._is_observed = hasattr(observed, "keys") and key in observed.spaces
         self.legal = np.ones((spec.num_envs, spec.action_dim), bool)
+        self.final = self.legal.copy()
 
     def _in_infos(self, infos: Any, index: int) -> Any:
         key, is_list = self._key, isinstance(infos, list | tuple)
@@ -61,9 +65,24 @@ class ActionMasks:
         observed = self._joined(observations[self._key], count) if self._is_observed else None
         for index in range(count) if chosen is None else np.flatnonzero(chosen).tolist():
             row = self._joined(self._in_infos(infos, index), 1)[0] if observed is None else observed[index]
-            if not np.logical_or.reduceat(row, np.cumsum((0, *self._sizes[:-1]))).all():
+            if not self._allows_an_action(row):
                 raise ValueError(f"{self._call}: the mask of environment {index} rules out every action.")
             self.legal[index] = row
+
+    def take_final(self, observations: Any, infos: Any, ended: Array) -> None:
+        """Where a last step has no mask, or one that rules out every action, all count as legal."""
+        for index in np.flatnonzero(ended).tolist():
+            if not self._is_observed:
+                given = last_info(infos, index).get(self._key)
+                row = None if given is None else self._joined(given, 1)[0]
+            elif (last := final_observation(infos, index)) is not None:
+                row = self._joined(last[self._key], 1)[0]
+            else:
+                row = self._joined(observations[self._key], len(ended))[index]
+            self.final[index] = True if row is None or not self._allows_an_action(row) else row
+
+    def _allows_an_action(self, row: Array) -> bool:
+        return bool(np.logical_or.reduceat(row, np.cumsum((0, *self._sizes[:-1]))).all())
 
     def _joined(self, given: Any, count: int) -> Array:
         is_nested = isinstance(given, tuple) and len(given) == len(self._sizes)

@@ -44,6 +44,7 @@ class Spec:
     _actions: Actions | None = field(default=None, repr=False)
     _shape: tuple[int, ...] = field(default=(), repr=False)
     _dtype: Any = field(default=None, repr=False)  # these two are a Box of observations'
+    _mask_dim: int = field(default=0, repr=False)  # `action_dim`, if masks mark the legal actions
 
     @property
     def _has_bytes(self) -> bool:
@@ -152,5 +153,6 @@ def describe(call: str, count: int, observed: Any, acted: Any, keys: Keys) -> tu
         action_sizes=actions.sizes if actions.sizes and kind_of(call, "action", acted) != "Discrete" else None,
         _flatten=flatten,
         _actions=actions,
+        _mask_dim=0 if keys.mask is None else sum(actions.sizes),
         **more,
     ), privileged

@@ -139,7 +139,7 @@ def _give_role(chain: list[LayerNode], role: str, direction: int) -> bool:
         if node.parameter_shapes:
             node.role = role
             return True
-        in_branches = [_give_role(branch, role, direction) for _, branch in node.branches]
+        in_branches = [_give_role(branch, role, direction) for branch in node.layer._outer_branches(node, role)]
         if any(in_branches):
             return True
     return False

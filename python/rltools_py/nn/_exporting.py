@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from rltools_py._checks import Array
-from rltools_py._export import onnx_graph
+from rltools_py._export import onnx_file
 from rltools_py._export.records import Record
 from rltools_py._native import core
 from rltools_py._normalizer import RunningNormalizer
 from rltools_py._trace.operands import constant
-from rltools_py._trace.trace import Trace
 from rltools_py._trace.tracer import Tracer
 from rltools_py.nn._architecture import Architecture
 from rltools_py.nn._layers.base import LayerNode, shown
@@ -63,11 +62,11 @@ def write_onnx(
     finish: Callable[[Tracer], Any] | None = None,
 ) -> None:
     """With `finish`, the output is what that makes of the model's."""
-    x, state, reset = architecture.declare_inputs(Trace(dtype), core.ANY_ROWS)
+    x, state, reset = architecture.declare_inputs(onnx_file.OnnxTrace(dtype), core.ANY_ROWS)
     outputs, next_state = architecture.emit(_normalized(call, x, normalizer), state, reset)
     outputs = finish(outputs) if finish else _with_rows_of(outputs, architecture.output_shape)
     inputs = {"input": _with_rows_of(x, architecture.input_shape), "state": state}
-    onnx_graph.write(call, path, inputs, {"output": outputs, "next_state": next_state})
+    onnx_file.write(call, path, inputs, {"output": outputs, "next_state": next_state})
 
 
 def write_stacked_onnx(
@@ -79,13 +78,13 @@ def write_stacked_onnx(
 ) -> None:
     if architectures[0].state_dim:
         raise ValueError(f"{call}: the members are recurrent, and each has a state of its own. Export them one by one.")
-    x = architectures[0].declare_inputs(Trace(dtype), core.ANY_ROWS).x
+    x = architectures[0].declare_inputs(onnx_file.OnnxTrace(dtype), core.ANY_ROWS).x
     seen = _normalized(call, x, normalizer)
     outputs = [
         _with_rows_of(architecture.emit(seen, None, None)[0], architecture.output_shape)
         for architecture in architectures
     ]
-    onnx_graph.write(call, path, {"input": _with_rows_of(x, architectures[0].input_shape)}, {"output": outputs})
+    onnx_file.write(call, path, {"input": _with_rows_of(x, architectures[0].input_shape)}, {"output": outputs})
 
 
 def torch_module(architecture: Architecture, made: dict[Any, Any] | None = None) -> Any:

@@ -13,7 +13,7 @@ from rltools_py import _checks
 from rltools_py._checks import Array
 from rltools_py._errors import CheckpointError
 from rltools_py._export import archives, checkpoints
-from rltools_py._export.records import Record, input_width
+from rltools_py._export.records import CONVOLUTIONS, Record, input_width
 from rltools_py._export.their_layers import channels_first, their_shape
 from rltools_py._files import open_regular
 from rltools_py._trace.tracer import Shape
@@ -25,7 +25,6 @@ from rltools_py.nn._layers.base import Layer, LayerNode, from_plain
 from rltools_py.nn._layers.containers import Residual
 from rltools_py.nn._layers.elementwise import Activation
 from rltools_py.nn._layers.lstm import LSTM
-from rltools_py.nn._layers.windows import Conv2d
 from rltools_py.nn._sequential import Sequential
 from rltools_py.nn._squashed import SquashedGaussianPolicy
 
@@ -36,9 +35,9 @@ def _layer(record: Record) -> Layer:
     kind, arrays = record.kind, record.arrays
     if kind == "dense":
         return Dense(len(arrays["weights"]), record.activation)
-    if kind == "conv2d":
-        kernel, stride, padding = record.settings
-        return Conv2d(len(arrays["weights"]), kernel, stride, padding, record.activation)
+    if kind in CONVOLUTIONS:
+        channels = arrays["weights"].shape[1 if kind == "conv_transpose2d" else 0]
+        return from_plain([kind, channels, *record.settings, record.activation])
     if kind == "gru":
         return GRU(arrays["weights_hidden"].shape[-1], record.activation == "fast_tanh")
     if kind == "lstm":
@@ -94,8 +93,8 @@ def _build(inputs: Shape, layers: list[Layer], arrays: dict[str, Array]) -> Sequ
 def from_torch(module: TorchModule, input_dim: int | Shape | None = None) -> Sequential:
     """A copy of a `torch.nn.Sequential` of the layers that `nn` has. A missing bias becomes zeros.
 
-    `input_dim` is the shape of its inputs, where the module does not tell it, as with convolutions. A module with hooks
-    is refused, since they can change its weights or its results.
+    `input_dim` is the shape of its inputs, where the module does not tell it, as with convolutions and tokens. A module
+    with hooks is refused, since they can change its weights or its results.
     """
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(module, torch.nn.Module):

@@ -1,6 +1,7 @@
 """Parameters, and what has them."""
 
 import abc
+import copy
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -18,6 +19,7 @@ from rltools_py._trace.dispatch import traced_as
 from rltools_py._trace.operands import as_traced
 from rltools_py._trace.storing import write_view
 from rltools_py._trace.trace import Trace, active
+from rltools_py.nn._layers.base import LayerNode
 
 
 class Parameter:
@@ -26,7 +28,7 @@ class Parameter:
     `role` is "input", "normal" or "output"; `category` is "weights", "biases" or "log_std".
     """
 
-    __slots__ = ("_category", "_groups", "_offset", "_role", "_shape", "_store")
+    __slots__ = ("_category", "_groups", "_is_matrix", "_offset", "_role", "_shape", "_store")
 
     def __init__(
         self,
@@ -39,6 +41,7 @@ class Parameter:
     ) -> None:
         self._store, self._offset, self._shape = store, offset, shape
         self._role, self._category, self._groups = role, category, groups
+        self._is_matrix = False  # of a linear map, as a table or a layer norm's gains are not
 
     @property
     def _size(self) -> int:
@@ -48,6 +51,11 @@ class Parameter:
     def _identity(self) -> tuple[core.Store, int]:
         """The same for all models that share it, though its groups and its role may differ."""
         return self._store, self._offset
+
+    def _in_groups(self, groups: tuple[str, ...]) -> "Parameter":
+        made = copy.copy(self)
+        made._groups = groups
+        return made
 
     def _view(self, flat: Array) -> Array:
         return flat[self._offset : self._offset + self._size].reshape(self._shape)
@@ -124,6 +132,13 @@ class Trainable(Movable, abc.ABC):
             store.zero_grad(f"{type(self).__name__}.zero_grad")
 
 
+def parameter_of(node: LayerNode, name: str) -> Parameter:
+    memory, shape = node.memory, node.parameter_shapes[name]
+    made = Parameter(memory.store, memory.offsets[name], shape, node.role, node.layer._category(name), node.groups)
+    made._is_matrix = node.layer._has_matrices and len(shape) == 2
+    return made
+
+
 def distinct(named: Iterable[tuple[str, Parameter]]) -> dict[str, Parameter]:
     """A parameter that several models share comes once: with its first name and role, and all of its groups."""
     found: dict[tuple[core.Store, int], tuple[str, Parameter]] = {}
@@ -131,7 +146,7 @@ def distinct(named: Iterable[tuple[str, Parameter]]) -> dict[str, Parameter]:
         name, first = found.setdefault(parameter._identity, (name, parameter))
         if groups := [group for group in parameter.groups if group not in (*first.groups, "default")]:
             joined = *(group for group in first.groups if group != "default"), *groups
-            found[first._identity] = name, Parameter(*first._identity, first._shape, first.role, first.category, joined)
+            found[first._identity] = name, first._in_groups(joined)
     return dict(found.values())
 
 

@@ -30,7 +30,7 @@ from rltools_py.nn._layers.elementwise import Activation, Dropout, Flatten
 from rltools_py.nn._layers.norms import BatchNorm, LayerNorm
 from rltools_py.nn._layers.shared import Shared
 from rltools_py.nn._model_programs import ModelPrograms
-from rltools_py.nn._parameters import Parameter, Trainable, memory_of
+from rltools_py.nn._parameters import Parameter, Trainable, memory_of, parameter_of
 from rltools_py.nn._selectors import Selection, SelectionFlags
 
 _PRECISIONS = ("bfloat16", "tf32")
@@ -39,7 +39,7 @@ _NORMS = {"layer": LayerNorm, "batch": BatchNorm}
 
 @saveable
 class Sequential(Trainable, Shareable):
-    """Layers in a row, on inputs of width `input_dim`, or on images of that shape: `(channels, height, width)`.
+    """Layers in a row, on inputs of width `input_dim`, or on images or tokens of that shape.
 
     A layer may be another model, whose parameters the two then share. A model with a GRU or an LSTM is recurrent: it
     takes sequences, `[steps, batch, input_dim]`, or one `step` at a time. With `precision="bfloat16"`, matrix products
@@ -78,11 +78,9 @@ class Sequential(Trainable, Shareable):
         for node in architecture.own_nodes:
             node.layer._initialize(call, node, random)
         self._parameters = {
-            f"{node.name}.{name}": Parameter(
-                node.memory.store, node.memory.offsets[name], shape, node.role, name.partition("_")[0], node.groups
-            )
+            f"{node.name}.{name}": parameter_of(node, name)
             for node in architecture.distinct_nodes()
-            for name, shape in node.parameter_shapes.items()
+            for name in node.parameter_shapes
         }
         self._programs, self._copier = ModelPrograms(architecture, self._dtype), Copier([self])
         self._skips = SelectionFlags(self._parameters, by_layer=True)
@@ -313,7 +311,9 @@ class Sequential(Trainable, Shareable):
     def _features(self) -> dict[str, str]:
         nodes = self._architecture.nodes
         features = {"bfloat16": "a model with bfloat16 products"} if any(n.memory.bfloat16 for n in nodes) else {}
-        return features | {n.kind: f"layer {n.name}, {n.layer!r}," for n in reversed(nodes) if n.state_dim}
+        return features | {
+            name: f"layer {n.name}, {n.layer!r}," for n in reversed(nodes) for name in n.layer._features(n)
+        }
 
     def _state_locks(self) -> list[Any]:
         return self._locks

@@ -15,6 +15,7 @@ from rltools_py._saving.component import Peek, Pieces, Shapes, require_shapes, s
 from rltools_py._trace.routines import Signature
 from rltools_py._trace.trace import FLOAT64, active
 from rltools_py._types import DTypeLike
+from rltools_py.nn._layers.base import LayerMemory
 from rltools_py.nn._parameters import Parameter, Trainable, memory_of
 
 
@@ -31,6 +32,8 @@ class Variable(Trainable):
         self._native = core.Store(native_dtype(number), start.size)
         self._parameter = Parameter(self._native, 0, start.shape, "normal", "variable", groups)
         self._parameter.value = start
+        arrays = {"value": self._parameter._view(self._native.values)}
+        self._layer_memory = LayerMemory(self._native, None, False, {"value": 0}, arrays)  # as a part of a model
 
     @property
     def value(self) -> Array:
@@ -50,9 +53,13 @@ class Variable(Trainable):
     def grad(self, new: ArrayLike) -> None:
         self._parameter.grad = new
 
+    def _result(self, value: Any) -> Any:
+        """What a call gives for these values."""
+        return value.copy()
+
     def __call__(self) -> Any:
         """A copy of the values; inside `jit`, with a gradient."""
-        return self.value.copy()
+        return self._result(self.value)
 
     def parameters(self) -> dict[str, Parameter]:
         """`{"value": ...}`."""
@@ -104,10 +111,13 @@ class Temperature(Variable):
         """As it was given."""
         return self._target
 
+    def _result(self, value: Any) -> Any:
+        return np.exp(np.minimum(value, 80.0))
+
     def __call__(self) -> Any:
         """The temperature, as a float; inside `jit`, with a gradient."""
         if active.trace:
-            return np.exp(np.minimum(self.value, 80.0))
+            return self._result(self.value)
         return math.exp(min(float(residency.current_view(self._values)[0]), 80.0))
 
     def backward(self, log_probs: ArrayLike) -> None:

@@ -52,6 +52,12 @@ def _add_outer_products(emit: Emitter, d: Slot, x: Slot, rows: int, total: Slot)
         emit.after.append(emit.instruction("copy", target, total))
 
 
+def _require_one(emit: Emitter, count: int) -> None:
+    """That is how many tokens or images a layer gets in each row."""
+    if count > 1:
+        raise emit.refuse("a layer on several tokens or images in a row")
+
+
 @rule("pack")
 def _pack(emit: Emitter, op: PlannedOp) -> None:
     """Only a CPU packs weights."""
@@ -72,6 +78,7 @@ def _activation_gradient(emit: Emitter, op: PlannedOp) -> None:
 @rule("dense")
 def _dense(emit: Emitter, op: PlannedOp) -> None:
     x, weights, biases, _ = op.inputs
+    _require_one(emit, op.outputs[0].width // biases.width)
     x, activation, sums = _own(emit, x), int(op.attributes["activation"]), op.outputs[-1]
     if _is_wide(emit, x.width, sums.width):
         products = _multiply(emit, x, weights, x.matrix.rows, sums.width)
@@ -102,17 +109,16 @@ def _dense_weights(emit: Emitter, op: PlannedOp) -> None:
         emit.sum("dense_weights", d, x, *op.outputs, attributes=[emit.tf32])
 
 
-@rule("dense_biases", "convolution_biases")
+@rule("dense_biases")
 def _biases(emit: Emitter, op: PlannedOp) -> None:
-    (d,), (total,) = op.inputs, op.outputs
-    emit.sum("column_sums", d, total, attributes=[1 if op.name == "dense_biases" else d.width // total.width])
+    emit.sum("column_sums", *op.inputs, *op.outputs, attributes=op.sizes("tokens"))
 
 
 def _windows(op: PlannedOp) -> Array:
     """The column of each number that a window sees, [positions, channels, area]; -1 in the padding."""
     channels, (height, width) = op.attributes["channels"], op.attributes["size"]
     (tall, wide), (down, across), (above, beside) = (op.attributes[name] for name in ("kernel", "stride", "padding"))
-    columns = np.arange(channels * height * width).reshape(channels, height, width)
+    columns = np.arange(height * width * channels).reshape(height, width, channels).transpose(2, 0, 1)
     padded = np.pad(columns, ((0, 0), (above, above), (beside, beside)), constant_values=-1)
     seen = np.lib.stride_tricks.sliding_window_view(padded, (tall, wide), (1, 2))[:, ::down, ::across]
     return seen.transpose(1, 2, 0, 3, 4).reshape(-1, channels, tall * wide)
@@ -124,56 +130,74 @@ def _patches(emit: Emitter, x: Slot, windows: Array) -> Slot:
     return patches
 
 
+def _finish(emit: Emitter, op: PlannedOp, sums: Slot, biases: list[Slot]) -> None:
+    if biases:
+        emit.add("bias", sums, *biases, *op.outputs, function=int(op.attributes["activation"]))
+    else:
+        emit.copy(sums, *op.outputs)
+
+
 @rule("convolution")
 def _convolution(emit: Emitter, op: PlannedOp) -> None:
-    (x, weights, biases, _), windows = op.inputs, _windows(op)
+    (x, weights, *biases, _), windows, (channels,) = op.inputs, _windows(op), op.sizes("output_channels")
+    _require_one(emit, op.outputs[0].width // (len(windows) * channels))
     patches = _patches(emit, x, windows).as_rows(windows[0].size)
-    products = _multiply(emit, patches, weights, x.matrix.rows * len(windows), biases.width)
-    emit.add("bias", products, biases, *op.outputs, function=int(op.attributes["activation"]))
+    _finish(emit, op, _multiply(emit, patches, weights, x.matrix.rows * len(windows), channels), biases)
 
 
 @rule("convolution_weights")
 def _convolution_weights(emit: Emitter, op: PlannedOp) -> None:
     (d, x), windows = op.inputs, _windows(op)
-    d, patches = (
-        _own(emit, d).as_rows(op.attributes["output_channels"]),
-        _patches(emit, x, windows).as_rows(windows[0].size),
-    )
-    _add_outer_products(emit, d, patches, x.matrix.rows * len(windows), *op.outputs)
+    d = _own(emit, d).as_rows(op.attributes["output_channels"])
+    patches = _patches(emit, x, windows).as_rows(windows[0].size)
+    _add_outer_products(emit, patches, d, x.matrix.rows * len(windows), *op.outputs)
 
 
 @rule("convolution_inputs")
 def _convolution_inputs(emit: Emitter, op: PlannedOp) -> None:
-    (d, weights), windows = op.inputs, _windows(op)
+    (d, weights, *biases, _), windows, (channels,) = op.inputs, _windows(op), op.sizes("output_channels")
+    _require_one(emit, d.width // (len(windows) * channels))
     rows = d.matrix.rows * len(windows)
-    patches = _multiply_back(
-        emit, _own(emit, d).as_rows(op.attributes["output_channels"]), weights, rows, windows[0].size
-    )
-    emit.scatter(patches, windows.ravel(), *op.outputs)
+    patches = _multiply_back(emit, _own(emit, d).as_rows(channels), weights, rows, windows[0].size)
+    sums = emit.like(op.outputs[0]) if biases else op.outputs[0]
+    emit.scatter(patches, windows.ravel(), sums)
+    if biases:
+        _finish(emit, op, sums, biases)
 
 
-@rule("max_pool", "average_pool", "max_pool_gradient", "average_pool_gradient")
-def _pool(emit: Emitter, op: PlannedOp) -> None:
-    windows, (y,) = _windows(op).transpose(1, 0, 2), op.outputs
-    first, area = op.inputs[0], windows.shape[-1]
+@rule("max_pool", "max_pool_gradient")
+def _max_pool(emit: Emitter, op: PlannedOp) -> None:
+    windows, (y,) = _windows(op), op.outputs
+    area = windows.shape[-1]
+    # The padding repeats the window's first pixel, which wins a tie in any case.
+    first = np.take_along_axis(windows, (windows >= 0).argmax(-1, keepdims=True), -1)
+    windows = np.where(windows < 0, first, windows)
     if op.name == "max_pool":
-        emit.reduce("maximum", _patches(emit, first, windows), y, area)
-    elif op.name == "average_pool":
-        emit.reduce("add", _patches(emit, first, windows), y, area)
-    elif op.name == "max_pool_gradient":
-        indices, spread = emit.matrix(FLOAT64, first.matrix.rows, first.width), emit.like(first, windows.size)
-        emit.add("argmax", _patches(emit, op.inputs[1], windows), indices, attributes=(area, 1))
-        emit.add("put", first, indices, spread, attributes=(1, 1, area))
-        emit.scatter(spread, windows.ravel(), y)
+        _require_one(emit, y.width * area // windows.size)
+        return emit.reduce("maximum", _patches(emit, op.inputs[0], windows), y, area)
+    d, x = op.inputs
+    indices, spread = emit.matrix(FLOAT64, d.matrix.rows, d.width), emit.like(d, windows.size)
+    emit.add("argmax", _patches(emit, x, windows), indices, attributes=(area, 1))
+    emit.add("put", d, indices, spread, attributes=(1, 1, area))
+    emit.scatter(spread, windows.ravel(), y)
+
+
+@rule("average_pool", "average_pool_gradient")
+def _average_pool(emit: Emitter, op: PlannedOp) -> None:
+    windows, (x,), (y,) = _windows(op), op.inputs, op.outputs
+    area = windows.shape[-1]
+    if op.name == "average_pool":
+        _require_one(emit, y.width * area // windows.size)
+        emit.reduce("add", _patches(emit, x, windows), y, area)
     else:
-        emit.scatter(_patches(emit, first, np.arange(first.width).repeat(area)), windows.ravel(), y)
-    if op.name.startswith("average"):
-        emit.map("divide", y, emit.constant(area, y.dtype), y)
+        emit.scatter(_patches(emit, x, np.arange(x.width).repeat(area)), windows.ravel(), y)
+    emit.map("divide", y, emit.constant(area, y.dtype), y)
 
 
 @rule("layer_norm")
 def _layer_norm(emit: Emitter, op: PlannedOp) -> None:
     (x, weights, biases, epsilon), (y, moments) = op.inputs, op.outputs
+    _require_one(emit, x.width // weights.width)
     emit.add("layer_norm", x, moments, function=_MEANS)
     emit.add("layer_norm", x, moments, epsilon, function=_PRECISIONS, rows=x.matrix.rows, written=[moments])
     emit.add("layer_norm", x, moments, weights, biases, y, function=_AFFINE)

@@ -11,6 +11,7 @@ from rltools_py._devices.cuda.launches import blocks_for
 from rltools_py._devices.cuda.ops import FLOAT64, Emitter, PlannedOp, rule
 
 _PASSES = {"clip": (0,), "Adam": (1,), "SGD": (2,), "Lamb": (3, 4)}  # as in optimizers.cuh
+_PASSES["Muon"] = _PASSES["Adam"]  # its matrices take general ops
 
 
 def fused(ops: Sequence[PlannedOp]) -> list[PlannedOp]:

@@ -46,8 +46,8 @@ def _add_rows_rule(emit: Emitter, op: PlannedOp) -> None:
 @rule("sample")
 def _sample(emit: Emitter, op: PlannedOp) -> None:
     call, buffer = op.attributes["call"], op.attributes["buffer"]
-    if op.attributes["length"] > 1 or "hindsight" in op.attributes:
-        what = "a sequence" if op.attributes["length"] > 1 else "hindsight"
+    if op.attributes["length"] > 1 or op.attributes["cross_episodes"] or "hindsight" in op.attributes:
+        what = "hindsight" if "hindsight" in op.attributes else "a sequence"
         raise ValueError(op.error(f"{call}: {what} cannot be drawn on {emit.gpu}."))
     *taken, rows, discounts, weights, _, _ = op.outputs
     index, columns = buffer._index, [(*column, target) for column, target in zip(_columns(buffer), taken, strict=True)]

@@ -108,6 +108,7 @@ class ForwardContext:
     state: Tracer | None = None  # [sequences, the model's state_dim]
     reset: Tracer | None = None  # for each row of the input
     next_states: list[Tracer] = field(default_factory=list)
+    channels_last: bool = False  # how the images lie at this point of the pass
 
 
 @dataclass
@@ -129,15 +130,20 @@ class Layer:
 
     _kind: ClassVar[str]
     _differs_in_training: ClassVar[bool] = False
+    # Whether `_emit` takes and gives images with their channels last. None if either order will do.
+    _channels_last: ClassVar[bool | None] = False
+    _has_matrices: ClassVar[bool] = False  # whether its weights of two axes are linear maps, as Muon needs them
 
     def __init_subclass__(cls) -> None:
         if "_kind" in vars(cls):
             _KINDS[cls._kind] = cls
 
-    def _place(self, site: Site) -> None:
+    def _place(self, site: Site, name: str = "") -> None:
+        """Adds its node to the site. By default, that is named by its index."""
         _checks.size(site.call, "the number of layers", len(site.nodes) + 1, high=MAX_LAYERS)
         shape = site.chain[-1].output_shape if site.chain else site.input_shape
-        node = LayerNode(self, f"{site.prefix}{len(site.chain)}", site.depth, shape, shape, site.groups or ("default",))
+        name = f"{site.prefix}{name or len(site.chain)}"
+        node = LayerNode(self, name, site.depth, shape, shape, site.groups or ("default",))
         site.nodes.append(node)
         site.chain.append(node)
         self._size(node, site)
@@ -152,6 +158,18 @@ class Layer:
     def _emit(self, node: LayerNode, x: Tracer, context: ForwardContext) -> Tracer:
         """Its outputs for `x`, `[..., inputs]`, whose leading axes are the rows."""
         return x
+
+    def _outer_branches(self, node: LayerNode, role: str) -> list[list[LayerNode]]:
+        """The chains within the node that lie at its "input" or its "output"."""
+        return [chain for _, chain in node.branches]
+
+    def _features(self, node: LayerNode) -> list[str]:
+        """What it needs that not every device supports."""
+        return []
+
+    def _category(self, name: str) -> str:
+        """Of its parameter of that name."""
+        return name.partition("_")[0]
 
     def _saved(self) -> list[Any]:
         """What `_from_saved` takes, as plain values. How the layer started does not matter there."""
@@ -177,10 +195,22 @@ def fill_uniformly(node: LayerNode, fan_in: int, random: Generator) -> None:
         array[...] = random.uniform(-bound, bound, array.shape)
 
 
+def _laid_out(x: Tracer, shape: Shape, channels_last: bool | None, context: ForwardContext) -> Tracer:
+    """`x` holds images of that shape. ONNX keeps their channels first throughout."""
+    if channels_last in (None, context.channels_last) or x.trace.is_for_onnx:
+        return x
+    context.channels_last = bool(channels_last)
+    size, channels = math.prod(shape), shape[0]
+    length = size // channels if channels_last else channels  # of the lines that become columns
+    return x.like(x.op("view", offset=0, sizes=[x.width // size, length, size // length], strides=[size, 1, length]))
+
+
 def emit_chain(chain: Sequence[LayerNode], x: Tracer, context: ForwardContext) -> Tracer:
+    """The result's channels lie as those of `x` do. In between, they move only where a layer needs that."""
+    given = context.channels_last
     for node in chain:
-        x = node.layer._emit(node, x, context)
-    return x
+        x = node.layer._emit(node, _laid_out(x, node.input_shape, node.layer._channels_last, context), context)
+    return _laid_out(x, chain[-1].output_shape, given, context)
 
 
 class Shareable:

@@ -44,7 +44,7 @@ class Group(Layer):
         object.__setattr__(self, "name", _checks.text("Group", "name", name))
         object.__setattr__(self, "layers", checked_layers("Group", layers))
 
-    def _place(self, site: Site) -> None:
+    def _place(self, site: Site, name: str = "") -> None:
         site.groups_seen.append(self.name)
         _checks.size(site.call, "the number of groups", len(site.groups_seen), high=MAX_LAYERS)
         is_new = self.name != "default" and self.name not in site.groups
@@ -139,7 +139,7 @@ class Parallel(Layer):
 class Residual(Layer):
     """`x + layers(x)`. The layers must keep the shape."""
 
-    _kind = "residual"
+    _kind, _channels_last = "residual", None
 
     layers: tuple[Layer, ...]
 

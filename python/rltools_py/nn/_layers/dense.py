@@ -15,8 +15,9 @@ from rltools_py.nn._layers.elementwise import ACTIVATIONS, torch_activation
 
 
 def dense(node: LayerNode, x: Tracer, weights: Tracer, biases: Tracer, activation: str = "identity") -> Tracer:
+    """On each token of `x`, whose last axis holds them one after another."""
     value = x.op("dense", weights, biases, activation=ACTIVATIONS[activation], bfloat16=node.memory.bfloat16)
-    return x.like(value, (*x.shape[:-1], biases.size))
+    return x.like(value, (*x.shape[:-1], x.shape[-1] // weights.shape[1] * biases.size))
 
 
 @dataclass(frozen=True)
@@ -56,11 +57,13 @@ def initialize(node: LayerNode, init: Orthogonal | None, random: Generator) -> N
 class Dense(Layer):
     """`activation(x @ weights.T + biases)`, from `[..., inputs]` to `[..., output_dim]`.
 
+    On `(tokens, width)` it works on each token, and gives `(tokens, output_dim)`.
+
     `activation` is one of `Activation`'s names. The layer starts as torch's `Linear` does, unless `init` is
     `Orthogonal(gain)` or "orthogonal".
     """
 
-    _kind = "dense"
+    _kind, _has_matrices = "dense", True
 
     output_dim: int
     activation: str
@@ -72,9 +75,14 @@ class Dense(Layer):
         object.__setattr__(self, "init", checked_init("Dense", init))
 
     def _size(self, node: LayerNode, site: Site) -> None:
-        node.require_flat(site.call)
-        node.output_shape, node.activation = (self.output_dim,), self.activation
-        node.parameter_shapes = {"weights": (node.outputs, node.inputs), "biases": (node.outputs,)}
+        if len(node.input_shape) > 2:
+            node.require_flat(site.call)
+        *tokens, inputs = node.input_shape
+        node.output_shape, node.activation = (*tokens, self.output_dim), self.activation
+        node.parameter_shapes = {"weights": (self.output_dim, inputs), "biases": (self.output_dim,)}
+
+    def _features(self, node: LayerNode) -> list[str]:
+        return ["tokens"] if node.inputs > node.input_shape[-1] else []
 
     def _initialize(self, call: str, node: LayerNode, random: Generator) -> None:
         initialize(node, self.init, random)
@@ -88,7 +96,7 @@ class Dense(Layer):
 
     def _to_torch(self, node: LayerNode, tensors: list[Any], parts: Any) -> Iterator[Any]:
         # On the meta device a layer draws no weights, which would move torch's global generator.
-        linear = parts.torch.nn.Linear(node.inputs, node.outputs, device="meta")
+        linear = parts.torch.nn.Linear(node.input_shape[-1], self.output_dim, device="meta")
         linear.weight, linear.bias = tensors
         yield linear
         yield from torch_activation(self.activation, parts)

@@ -29,7 +29,7 @@ class Activation(Layer):
     "fast_tanh" and "rl_tools_gelu" are rl-tools' own. The second is no usual GELU: 0.697 at 1, where "gelu" is 0.841.
     """
 
-    _kind = "activation"
+    _kind, _channels_last = "activation", None
 
     name: str
 
@@ -53,7 +53,7 @@ class Activation(Layer):
 class Scale(Layer):
     """`x * factor`. `Scale(1 / 255)` brings uint8 images to [0, 1]."""
 
-    _kind = "scale"
+    _kind, _channels_last = "scale", None
 
     factor: float
 

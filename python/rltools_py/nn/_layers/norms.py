@@ -17,36 +17,52 @@ from rltools_py.nn._layers.base import ForwardContext, Layer, LayerNode, Site
 EPSILON = 1e-5
 
 
+def layer_norm(x: Tracer, weights: Tracer, biases: Tracer, eps: float = EPSILON) -> Tracer:
+    """On each run of `x` that is as long as the weights."""
+    return x.like(x.op("layer_norm", weights, biases, constant(x.trace, eps)))
+
+
 @dataclass(frozen=True)
 class LayerNorm(Layer):
-    """`(x - mean) / sqrt(variance + eps) * weights + biases`, over all of a row or an image, as torch's."""
+    """`(x - mean) / sqrt(variance + eps) * weights + biases`, as torch's.
+
+    It normalizes all of a row or an image together. With `axis=-1`, it normalizes each token by itself.
+    """
 
     _kind = "layer_norm"
 
+    axis: int | None = None
     eps: float = field(default=EPSILON, kw_only=True)
 
     def __post_init__(self) -> None:
+        if self.axis is not None and not (isinstance(self.axis, int | np.integer) and self.axis == -1):
+            raise _checks.wrong_value("LayerNorm", "axis", self.axis, "None or -1")
         object.__setattr__(self, "eps", _checks.real("LayerNorm", "eps", self.eps, 0))
 
     def _size(self, node: LayerNode, site: Site) -> None:
-        node.parameter_shapes = {"weights": node.input_shape, "biases": node.input_shape}
+        shape = node.input_shape[self.axis :]
+        node.parameter_shapes = {"weights": shape, "biases": shape}
+
+    def _features(self, node: LayerNode) -> list[str]:
+        return ["tokens"] if self.axis and node.inputs > node.input_shape[-1] else []
 
     def _initialize(self, call: str, node: LayerNode, random: Generator) -> None:
         node.arrays["weights"][...] = 1
 
     def _emit(self, node: LayerNode, x: Tracer, context: ForwardContext) -> Tracer:
-        return x.like(x.op("layer_norm", *node.tracers(x), constant(x.trace, self.eps)))
+        weights, biases = node.tracers(x)
+        return layer_norm(x, weights, biases, self.eps)
 
     def _saved(self) -> list[Any]:
-        return [self.eps]
+        return [self.eps] if self.axis is None else [self.eps, -1]
 
     @classmethod
     def _from_saved(cls, *saved: Any) -> Layer:
-        (eps,) = saved
-        return cls(eps=eps)
+        eps, *axis = saved
+        return cls(*axis, eps=eps)
 
     def _to_torch(self, node: LayerNode, tensors: list[Any], parts: Any) -> Iterator[Any]:
-        norm = parts.torch.nn.LayerNorm(node.input_shape, self.eps, device="meta")
+        norm = parts.torch.nn.LayerNorm(node.input_shape[self.axis :], self.eps, device="meta")
         norm.weight, norm.bias = tensors
         yield norm
 

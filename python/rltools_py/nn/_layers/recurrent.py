@@ -16,7 +16,12 @@ class Recurrent(Layer):
     _gates: ClassVar[int]
     _state_parts: ClassVar[int]
 
+    _has_matrices = True
+
     hidden_dim: int
+
+    def _features(self, node: LayerNode) -> list[str]:
+        return [self._kind]
 
     def _size(self, node: LayerNode, site: Site) -> None:
         node.require_flat(site.call)
