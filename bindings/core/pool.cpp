@@ -19,6 +19,8 @@ enum State { IDLE, POSTED, RUNNING };
 // Waking a sleeping thread takes longer than most jobs, so a worker stays awake for a while.
 constexpr std::chrono::microseconds AWAKE{300};
 
+thread_local size_t own_index = 0;
+
 struct Share {
     Job job;
     void* context;
@@ -65,7 +67,8 @@ struct alignas(64) PoolThread {
         }
     }
 
-    void serve() {
+    void serve(size_t index) {
+        own_index = index;
         while (true) {
             wait_for_a_job();
             if (!change(POSTED, RUNNING)) continue;
@@ -92,7 +95,7 @@ void forget_the_parents_threads() {
 PoolThread* worker_for(size_t part) noexcept try {
     if (workers[part]) return workers[part];
     auto worker = std::make_unique<PoolThread>();
-    std::thread thread(&PoolThread::serve, worker.get());
+    std::thread thread(&PoolThread::serve, worker.get(), part);
     keep_off_this_core(worker->thread = thread.native_handle());
     thread.detach();
     return workers[part] = worker.release();
@@ -136,6 +139,10 @@ size_t threads() noexcept {
 
 size_t free_threads() noexcept {
     return busy ? 1 : threads();
+}
+
+size_t thread_index() noexcept {
+    return own_index;
 }
 
 double shared_seconds() noexcept {

@@ -13,6 +13,9 @@ size_t threads() noexcept;
 // 1 while a job is running, as for work inside it.
 size_t free_threads() noexcept;
 
+// Of the calling thread: 0 for any that is not the pool's own. Part i runs on thread i, or on 0.
+size_t thread_index() noexcept;
+
 // The time spent so far in jobs that were shared. What is left of a run does not scale.
 double shared_seconds() noexcept;
 

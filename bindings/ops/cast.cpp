@@ -3,14 +3,41 @@
 #include <cstring>
 #include <type_traits>
 
+#include "core/simd.h"
 #include "ops/backward.h"
 
 namespace rltools_py::ops {
 namespace {
 
+// Between int64 and float64, for which only AVX-512 has a vector instruction. A small integer plus
+// this number has that integer as its low bits. Returns false if any was not small and whole.
+template <class From, class To>
+bool convert_small(const From* __restrict x, size_t count, To* __restrict y) {
+    constexpr double SHIFT = 0x1.8p52;
+    const auto shift_bits = simd::bit_cast<uint64_t>(SHIFT);
+    uint64_t beyond = 0;
+    for (size_t i = 0; i < count; i++) {
+        if constexpr (std::is_integral_v<From>) {
+            const uint64_t bits = uint64_t(x[i]) + shift_bits;
+            y[i] = simd::bit_cast<double>(bits) - SHIFT;
+            beyond |= (bits ^ shift_bits) >> 52;
+        } else {
+            const double shifted = x[i] + SHIFT;
+            const auto bits = simd::bit_cast<uint64_t>(shifted);
+            y[i] = To(bits - shift_bits);
+            beyond |= (bits ^ shift_bits) >> 52 | simd::bit_cast<uint64_t>(shifted - SHIFT - x[i]);
+        }
+    }
+    return !beyond;
+}
+
 template <class From, class To>
 void convert(const From* __restrict x, size_t count, bool as_flags, To* __restrict y) {
-    if constexpr (std::is_same_v<From, int64_t> || std::is_same_v<To, int64_t>) {
+    if constexpr (sizeof(From) == 8 && sizeof(To) == 8 && !std::is_same_v<From, To>) {
+        if (convert_small(x, count, y)) return;
+    }
+    if constexpr (std::is_same_v<From, int64_t> ||
+                  (std::is_same_v<To, int64_t> && !std::is_integral_v<From>)) {
         using Wide = std::conditional_t<std::is_integral_v<From>, int64_t, double>;
         constexpr auto LIMIT = Wide(int64_t(1) << 53);
         size_t exact = 0;
@@ -53,7 +80,6 @@ struct Cast final : Op {
 Values cast(const Request& request) {
     const Dtype to = request.get<Dtype>("dtype");
     if (to == request.type(0).dtype) return request.inputs;
-    request.require(to != Dtype::UINT8, "a dtype other than uint8");
     return request.add(std::make_shared<Cast>(request));
 }
 

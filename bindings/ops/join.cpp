@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/copy.h"
 #include "ops/view.h"
 
 namespace rltools_py::ops {
@@ -39,7 +40,7 @@ public:
                 }
             } else {
                 for (size_t row = 0; row < rows; row++) {
-                    std::copy_n(from + row * width, width, to + row * whole);
+                    copy_bytes(to + row * whole, from + row * width, width * sizeof(T));
                 }
             }
             to += width;
@@ -68,7 +69,7 @@ private:
 };
 
 Values join(const Request& request) {
-    return request.inputs.size() == 1 ? request.inputs : emit<Join>(request);
+    return request.inputs.size() == 1 ? request.inputs : emit_on_items<Join>(request);
 }
 
 const Registration JOIN{"join", join};

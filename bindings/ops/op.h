@@ -72,6 +72,20 @@ enum class Effect {
     WRITES,   // it also changes memory that ops read, so no op moves past it
 };
 
+// What is wrong with one row, where each row is an environment. `source_line` is its op's.
+struct RowError : std::runtime_error {
+    RowError(const std::string& problem, size_t row, std::string source_line)
+        : std::runtime_error(problem), row(row), source_line(std::move(source_line)) {}
+
+    std::string located() const {
+        return "Environment " + std::to_string(row) + " failed: " + what() +
+               (source_line.empty() ? "" : " ") + source_line;
+    }
+
+    size_t row;
+    std::string source_line;
+};
+
 struct Backward;
 
 class Op {
@@ -81,6 +95,10 @@ public:
     virtual size_t scratch_bytes(size_t /* rows */, const Counts&) const { return 0; }
     // Unless the op is constant, a gradient that reaches it calls this. Without a rule, it throws.
     virtual void gradient(Backward& backward) const;
+    // How many of the pool's threads, from the first on, may run it at once on different rows.
+    virtual size_t most_threads() const { return SIZE_MAX; }
+    // The same op with only the outputs that are marked, or null if it always gives all.
+    virtual std::shared_ptr<const Op> with_only(const std::vector<bool>&) const { return nullptr; }
 
     Types outputs;
     size_t rows = 1;  // that it runs over
@@ -94,6 +112,8 @@ public:
     bool is_droppable = false;
     // Whether its gradient rule takes a d_output that is yet to be broadcast to the output's size.
     bool broadcasts_gradient = false;
+    bool touches_few = false;    // of the numbers of its first input, however wide that is
+    bool can_overwrite = false;  // its one output may be the memory of its first input
 };
 
 struct Node {
@@ -185,6 +205,15 @@ template <template <class> class Kind>
 static Values emit(const Request& request) {
     request.require(is_float(request.type(0).dtype), "floats");
     return with_float(request.type(0).dtype, [&](auto zero) {
+        const auto op = std::make_shared<Kind<decltype(zero)>>(request);
+        return request.add(op);
+    });
+}
+
+// The same for an op that only moves items, and so takes any dtype.
+template <template <class> class Kind>
+static Values emit_on_items(const Request& request) {
+    return with_item_size(request.type(0).dtype, [&](auto zero) {
         const auto op = std::make_shared<Kind<decltype(zero)>>(request);
         return request.add(op);
     });

@@ -120,7 +120,7 @@ Values reshape(const Request& request) {
     return request.size("rows") == request.type(0).rows ? request.inputs : copy(request);
 }
 
-const Registration ALL[] = {{"repeat_rows", emit<RepeatRows>},
+const Registration ALL[] = {{"repeat_rows", emit_on_items<RepeatRows>},
                             {"sum_rows", sum_rows},
                             {"count_rows", count_rows},
                             {"copy", copy},

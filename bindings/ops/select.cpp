@@ -145,7 +145,9 @@ Values select(const Request& request) {
     const Integers& columns = request.get<Integers>("columns");
     bool same = columns.size() == request.type(0).width;
     for (size_t j = 0; same && j < columns.size(); j++) same = size_t(columns[j]) == j;
-    return same ? request.inputs : emit<Select>(request);
+    if (same) return request.inputs;
+    if (is_float(request.type(0).dtype)) return emit<Select>(request);
+    return request.builder.apply("read_cells", request.inputs, {{"offsets", columns}});
 }
 
 // A difference's gradient is negated after it has been summed, when there is less of it.

@@ -20,6 +20,23 @@ size_t most_shards(const Stage& stage, size_t rows) {
         std::min<double>(std::min(MOST_SHARDS, MOST_SHARD_BYTES / stage.sum_bytes), worth));
 }
 
+// Runs an op that has failed again, on one row after another.
+void throw_for_first_bad_row(const Graph& graph, const PlannedOp& planned,
+                             const ops::KernelCall& failed, size_t first_row) {
+    std::vector<char*> operands(failed.operands, failed.operands + planned.operands.size());
+    for (size_t row = 0; row < failed.rows; row++) {
+        try {
+            planned.op->run({1, operands.data(), failed.scratch, failed.counts, failed.progress});
+        } catch (const std::logic_error& error) {
+            throw ops::RowError(error.what(), first_row + row, planned.node->source_line);
+        }
+        for (size_t i = 0; i < operands.size(); i++) {
+            const Type type = graph.type(planned.operands[i].value);
+            if (!type.is_shared()) operands[i] += type.row_bytes();
+        }
+    }
+}
+
 }  // namespace
 
 Executor::Executor(std::shared_ptr<const Plan> plan)
@@ -133,25 +150,27 @@ void Executor::run_tile(Worker& worker, const Stage& stage, const Tiling& tiling
     Unstoppable unstoppable;
     ops::KernelCall call{0, worker.operands.data(), worker.scratch.data(), counts_, unstoppable};
     const size_t rows = std::min(tiling.tile_rows, tiling.rows - first);
+    const auto run_op = [&](const PlannedOp& planned, size_t done, size_t count) __attribute__((always_inline)) {
+        char** operand = worker.operands.data();
+        for (const Operand& each : planned.operands)
+            *operand++ = addresses[each.value] + first * each.stride + done * each.pass_stride;
+        call.rows = count;
+        try {
+            planned.op->run(call);
+        } catch (const std::logic_error&) {
+            if (plan_->names_rows) throw_for_first_bad_row(plan_->graph, planned, call, first + done);
+            throw;
+        }
+    };
     const PlannedOp *run = stage.ops.data(), *end = run + stage.ops.size();
     for (; run != end; run += run->run_length) {
         if (run->run_length == 1 && run->pass_rows >= rows) {  // most ops, and on few rows it shows
-            char** operand = worker.operands.data();
-            for (const Operand& each : run->operands)
-                *operand++ = addresses[each.value] + first * each.stride;
-            call.rows = rows;
-            run->op->run(call);
+            run_op(*run, 0, rows);
             continue;
         }
         for (size_t done = 0; done < rows; done += run->pass_rows) {
-            call.rows = std::min(run->pass_rows, rows - done);
-            for (const PlannedOp* next = run; next != run + run->run_length; next++) {
-                char** operand = worker.operands.data();
-                for (const Operand& each : next->operands)
-                    *operand++ =
-                        addresses[each.value] + first * each.stride + done * each.pass_stride;
-                next->op->run(call);
-            }
+            for (const PlannedOp* next = run; next != run + run->run_length; next++)
+                run_op(*next, done, std::min(run->pass_rows, rows - done));
         }
     }
 }

@@ -29,7 +29,7 @@ public:
     const Plan& plan() const { return *plan_; }
 
     // `inputs` and `outputs` are in the plan's order, and may be longer than its lists. No output
-    // may overlap an input.
+    // may overlap an input, unless the plan has made them one value.
     void run(const Addresses& inputs, const Addresses& outputs, const ops::Counts& counts,
              Progress& progress);
 

@@ -4,7 +4,6 @@
 #include <set>
 
 #include "program/observer.h"
-#include "program/schedule.h"
 
 namespace rltools_py::program {
 namespace {
@@ -24,6 +23,7 @@ size_t widest_row(const Graph& graph, const PlannedOp& planned) {
     size_t widest = 0;
     for (const Operand& operand : planned.operands) {
         const Type type = graph.type(operand.value);
+        if (planned.op->touches_few && operand.value == planned.operands[0].value) continue;
         if (!type.is_shared()) widest = std::max(widest, type.row_bytes());
     }
     return widest;
@@ -145,11 +145,12 @@ std::vector<bool> find_locals(const Graph& graph, const Schedule& order, const V
 
 }  // namespace
 
-Plan::Plan(Graph given, Values given_inputs, Values given_outputs)
+Plan::Plan(Graph given, Values given_inputs, Values given_outputs, const std::vector<Update>& updates)
     : graph(std::move(given)), inputs(std::move(given_inputs)), outputs(std::move(given_outputs)) {
     give_outputs_their_own_values(graph, inputs, outputs);
     Schedule order = schedule(graph, inputs, outputs);
-    fused_.swap(order.fused);
+    overwrite_dead_inputs(graph, inputs, updates, outputs, order);
+    rewritten_.swap(order.rewritten);
     const auto is_output = [&](Value value) {
         return std::count(outputs.begin(), outputs.end(), value) > 0;
     };
@@ -197,6 +198,14 @@ Plan::Plan(Graph given, Values given_inputs, Values given_outputs)
         stage.tile_rows = tile_rows_for(graph, stage);
         if (stage.tile_rows < ALIGNED_ROWS) place_locals(graph, is_local, CACHE_LINE, stage);
     }
+}
+
+size_t Plan::most_threads() const {
+    size_t most = SIZE_MAX;
+    for (const Stage& stage : stages) {
+        for (const PlannedOp& planned : stage.ops) most = std::min(most, planned.op->most_threads());
+    }
+    return most;
 }
 
 double Plan::work(const ops::Counts& counts) const {

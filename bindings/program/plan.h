@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <list>
 
-#include "program/graph.h"
+#include "program/overwriting.h"
 
 namespace rltools_py::program {
 
@@ -61,10 +61,13 @@ class Plan {
 public:
     // A call gives the addresses of the inputs, and of the outputs to fill. Any value can be an
     // input; the ops that would have made it are then left out.
-    Plan(Graph graph, Values inputs, Values outputs);
+    // If an output of the `updates` has become its input, a call gives one address for both.
+    Plan(Graph graph, Values inputs, Values outputs, const std::vector<Update>& updates = {});
     Plan(const Plan&) = delete;
 
     double work(const ops::Counts& counts) const;
+    // How many of the pool's threads may run it at once, each with its own executor.
+    size_t most_threads() const;
 
     Graph graph;
     Values inputs, outputs;
@@ -73,9 +76,10 @@ public:
     std::vector<char*> addresses;  // of the values whose address is fixed; null for the others
     Values shared, whole;          // values of one row, and of more, that outlive a tile
     size_t most_operands = 0;
+    bool names_rows = false;  // an error in a tiled stage becomes a RowError
 
 private:
-    std::list<Node> fused_;
+    std::list<Node> rewritten_;
     std::vector<std::shared_ptr<const ops::Op>> observed_;
 };
 

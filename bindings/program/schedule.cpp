@@ -48,6 +48,25 @@ std::vector<size_t> count_readers(const Graph& graph, const Values& outputs, con
     return readers;
 }
 
+// Of the ops that can, has each give only the outputs that are read.
+void drop_unread_outputs(const std::vector<size_t>& readers, Nodes& nodes,
+                         std::list<Node>& rewritten) {
+    for (const Node*& node : nodes) {
+        if (node->outputs.size() < 2) continue;
+        std::vector<bool> is_read;
+        Values read;
+        for (Value output : node->outputs) {
+            is_read.push_back(readers[output] > 0);
+            if (is_read.back()) read.push_back(output);
+        }
+        if (const auto smaller = node->op->with_only(is_read)) {
+            Node& made = rewritten.emplace_back(*node);
+            made.op = smaller, made.outputs = read;
+            node = &made;
+        }
+    }
+}
+
 // Removes each accumulation of a sum that nothing else reads, with no other effect in between.
 std::map<Value, char*> fold_accumulations(const std::vector<size_t>& readers, Nodes& nodes) {
     std::map<Value, char*> direct;
@@ -164,6 +183,7 @@ Schedule schedule(const Graph& graph, const Values& inputs, const Values& output
     Nodes nodes = needed_nodes(graph, inputs, outputs);
     Schedule result;
     const std::vector<size_t> readers = count_readers(graph, outputs, nodes);
+    drop_unread_outputs(readers, nodes, result.rewritten);
     result.direct_sums = fold_accumulations(readers, nodes);
     result.groups.push_back({1, take_preparation(graph, nodes)});
     const std::vector<size_t> depths = depths_of(graph, nodes, result.direct_sums);
@@ -176,7 +196,7 @@ Schedule schedule(const Graph& graph, const Values& inputs, const Values& output
     }
     for (const auto& [key, group] : by_depth_and_rows) {
         result.groups.push_back(
-            {key.second, graph.fuses ? fuse_runs(graph, readers, group, result.fused) : group});
+            {key.second, graph.fuses ? fuse_runs(graph, readers, group, result.rewritten) : group});
     }
     return result;
 }

@@ -16,8 +16,8 @@ struct Schedule {
     std::vector<Group> groups;
     // Sums that go straight into the memory that they were to be accumulated in.
     std::map<Value, char*> direct_sums;
-    // The nodes that are not the graph's own: each stands for a run of its elementwise ops.
-    std::list<Node> fused;
+    // The nodes that are not the graph's own, such as one for a run of its elementwise ops.
+    std::list<Node> rewritten;
 };
 
 Schedule schedule(const Graph& graph, const Values& inputs, const Values& outputs);

@@ -6,17 +6,21 @@
 #include "python/random.h"
 #include "python/table.h"
 #include "rl/collector.h"
+#include "rl/mujoco.h"
 
 namespace rltools_py::python {
-namespace {
 
-ops::ArrayView view_of(PyArrayObject* array) {
+ops::ArrayView array_view(nb::handle given) {
+    if (!PyArray_Check(given.ptr())) throw nb::type_error("expected an array");
+    PyArrayObject* array = numpy(given);
     const int axes = PyArray_NDIM(array);
     return {PyArray_BYTES(array), size_t(PyArray_ITEMSIZE(array)),
             ops::Integers(PyArray_DIMS(array), PyArray_DIMS(array) + axes),
             ops::Integers(PyArray_STRIDES(array), PyArray_STRIDES(array) + axes),
             reader_for(array)};
 }
+
+namespace {
 
 template <class Bound>
 Bound* as(nb::handle value) {
@@ -28,13 +32,14 @@ std::any target_of(BoundGraph& graph, nb::handle value) {
     const auto use_all = [&](const std::vector<Claim>& claims) {
         for (const Claim& claim : claims) graph.use(*claim.lock);
     };
-    if (PyArray_Check(value.ptr())) return view_of(numpy(value));
+    if (PyArray_Check(value.ptr())) return array_view(value);
     if (auto* program = as<Program>(value)) {
         use_all(program->graph().claims);
         return program->plan;
     }
     Lock* lock = as<Lock>(value);
     if (lock) graph.use(*lock);
+    if (auto* physics = dynamic_cast<rl::Mujoco*>(lock)) return physics;
     if (auto* collector = dynamic_cast<rl::Collector*>(lock)) return collector;
     if (auto* environments = dynamic_cast<rl::NativeEnvironments*>(lock)) return environments;
     if (rl::Parameters* store = as<Store>(value)) return store;

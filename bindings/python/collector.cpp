@@ -143,7 +143,7 @@ public:
 
     // `model` is None, or a function of the observations where the actor's program has no model.
     // With native environments, one that has halves is a Remote. With a number of `episodes` it
-    // evaluates, and else it fills one rollout. Returns the episodes' returns and lengths.
+    // evaluates, and else it fills one rollout. Returns the episodes' returns, lengths and infos.
     Any collect(const char* call, bool resume, nb::handle source, BoundActor& actor,
                 nb::handle model, BoundNormalizer* normalizer, BoundGenerator* generator,
                 std::optional<size_t> episodes) {
@@ -197,14 +197,11 @@ public:
 
     // Empties the log.
     Any take_episodes() {
-        std::vector<rl::Episode> episodes;
-        for (const auto& [total_reward, length] : std::exchange(log.entries, {}))
-            episodes.push_back({total_reward, length, 0, 0});
-        return summary(episodes);
+        return summary(std::exchange(log.entries, {}));
     }
 
     void log_episodes(const std::vector<double>& returns, const std::vector<int64_t>& lengths) {
-        for (size_t i = 0; i < returns.size(); i++) log.add(returns[i], lengths.at(i));
+        for (size_t i = 0; i < returns.size(); i++) log.add({returns[i], lengths.at(i), 0, 0});
     }
 
 private:
@@ -249,17 +246,20 @@ private:
         std::memcpy(acting.outputs, result.bytes(), result.byte_count());
     }
 
-    nb::object summary(const std::vector<rl::Episode>& episodes) const {
+    template <class Episodes>
+    nb::object summary(const Episodes& episodes) const {
         const AnyOutput returns(numpy_type(sizes.dtype), {episodes.size()});
         const Output<int64_t> lengths({episodes.size()});
+        const Output<double> infos({episodes.size(), sizes.infos});
         with_float(sizes.dtype, [&](auto zero) {
             for (size_t i = 0; i < episodes.size(); i++) {
                 reinterpret_cast<decltype(zero)*>(returns.bytes())[i] =
                     decltype(zero)(episodes[i].total_reward);
                 lengths.data()[i] = episodes[i].length;
+                std::copy(episodes[i].infos.begin(), episodes[i].infos.end(), infos.data() + i * sizes.infos);
             }
         });
-        return nb::make_tuple(returns.object(), lengths.object());
+        return nb::make_tuple(returns.object(), lengths.object(), infos.object());
     }
 
     static rl::RolloutMemory memory_in(const nb::dict& arrays, const Sizes& s) {
@@ -299,13 +299,20 @@ private:
 
 void init_collector(nb::module_ module) {
     using nb::arg;
-    nb::exception<rl::StepError>(module, "StepError", PyExc_ValueError);
+    const nb::exception<rl::StepError> step_error(module, "StepError", PyExc_ValueError);
+    // If a callback in Python has caused it, that one's exception is the one to raise.
+    nb::register_exception_translator([](const std::exception_ptr& error, void*) {
+        try {
+            std::rethrow_exception(error);
+        } catch (const rl::StepError&) {
+            if (!PyErr_Occurred()) throw;
+        }
+    });
     nb::class_<Sizes>(module, "Sizes")
-        .def(nb::init<Dtype, Dtype, size_t, size_t, size_t, size_t, size_t, size_t, size_t, size_t,
-                      size_t>(),
+        .def(nb::init<Dtype, Dtype, size_t, size_t, size_t, size_t, size_t, size_t, size_t, size_t, size_t, size_t>(),
              arg("dtype"), arg("observation_dtype"), arg("steps"), arg("environments"),
              arg("agents"), arg("observation"), arg("privileged"), arg("output"), arg("action"),
-             arg("state"), arg("mask"));
+             arg("state"), arg("mask"), arg("infos"));
     nb::class_<BoundActor>(module, "Actor").def(nb::init<nb::pointer_and_handle<Program>, bool>());
     nb::class_<BoundCollector, Lock>(module, "Collector")
         .def(nb::init<const Sizes&, const nb::dict&>())

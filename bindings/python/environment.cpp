@@ -1,6 +1,7 @@
 #include "python/environment.h"
 
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/vector.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -19,51 +20,75 @@ Shape for_agents(const Self& self, size_t width) {
 }
 
 struct Observations {
-    AnyOutput plain, privileged;
+    AnyOutput plain, privileged, masks;
 
     explicit Observations(const Self& self)
-        : plain(numpy_type(self.info.dtype), for_agents(self, self.info.observation_dim)),
-          privileged(numpy_type(self.info.dtype), {self.count, self.info.privileged_dim}) {}
+        : plain(numpy_type(self.info.observation_dtype), for_agents(self, self.info.observation_dim)),
+          privileged(numpy_type(self.info.dtype), {self.count, self.info.privileged_dim}),
+          masks(NPY_BOOL, {self.count, self.info.mask_dim}) {}
 
-    rl::Observed memory() const { return {plain.bytes(), privileged.bytes()}; }
+    rl::Observed memory() const {
+        return {plain.bytes(), privileged.bytes(), reinterpret_cast<uint8_t*>(masks.bytes())};
+    }
+    nb::object arrays() const {
+        return nb::make_tuple(plain.object(), privileged.object(), masks.object());
+    }
 };
 
+// Returns the observations, the privileged ones and the masks.
 Any reset(Self& self, const char* call, std::optional<uint64_t> seed) {
     const Observations first(self);
     const Guard guard(call, self);
     {
         const LongCall long_call(self.work());
+        self.has_started = false;
         if (seed) self.instances->seed(*seed);
         self.reset(first.memory());
+        self.has_started = true;
     }
-    return nb::make_tuple(first.plain.object(), first.privileged.object());
+    return first.arrays();
 }
 
-// Returns the observations, the privileged and the final ones, the rewards and the two flags.
+// Returns what `reset` does, the rewards, the two flags, which have one entry for all the agents of
+// an environment, and unless no episode ended, the final observations and the infos.
 Any step(Self& self, const char* call, nb::handle given) {
     const Name name{call, "actions"};
     const int type = numpy_type(self.info.dtype);
     const Converted actions(name, given, type);
     actions.expect_rows(for_agents(self, self.info.action_dim));
+    const size_t columns = self.info.columns, count = self.count / columns;
     const Observations next(self), final(self);
-    const AnyOutput rewards(type, {self.count}), terminated(type, {self.count}),
-        truncated(type, {self.count});
+    const AnyOutput rewards(type, {self.count}), flags(type, {2, self.count});
+    const AnyOutput terminated(NPY_BOOL, {count}), truncated(NPY_BOOL, {count});
+    const Output<double> infos({self.count, self.info.info_dim});
     const Guard guard(call, self);
     {
         const LongCall long_call(self.work());
         self.step_all(call, actions.bytes(),
-                      {next.memory(), final.memory(), rewards.bytes(), terminated.bytes(),
-                       truncated.bytes()});
+                      {next.memory(), final.memory(), rewards.bytes(), flags.bytes(),
+                       flags.bytes() + flags.byte_count() / 2, infos.data()});
     }
-    return nb::make_tuple(next.plain.object(), next.privileged.object(), final.plain.object(),
-                          rewards.object(), terminated.object(), truncated.object());
+    const size_t ended = with_float(self.info.dtype, [&](auto zero) {
+        const auto *first = reinterpret_cast<const decltype(zero)*>(flags.bytes()),
+                   *second = first + self.count;
+        char *is_terminated = terminated.bytes(), *is_truncated = truncated.bytes();
+        size_t found = 0;
+        for (size_t i = 0; i < count; i++) {
+            found += is_terminated[i] = first[i * columns] != 0;
+            found += is_truncated[i] = second[i * columns] != 0;
+        }
+        return found;
+    });
+    const nb::object last = ended ? nb::make_tuple(final.arrays(), infos.object()) : nb::object(nb::none());
+    return nb::make_tuple(next.arrays(), rewards.object(), terminated.object(), truncated.object(), last);
 }
 
 // The part's bytes; None if its type is more than its bytes.
 Any part_bytes(nb::pointer_and_handle<Self> self, rl::Part part) {
     const rl::PartMemory memory = self.p->instances->memory(part);
     if (!memory.is_plain) return nb::none();
-    return view(self.h, NPY_UINT8, memory.data, {self.p->count, memory.item_bytes});
+    return view(self.h, NPY_UINT8, memory.data,
+                {self.p->count / self.p->info.columns, memory.item_bytes});
 }
 
 // Whether the process has memory there.
@@ -88,6 +113,7 @@ void init_environment(nb::module_ module) {
         .def_ro("privileged_dim", &EnvironmentInfo::privileged_dim)
         .def_ro("action_dim", &EnvironmentInfo::action_dim)
         .def_ro("agents", &EnvironmentInfo::agents)
+        .def_ro("mask_dim", &EnvironmentInfo::mask_dim)
         .def_ro("step_limit", &EnvironmentInfo::step_limit)
         .def_ro("instance_bytes", &EnvironmentInfo::instance_bytes);
     module.def("is_address", is_address);
@@ -96,7 +122,7 @@ void init_environment(nb::module_ module) {
     nb::class_<Self, Lock>(module, "Environments")
         .def("__init__",
              [](Self* self, const Instantiation& code, size_t count, size_t step_limit,
-                size_t choices, bool is_thread_safe, uint64_t seed) {
+                const std::vector<size_t>& choices, bool is_thread_safe, uint64_t seed) {
                  new (self) Self(code.as<rl::EnvironmentType>(), count, step_limit, choices,
                                  is_thread_safe);
                  self->instances->seed(seed);

@@ -21,7 +21,7 @@ Type type_of(nb::handle array, size_t rows) {
     const Name name{"rltools_py", "a program's array"};
     if (!PyArray_Check(array.ptr())) name.fail("is not an array.");
     const size_t size = PyArray_SIZE(numpy(array));
-    for (const Dtype dtype : {Dtype::FLOAT32, Dtype::FLOAT64, Dtype::INT64, Dtype::BOOL}) {
+    for (Dtype dtype{}; dtype <= Dtype::UINT32; dtype = Dtype(int(dtype) + 1)) {
         if (is_plain(numpy(array), numpy_type(dtype)) && rows && size % rows == 0)
             return {dtype, rows, size / rows};
     }
@@ -57,6 +57,9 @@ void init_exceptions(nb::module_ module) {
             std::rethrow_exception(error);
         } catch (const NeedsUnrolling& needed) {
             PyErr_SetObject(static_cast<PyObject*>(needs_unrolling), nb::cast(needed.loop).ptr());
+        } catch (const ops::RowError& failed) {
+            // A callback in Python may have caused it, and its exception says more.
+            if (!PyErr_Occurred()) PyErr_SetString(PyExc_ValueError, failed.located().c_str());
         } catch (const FoundNan& found) {
             PyErr_Format(PyExc_FloatingPointError, "debug_nans: %s", found.what());
         }

@@ -25,6 +25,7 @@ void init_signature(nb::module_);
 void init_table(nb::module_);
 void init_threads(nb::module_);
 void init_traced_environments(nb::module_);
+void init_mujoco(nb::module_);
 
 }  // namespace rltools_py::python
 
@@ -41,7 +42,7 @@ NB_MODULE(RLTOOLS_PY_MODULE, module) {
                             init_model,       init_signature,
                             init_export,      init_dlpack,
                             init_optimizer,   init_normalizer,
-                            init_environment, init_traced_environments,
+                            init_environment, init_traced_environments, init_mujoco,
                             init_advantages,  init_table,
                             init_replay,      init_fields,
                             init_collector,   init_objects,

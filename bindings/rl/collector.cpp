@@ -18,7 +18,8 @@ public:
           s_(collector.sizes),
           m_(collector.memory),
           task_(task),
-          progress_(progress) {}
+          progress_(progress),
+          tiles_{s_.environments, task.environments.tile_rows()} {}
 
     void run(bool resume) {
         const double step_work = self_.work(task_);
@@ -32,7 +33,7 @@ public:
         while (true) {
             fill_rollout(step_work);
             for (const Episode& episode : self_.ended_)
-                self_.log.add(episode.total_reward, episode.length);
+                self_.log.add(episode);
             if (!task_.sink.take(s_, m_, self_.ended_)) return;
             progress_.advance(step_work * double(s_.steps));
         }
@@ -101,7 +102,7 @@ private:
             run_in_halves(*task_.remote, step_work);
         } else {
             progress_.in_runs(s_.steps, pace, [&](size_t first, size_t steps) {
-                run_lanes(first, first + steps, 0, Lane::tiles(count));
+                run_lanes(first, first + steps, 0, tiles_.count());
             });
         }
 
@@ -117,7 +118,7 @@ private:
     }
 
     void run_in_halves(Remote& remote, double step_work) {
-        const size_t bounds[] = {0, remote.first_half, Lane::tiles(s_.environments)};
+        const size_t bounds[] = {0, remote.first_half, tiles_.count()};
         const size_t first = remote.first_half ? 0 : 1;
         std::memcpy(remote.observations, m_.observations, s_.environments * s_.observation_bytes());
         for (size_t half = first; half < 2; half++) remote.send(half);
@@ -143,7 +144,7 @@ private:
         pool::spread(runs.size(), tiles, [&](size_t index, size_t first_tile, size_t end_tile) {
             LaneProgress& run = runs[index];
             static_cast<Lane&>(run) =
-                Lane::of(s_.environments, index, start + first_tile, start + end_tile);
+                tiles_.lane(index, start + first_tile, start + end_tile);
             Unstoppable unstoppable;
             try {
                 for (run.step = first_step; run.step < end; run.step++) {
@@ -190,7 +191,8 @@ private:
              m_.final_masks + row * s_.mask},
             at(m_.rewards, row),
             at(m_.terminated, row),
-            at(m_.truncated, row)};
+            at(m_.truncated, row),
+            self_.infos_.data()};
         std::memset(observation(m_.final_observations, own), 0, run.count * s_.observation_bytes());
         std::fill_n(at(m_.final_privileged, own, s_.privileged), run.count * s_.privileged, T(0));
         task_.environments.step(run, at(m_.actions, row, s_.action), step, m_.valid + row);
@@ -221,8 +223,9 @@ private:
             returns[i] += rewards[i];
             lengths[i]++;
             if (terminated[i] + truncated[i] == 0) continue;
-            run.ended.push_back(
-                {std::exchange(returns[i], 0), std::exchange(lengths[i], 0), i, run.step});
+            const double* infos = step.infos + i * s_.infos;
+            run.ended.push_back({std::exchange(returns[i], 0), std::exchange(lengths[i], 0), i,
+                                 run.step, {infos, infos + s_.infos}});
         }
         if (run.ended.size() == ended_before) return;
         check_observations(run, "final observation", step.final.observations);
@@ -239,6 +242,7 @@ private:
     const RolloutMemory m_;
     const Task& task_;
     Progress& progress_;
+    const Tiles tiles_;
     size_t lanes_ = 1, earlier_steps_ = 0;
 };
 
@@ -246,6 +250,7 @@ Collector::Collector(const Sizes& sizes, const RolloutMemory& memory)
     : sizes(sizes),
       memory(memory),
       noise_(sizes.steps * sizes.environments * sizes.action * item_bytes(sizes.dtype)),
+      infos_(sizes.environments * sizes.infos),
       starting_(sizes.environments * sizes.agents) {}
 
 double Collector::work(const Task& task) const {

@@ -15,7 +15,7 @@ namespace rltools_py::rl {
 // Each width is that of one environment, with all its agents.
 struct Sizes {
     Dtype dtype, observation_dtype;  // the second is the first, or UINT8
-    size_t steps, environments, agents, observation, privileged, output, action, state, mask;
+    size_t steps, environments, agents, observation, privileged, output, action, state, mask, infos;
 
     size_t observation_bytes() const { return observation * item_bytes(observation_dtype); }
 };
@@ -41,18 +41,19 @@ struct Episode {
     double total_reward;
     int64_t length;
     size_t environment, last_step;
+    std::vector<double> infos = {};
 };
 
-// The returns and the lengths of the newest episodes that nobody has asked for yet.
+// The newest episodes that nobody has asked for yet.
 struct EpisodeLog {
     static constexpr size_t MOST = 1'000'000;
 
-    std::deque<std::pair<double, int64_t>> entries;
+    std::deque<Episode> entries;
     int64_t total = 0;  // that were ever added
 
-    void add(double total_reward, int64_t length) {
+    void add(const Episode& episode) {
         if (entries.size() == MOST) entries.pop_front();
-        entries.emplace_back(total_reward, length);
+        entries.push_back(episode);
         total++;
     }
 };
@@ -120,6 +121,7 @@ private:
     class Loop;
 
     Buffer<char> noise_;
+    std::vector<double> infos_;  // of one step
     std::vector<uint8_t> starting_;
     std::vector<LaneProgress> runs_;
     std::vector<Episode> ended_;

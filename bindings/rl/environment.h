@@ -19,25 +19,31 @@ struct EnvironmentInfo {
     size_t instance_bytes;
     double step_work = 1024;
     bool is_traced = false;  // so that its errors are about a user's numbers
+    Dtype observation_dtype = dtype;
+    size_t mask_dim = 0, info_dim = 0;
+    // So many adjoining rows are the agents of one environment. The widths are then one agent's.
+    size_t columns = 1;
 };
 
 inline constexpr size_t TILE_ENVIRONMENTS = 16;
 
-// One thread's share of the environments: whole tiles, and for the last lane the rest too.
+// One thread's share of the rows.
 struct Lane {
     size_t index, first, count;
+};
 
-    static size_t tiles(size_t environments) {
-        return std::max<size_t>(environments / TILE_ENVIRONMENTS, 1);
-    }
-    static Lane of(size_t environments, size_t index, size_t first_tile, size_t end_tile) {
-        const size_t first = first_tile * TILE_ENVIRONMENTS;
-        const bool last = end_tile == tiles(environments);
-        return {index, first, (last ? environments : end_tile * TILE_ENVIRONMENTS) - first};
+// Cuts rows into lanes: whole tiles, and for the last lane the rest too.
+struct Tiles {
+    size_t rows, tile_rows;
+
+    size_t count() const { return std::max<size_t>(rows / tile_rows, 1); }
+    Lane lane(size_t index, size_t first_tile, size_t end_tile) const {
+        const size_t first = first_tile * tile_rows;
+        return {index, first, (end_tile == count() ? rows : end_tile * tile_rows) - first};
     }
 };
 
-// Here and in Step, each array has one row for each environment, in the environments' dtype.
+// Here and in Step, each array has one row for each environment, in the dtypes of their info.
 struct Observed {
     void *observations, *privileged;
     uint8_t* masks = nullptr;  // of the legal actions, if the environments have those
@@ -47,6 +53,7 @@ struct Step {
     Observed next;
     Observed final;  // written only where an episode ends
     void *rewards, *terminated, *truncated;
+    double* infos = nullptr;  // written only where an episode ends
 };
 
 // All that an environment's future depends on. Each part is an array with one item an environment.

@@ -4,6 +4,7 @@
 #include <new>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "core/arrays.h"
 #include "core/pool.h"
@@ -28,6 +29,8 @@ public:
     virtual size_t open_lanes(double /* work */) { return 1; }
     // Of a step of all.
     virtual double work() const { return 0; }
+    // A lane has a multiple of this many rows.
+    virtual size_t tile_rows() const { return TILE_ENVIRONMENTS; }
 
 protected:
     ~Environments() = default;
@@ -35,11 +38,13 @@ protected:
 
 class NativeEnvironments : public Environments {
 public:
-    NativeEnvironments(const EnvironmentType& type, size_t count, size_t step_limit, size_t choices,
-                       bool is_thread_safe)
+    // With `choices`, each number of an action is one of that many whole ones.
+    NativeEnvironments(const EnvironmentType& type, size_t count, size_t step_limit,
+                       std::vector<size_t> choices, bool is_thread_safe)
         : info(type.info()),
           count(count),
-          instances(type.create(count, step_limit, choices)),
+          instances(type.create(count, step_limit, choices.empty() ? 0 : choices[0])),
+          choices_(std::move(choices)),
           is_thread_safe_(is_thread_safe) {
         if (!instances) throw std::bad_alloc();
     }
@@ -53,14 +58,14 @@ public:
         if (lanes == 1) return check(instances->step(lane, actions, step));
         const char* errors[pool::MAX_THREADS];
         std::fill_n(errors, lanes, nullptr);
-        pool::spread(lanes, Lane::tiles(count), [&](size_t index, size_t first, size_t end) {
-            errors[index] = instances->step(Lane::of(count, index, first, end), actions, step);
+        pool::spread(lanes, tiles().count(), [&](size_t index, size_t first, size_t end) {
+            errors[index] = instances->step(tiles().lane(index, first, end), actions, step);
         });
         for (size_t i = 0; i < lanes; i++) check(errors[i]);
     }
 
     size_t open_lanes(double work) override {
-        const size_t wanted = is_thread_safe_ ? pool::parts_for(Lane::tiles(count), work) : 1;
+        const size_t wanted = is_thread_safe_ ? pool::parts_for(tiles().count(), work) : 1;
         return wanted == 1 ? 1 : instances->open_lanes(wanted);
     }
 
@@ -70,14 +75,7 @@ public:
             throw std::invalid_argument(std::string(call) +
                                         ": no episode has started: call reset first.");
         with_float(info.dtype, [&](auto zero) {
-            const auto* numbers = static_cast<const decltype(zero)*>(actions);
-            const size_t size = count * info.action_dim;
-            const size_t bad = Arrays<decltype(zero)>::find_beyond(numbers, size);
-            if (bad == size) return;
-            throw std::invalid_argument(std::string(call) + ": actions holds " +
-                                        std::to_string(numbers[bad]) + " for environment " +
-                                        std::to_string(bad / info.action_dim) +
-                                        ", expected finite numbers.");
+            check_actions(call, static_cast<const decltype(zero)*>(actions));
         });
         try {
             step({0, 0, count}, actions, results, nullptr);
@@ -88,6 +86,7 @@ public:
     }
 
     double work() const override { return double(count) * info.step_work; }
+    size_t tile_rows() const override { return TILE_ENVIRONMENTS * info.columns; }
 
     const EnvironmentInfo info;
     const size_t count;
@@ -95,11 +94,34 @@ public:
     bool has_started = false;  // whether its owner may step it: a runner keeps track by itself
 
 private:
+    Tiles tiles() const { return {count, tile_rows()}; }
+
+    template <class T>
+    void check_actions(const char* call, const T* actions) const {
+        const size_t width = info.action_dim, size = count * width;
+        const auto refuse = [&](size_t at, const std::string& expected) {
+            throw std::invalid_argument(
+                std::string(call) + ": actions holds " + std::to_string(actions[at]) +
+                " for environment " + std::to_string(at / width / info.columns) + ", expected " +
+                expected + ".");
+        };
+        if (const size_t bad = Arrays<T>::find_beyond(actions, size); bad != size)
+            refuse(bad, "finite numbers");
+        for (size_t k = 0; k < choices_.size(); k++) {
+            const T last = T(choices_[k] - 1);
+            for (size_t at = k; at < size; at += width) {
+                if (actions[at] < 0 || actions[at] > last || actions[at] != T(int64_t(actions[at])))
+                    refuse(at, "whole numbers from 0 to " + std::to_string(choices_[k] - 1));
+            }
+        }
+    }
+
     void check(const char* error) const {
         if (error && info.is_traced) throw StepError(error);
         if (error) throw std::runtime_error(std::string("The environment failed: ") + error);
     }
 
+    std::vector<size_t> choices_;
     bool is_thread_safe_;
 };
 

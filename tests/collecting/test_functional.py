@@ -181,7 +181,7 @@ GOOD = {"reset": start, "step": drift, "action_space": ([0, 0], 1), "observe": l
         ),
         ({"step": lambda s, a, random: drift(s if s[0, 0] else -s, a, random)}, "np.where.*test_functional.py"),
         ({"observe": lambda states: states.T}, "observe returns observations"),
-        ({"observe": nn.MLP(3, [], 1)}, "component"),
+        ({"observe": lambda s: rlt.State(0).assign(1) or s}, "cannot be traced|cannot change"),
         ({"observe": 3}, "observe is 3"),
         ({"action_space": (1, 0)}, "action_space"),
         ({"action_space": 0}, "action_space"),

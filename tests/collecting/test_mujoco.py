@@ -160,7 +160,7 @@ def test_an_error_of_mujocos_is_no_exit(tmp_path):
     env.reset()
     mujoco.set_mjcb_control(fail)
     try:
-        with pytest.raises(ValueError, match="MuJoCo failed"):
+        with pytest.raises(RuntimeError, match="from a callback"):
             env.step(np.zeros((40, 1)))
     finally:
         mujoco.set_mjcb_control(None)

@@ -11,26 +11,32 @@ namespace {
 
 using SharedPlan = std::shared_ptr<const program::Plan>;
 
-// step_environments(actions; environments, call) gives the observations, the rewards and the two
-// flags.
+// step_environments(actions; environments, call) gives the observations, the rewards, the two
+// flags, the privileged observations and the masks. Where there are none, those are one column.
 Values step_environments(const Request& request) {
     auto* environments = request.target<NativeEnvironments*>("environments");
     const std::string name = request.get<std::string>("call");
     const EnvironmentInfo& info = environments->info;
     const Type column{info.dtype, environments->count, 1};
     request.expect(0, column.with_width(info.action_dim));
-    const size_t widest = std::max(info.observation_dim, info.privileged_dim);
-    const size_t spare_bytes = aligned(column.rows * widest * item_bytes(info.dtype));
-    const auto spare =
-        std::make_shared<Buffer<char>>(3 * spare_bytes);  // for what infos would hold
+    const ops::Types results{{info.observation_dtype, column.rows, info.observation_dim},
+                             column,
+                             column,
+                             column,
+                             column.with_width(std::max<size_t>(info.privileged_dim, 1)),
+                             {Dtype::BOOL, column.rows, std::max<size_t>(info.mask_dim, 1)}};
+    const size_t widest =
+        std::max({info.observation_dim, info.privileged_dim, info.mask_dim, info.info_dim});
+    const size_t spare_bytes = aligned(column.rows * widest * sizeof(double));
+    const auto spare = std::make_shared<Buffer<char>>(4 * spare_bytes);  // for the episodes' ends
     const auto kernel = [=](const KernelCall& call) {
+        const auto unused = [&](size_t index) { return spare->data() + index * spare_bytes; };
         char* const* out = call.operands + 1;
-        char* unused = spare->data();
-        const Observed final{unused + spare_bytes, unused + 2 * spare_bytes};
+        const Observed next{out[0], out[4], reinterpret_cast<uint8_t*>(out[5])},
+            final{unused(0), unused(1), reinterpret_cast<uint8_t*>(unused(2))};
         environments->step_all(name.c_str(), call.operands[0],
-                               {{out[0], unused}, final, out[1], out[2], out[3]});
+                               {next, final, out[1], out[2], out[3], reinterpret_cast<double*>(unused(3))});
     };
-    const ops::Types results{column.with_width(info.observation_dim), column, column, column};
     return emit(request, Effect::ORDERED, results, environments->work(), kernel);
 }
 

@@ -39,6 +39,8 @@ public:
         }
     }
 
+    size_t most_threads() const override { return 1; }
+
 private:
     Kernel kernel_;
     std::string source_line_;

@@ -3,7 +3,7 @@
 import functools
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -18,6 +18,7 @@ from rltools_py._trace.operands import new_input, ports
 from rltools_py._trace.trace import BOOL, UINT8, Trace
 from rltools_py._trace.tracer import Shape, Tracer
 from rltools_py.envs import _sources
+from rltools_py.envs._native import NativeSource
 from rltools_py.envs._spaces import Keys, Spec
 from rltools_py.nn import _policy_programs as programs
 from rltools_py.nn._backends import Backend, NativeBackend
@@ -37,6 +38,10 @@ def require_shape(call: str, name: str, shape: Shape, spec: Spec) -> None:
             f"{call}: {name} takes observations of shape {shape}, expected the environment's {theirs}."
             + _checks.layout_advice(theirs, shape)
         )
+
+
+def takes_images(policy: Policy) -> bool:
+    return bool(policy._backend.image_shape)
 
 
 def keys_for(call: str, env: Any, taker: Policy | int, privileged_key: str | None, mask_key: str | None) -> Keys:
@@ -164,9 +169,18 @@ class Loop:
             action=widths["actions"],
             state=spec.num_agents * state_dim,
             mask=widths["masks"],
+            infos=len(source.code.info_dtypes) if isinstance(source, NativeSource) else 0,
         )
         self.native = core.Collector(sizes, self.arrays)
         self.running = zeros((), bool)  # whether the next call goes on with these episodes
+
+    def infos_of(self, rows: Array, names: Sequence[str] | None = None) -> list[dict[str, Any]]:
+        """For each episode, a dict of what the collector has of its last step: all entries, or those that are named."""
+        if not rows.size or not isinstance(self.source, NativeSource):
+            return [{} for _ in rows]
+        columns = self.source.code.infos_by_name(rows)
+        listed = {name: columns[name].tolist() for name in (columns if names is None else names)}
+        return [{name: column[index] for name, column in listed.items()} for index in range(len(rows))]
 
     def _stepped(self, backend: Backend, rows: Array) -> Array:
         """The model's outputs. A recurrent one's state moves on."""
@@ -195,7 +209,7 @@ class Collection(Loop):
         more: dict[str, tuple[Shape, Any]] | None = None,
     ) -> None:
         widths = policy._output_dim(source.spec.action_dim), policy._backend.state_dim
-        keeps_bytes = bool(policy._backend.image_shape) and source.spec._has_bytes
+        keeps_bytes = takes_images(policy) and source.spec._has_bytes
         super().__init__(call, source, policy.dtype, *widths, normalizer is not None, steps, keeps_bytes, more or {})
         self._policy, self._normalizer = policy, normalizer
         self._own_parameters: list[Array] = []
@@ -213,8 +227,8 @@ class Collection(Loop):
         generator: core.Generator | None,
         episodes: int | None = None,
         model: Outside | None = None,
-    ) -> tuple[Array, Array]:
-        """One rollout, or as many as that number of `episodes` takes; returns the episodes' returns and lengths.
+    ) -> tuple[Array, Array, Array]:
+        """One rollout, or as many as that number of `episodes` takes; returns the episodes' returns, lengths and infos.
 
         With no `generator`, the actions have no noise. A `model` runs in place of the policy's own.
         """

@@ -8,6 +8,7 @@ import numpy as np
 
 from rltools_py._checks import Array
 from rltools_py._native import core
+from rltools_py._runners.collection import Loop
 
 _MOST_PENDING_STEPS = 1 << 22
 
@@ -21,10 +22,14 @@ class Episodes(NamedTuple):
 
 
 class EpisodeLog:
-    """The collector keeps the returns and the lengths. This adds the infos, and the episodes of a GPU."""
+    """The collector keeps its episodes. This adds Gymnasium's infos, and the episodes of a GPU.
 
-    def __init__(self, collector: core.Collector) -> None:
-        self._collector = collector
+    `names` are those of a native environment's infos to give, or None for all.
+    """
+
+    def __init__(self, loop: Loop, names: Sequence[str] | None) -> None:
+        self._loop, self._names = loop, names
+        self._collector = collector = loop.native
         self._infos = collections.deque[dict[str, Any]](maxlen=core.MOST_LOGGED_EPISODES)
         self.count: Array = collector.episode_count  # a view of how many have ever ended
         self._with_infos = 0  # of those
@@ -51,7 +56,7 @@ class EpisodeLog:
 
     def take(self) -> Episodes:
         self.fetch()
-        returns, lengths = self._collector.take_episodes()
-        infos = list(self._infos) or [{} for _ in lengths]
+        returns, lengths, rows = self._collector.take_episodes()
+        infos = list(self._infos) or self._loop.infos_of(rows, self._names)
         self._infos.clear()
         return Episodes(returns, lengths, infos)

@@ -5,7 +5,7 @@ from rltools_py._checks import Array
 from rltools_py._devices import residency
 from rltools_py._devices.residency import host_locks
 from rltools_py._normalizer import RunningNormalizer
-from rltools_py._runners.collection import Collection, check_parts, keys_for, warn_if_out_of_range
+from rltools_py._runners.collection import Collection, check_parts, keys_for, takes_images, warn_if_out_of_range
 from rltools_py._types import EnvLike
 from rltools_py.envs import _sources
 from rltools_py.nn._policy import Policy
@@ -36,10 +36,10 @@ def evaluate(
     spec = check_parts(call, env, policy, normalizer, keys)
     warn_if_out_of_range(call, policy, spec)
     _checks.fits_in_memory(call, 48 * episodes)
-    source = _sources.source_for(call, env, policy.dtype, keys, None, seed)
+    source = _sources.source_for(call, env, policy.dtype, keys, None, seed, takes_images(policy))
     steps = min(max(_NATIVE_ROWS_AT_ONCE // spec.num_envs, 1), 16) if source.is_native else 1
     collection = Collection(call, source, policy, normalizer, steps)
     locks = [lock for part in (policy, normalizer) if part for lock in part._state_locks()]
     elsewhere = [lock for lock in locks if residency.buffers_of(lock)]
-    with host_locks(call, source.locks, elsewhere), source.borrowed(), policy._backend.evaluating():
+    with host_locks(call, source.locks, [*elsewhere, *source.components]), source.borrowed(), policy._backend.evaluating():
         return collection.run(resume=False, generator=None, episodes=episodes)[0]

@@ -14,6 +14,7 @@ from rltools_py._errors import DeviceError
 from rltools_py._native import core
 from rltools_py._runners.collection import Loop
 from rltools_py._trace.trace import Trace
+from rltools_py.envs._native import NativeSource
 from rltools_py.nn._backends import Backend, NativeBackend, TorchBackend
 
 CALL = "OnPolicyRunner.collect_hybrid"
@@ -40,7 +41,8 @@ class Halves(abc.ABC):
     def __init__(self, loop: Loop) -> None:
         spec, arrays = loop.source.spec, loop.arrays
         half, rows = spec.num_envs // 2 // _TILE * _TILE, spec.num_envs * spec.num_agents
-        self.first_half = half if loop.source.is_native and half >= _LEAST_HALF else 0
+        can_split = isinstance(loop.source, NativeSource) and loop.source.columns == 1
+        self.first_half = half if can_split and half >= _LEAST_HALF else 0
         middle = self.first_half * spec.num_agents
         self._rows = {index: part for index, part in enumerate((slice(middle), slice(middle, rows))) if part.stop}
         self._layouts = [

@@ -60,7 +60,8 @@ class OffPolicyRunner(Runner):
     native environment, and a native policy or a `jit` function, the loop never enters the interpreter. The buffer gets
     the actions as clipped to their bounds, each episode's true final observation, and no row that only reset.
 
-    `mask_key` names the entry of a Dict observation, or else of the infos, that marks the legal actions. A policy and
+    `mask_key` names the entry of a Dict observation, or else of the infos, that marks the legal actions; a native
+    environment's own masks need no key. A policy and
     random actions keep to those, and a buffer with a `mask_dim` stores them. With a `normalizer`, `act` gets normalized
     observations and the buffer raw ones. It is fixed during a `collect`, and then updated with them.
 
@@ -90,10 +91,10 @@ class OffPolicyRunner(Runner):
         self._env, self._act, self._buffer = env, act, buffer
         self._shape, self._normalizer = buffer._storage.like.shape[1:], normalizer
         self._keys = keys_for(call, env, buffer._storage.like.size, None, mask_key)
-        self._source = source = _sources.source_for(call, env, buffer._dtype, self._keys, None, seed)
+        keeps_bytes = buffer._storage.like.dtype != buffer._dtype
+        self._source = source = _sources.source_for(call, env, buffer._dtype, self._keys, None, seed, keeps_bytes)
         self._check_buffer(call)
         self._extras = self._checked_extras(call, extras)
-        keeps_bytes = buffer._storage.like.dtype != buffer._dtype
         check_normalizer(call, normalizer, source.spec, keeps_bytes)
         if normalizer and (normalizer.dtype != buffer._dtype or normalizer._batch_size):
             raise ValueError(f"{call}: normalizer is {normalizer!r}, expected {buffer._dtype} and the default rule.")
@@ -188,7 +189,7 @@ class OffPolicyRunner(Runner):
             parts = source.for_collector, act, more, self._generator._native, self._buffer
             with locked:
                 try:
-                    returns, lengths = self._loop.native.fill(
+                    returns, lengths, rows = self._loop.native.fill(
                         COLLECT, resume, *parts, steps, self._actions.bounds, normalizer
                     )
                 except Exception as error:
@@ -197,7 +198,7 @@ class OffPolicyRunner(Runner):
                 finally:
                     self._log.add_infos(infos)
             self._running = True
-        return Episodes(returns, lengths, [{} for _ in lengths] if source.is_native else infos)
+        return Episodes(returns, lengths, self._loop.infos_of(rows) if source.is_native else infos)
 
     def _find_device(self) -> Accelerator | None:
         acting = self._act._locks if isinstance(self._act, Policy) else []
@@ -212,7 +213,7 @@ class OffPolicyRunner(Runner):
         return super()._parts_in_python() + ([] if is_native else ["act"])
 
     def _emit_collect(self, trace: Trace, steps: int, arguments: tuple[Any, ...], random: bool) -> Any:
-        act, attributes = self._act, self._op_attributes(unused="act" if random else "")
+        act, attributes = self._act, self._op_attributes(trace, unused="act" if random else "")
         attributes |= {"buffer": self._buffer, "steps": steps, "bounds": self._actions.bounds}
         attributes["normalizer"] = self._normalizer and self._normalizer._native
         trace.use(self._buffer, self._buffer._dtype)

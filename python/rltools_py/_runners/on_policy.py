@@ -1,5 +1,6 @@
 """The on-policy runner."""
 
+import functools
 import math
 import warnings
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from rltools_py._generator import Generator
 from rltools_py._native import core
 from rltools_py._normalizer import RunningNormalizer
 from rltools_py._runners import hybrid, rewards, traced_loop, values
-from rltools_py._runners.collection import Collection, check_parts, keys_for, require_shape
+from rltools_py._runners.collection import Collection, check_parts, keys_for, require_shape, takes_images
 from rltools_py._runners.rollout import UNLISTED, Rollout
 from rltools_py._runners.runner import Runner
 from rltools_py._saving.component import Component, saveable
@@ -30,6 +31,7 @@ from rltools_py._trace.trace import Trace, active, untraced
 from rltools_py._types import DeviceLike, EnvLike, ModelLike
 from rltools_py.envs import _sources
 from rltools_py.envs._gym import GymSource
+from rltools_py.envs._native import NativeSource
 from rltools_py.nn._backends import NativeBackend, backend_for
 from rltools_py.nn._categorical import CategoricalPolicy
 from rltools_py.nn._gaussian import GaussianPolicy
@@ -43,8 +45,8 @@ class OnPolicyRunner(Runner):
 
     `env` is native, or any Gymnasium environment, vector or single. With a `critic`, rollouts have values; it sees
     the privileged observation where there is one, such as the entry `privileged_key` of a Dict. A `normalizer` is
-    fixed during a `collect`, and then updated with its raw observations. `step_limit` replaces a native
-    environment's own. `seed` sets the episodes' starts, the noise and the minibatches' order.
+    fixed during a `collect`, and then updated with its raw observations. A `critic_normalizer` does the same for the
+    privileged ones. `step_limit` replaces a native environment's own. `seed` sets the episodes' starts, the noise and the minibatches' order.
 
     `normalize_rewards=gamma` divides rewards by the running deviation of the discounted return. `mask_key` names the
     entry of a Dict observation, or else of the infos, that marks the legal actions. `infos` names entries to keep from
@@ -53,6 +55,7 @@ class OnPolicyRunner(Runner):
 
     _label = "OnPolicyRunner"
     _loop: Collection
+    _infos: list[str]
 
     def __init__(
         self,
@@ -62,6 +65,7 @@ class OnPolicyRunner(Runner):
         *,
         critic: ModelLike | None = None,
         normalizer: RunningNormalizer | None = None,
+        critic_normalizer: RunningNormalizer | None = None,
         step_limit: int | None = None,
         privileged_key: str | None = None,
         normalize_rewards: float | None = None,
@@ -76,6 +80,7 @@ class OnPolicyRunner(Runner):
         if not isinstance(policy, GaussianPolicy | CategoricalPolicy):
             raise _checks.wrong_type(call, "policy", policy, "an nn.GaussianPolicy or an nn.CategoricalPolicy")
         self._env, self._policy, self._normalizer = env, policy, normalizer
+        self._critic_normalizer = critic_normalizer
         self._step_limit = None if step_limit is None else _checks.size(call, "step_limit", step_limit)
         if isinstance(normalize_rewards, bool):
             raise _checks.wrong_type(
@@ -91,9 +96,9 @@ class OnPolicyRunner(Runner):
         self._critic = None if critic is None else backend_for(call, "critic", critic)
         self._check_critic_and_normalizer(call)
 
-        self._source = _sources.source_for(call, env, policy.dtype, self._keys, step_limit, seed)
-        if self._infos and self._source.is_native:
-            raise _checks.wrong_value(call, "infos", infos, "none for a native environment")
+        self._source = _sources.source_for(call, env, policy.dtype, self._keys, step_limit, seed, takes_images(policy))
+        if isinstance(self._source, NativeSource) and not {*self._infos} <= self._source.code.info_dtypes.keys():
+            raise _checks.wrong_value(call, "infos", infos, f"some of the environment's {[*self._source.code.info_dtypes]}")
         self._loop = Collection(call, self._source, policy, normalizer, self._steps, self._more_arrays())
         self._arrays, self._source.call = self._loop.arrays, _COLLECT
         self._use(Generator(_seeds.derive(seed, "runner")))
@@ -108,14 +113,23 @@ class OnPolicyRunner(Runner):
             )
         if critic and critic.image_shape and not spec.privileged_dim and spec.num_agents == 1:
             require_shape(call, "critic", critic.image_shape, spec)
-        if normalizer and normalizer.dtype != self._policy.dtype:
-            raise ValueError(f"{call}: normalizer is {normalizer.dtype}, expected the policy's {self._policy.dtype}.")
-        rows = self._steps * spec.num_envs * spec.num_agents
-        if normalizer and normalizer._batch_size and rows % normalizer._batch_size:
-            raise ValueError(
-                f"{call}: normalizer has batch_size {normalizer._batch_size}, "
-                f"expected one that divides the rollout's {rows} rows."
-            )
+        if (own := self._critic_normalizer) is not None:
+            if not isinstance(own, RunningNormalizer):
+                raise _checks.wrong_type(call, "critic_normalizer", own, "a RunningNormalizer or None")
+            if own.dim != spec.privileged_dim or own is normalizer:
+                raise ValueError(
+                    f"{call}: critic_normalizer has width {own.dim}, expected one of its own for the environment's "
+                    f"privileged observations, whose width is {spec.privileged_dim}."
+                )
+        for name, each in {"normalizer": normalizer, "critic_normalizer": own}.items():
+            if each and each.dtype != self._policy.dtype:
+                raise ValueError(f"{call}: {name} is {each.dtype}, expected the policy's {self._policy.dtype}.")
+            rows = self._steps * spec.num_envs * (spec.num_agents if each is normalizer else 1)
+            if each and each._batch_size and rows % each._batch_size:
+                raise ValueError(
+                    f"{call}: {name} has batch_size {each._batch_size}, "
+                    f"expected one that divides the rollout's {rows} rows."
+                )
 
     def _more_arrays(self) -> dict[str, Any]:
         count, dtype = self._spec.num_envs, self._policy.dtype
@@ -129,6 +143,8 @@ class OnPolicyRunner(Runner):
                 (self._steps, count, *([self._spec._action_width] if self._spec.action_sizes else [])),
                 np.int64,
             )
+        if self._critic_normalizer:
+            more["raw_privileged"] = (self._steps, count, self._critic_normalizer.dim), dtype
         return more | ({"running_discounted": ((count,), np.float64)} if self._returns else {})
 
     def collect(self) -> Rollout:
@@ -152,8 +168,11 @@ class OnPolicyRunner(Runner):
             self._find_device(on_host=True)
         if key not in self._devices:
             self._devices[key] = hybrid.model_on_device(self._policy._backend, self._loop, *key)
-        with host_locks(hybrid.CALL, [], self._normalizer._state_locks() if self._normalizer else []):
+        with host_locks(hybrid.CALL, [], self._normalizers_locks()):
             return self._collect(self._devices[key])
+
+    def _normalizers_locks(self) -> list[Any]:
+        return [lock for each in (self._normalizer, self._critic_normalizer) if each for lock in each._state_locks()]
 
     def _parts_in_python(self) -> list[str]:
         backends = {"policy": self._policy._backend, "critic": self._critic}
@@ -163,7 +182,7 @@ class OnPolicyRunner(Runner):
 
     def _find_device(self, on_host: bool = False) -> Accelerator | None:
         parts = {"policy": self._policy._locks, "critic": self._critic.locks or [core.Lock()] if self._critic else []}
-        parts["normalizer"] = self._normalizer._state_locks() if self._normalizer else []
+        parts["normalizer"] = self._normalizers_locks()
         device = self._move_to_parts(parts, ("noise",), on_host=on_host)
         if self._returns and self._returns._device is not (device or CPU):
             self._returns.to((device or CPU).name)
@@ -185,18 +204,28 @@ class OnPolicyRunner(Runner):
             if self._spec.discrete:
                 arrays["choices"][...] = arrays["actions"]
             arrays["log_probs"][...] = self._loop.log_probs(arrays["choices" if self._spec.discrete else "actions"])
+            if self._critic_normalizer:
+                values.normalize_privileged(self._critic_normalizer, arrays)
             if self._critic:
                 values.estimate(self._critic, arrays)
-            if normalizer:
-                normalizer._update_from_rollout(arrays["raw_observations"][:-1], arrays["valid"])
+            for each, seen in self._normalized_arrays(arrays):
+                each._update_from_rollout(seen, arrays["valid"])
             if self._returns and self._gamma is not None:
                 rewards.normalize(arrays, self._gamma, self._returns)
             self._running = True
+        if isinstance(self._source, NativeSource) and self._infos:
+            infos = self._source.code.infos_by_name(episodes[2])
+            return self._rollout(arrays, episodes, states, {name: infos[name] for name in self._infos})
         return self._rollout(arrays, episodes, states, {name: _entries(name, last_infos) for name in self._infos})
+
+    def _normalized_arrays(self, arrays: dict[str, Any]) -> list[tuple[RunningNormalizer, Any]]:
+        """Each normalizer, with the rollout's raw rows for it."""
+        found = [(self._normalizer, arrays["raw_observations"][:-1])] if self._normalizer else []
+        return [*found, (self._critic_normalizer, arrays["raw_privileged"])] if self._critic_normalizer else found
 
     def _emit_collect(self, trace: Trace) -> Rollout:
         """The steps of `_collect`, as ops."""
-        arrays, normalizer, attributes = self._arrays, self._normalizer, self._op_attributes()
+        arrays, normalizer, attributes = self._arrays, self._normalizer, self._op_attributes(trace)
         self._policy.model._architecture.use(trace)
         views = {name: constant(trace, array) if array.size else array for name, array in arrays.items()}
         states = {name: views[name].copy() if arrays[name].size else None for name in ("policy_state", "critic_state")}
@@ -209,12 +238,12 @@ class OnPolicyRunner(Runner):
         write_view(
             trace, arrays["log_probs"], distribution.log_prob(views["choices" if self._spec.discrete else "actions"])
         )
+        if self._critic_normalizer:
+            values.normalize_privileged(self._critic_normalizer, views)
         if self._critic:
             values.emit_estimate(trace, self._critic, self._loop)
-        if normalizer:
-            seen = arrays["raw_observations"][:-1]
-            batches = seen.reshape(-1, normalizer._batch_size or seen.size // normalizer.dim, normalizer.dim)
-            scan(lambda _, batch: (None, normalizer.update(batch)), None, batches)
+        for each, seen in self._normalized_arrays(arrays):
+            scan(functools.partial(_update, each), None, _in_batches(each, seen))
         if self._returns and self._gamma is not None:
             rewards.emit_normalize(trace, arrays, self._gamma, self._returns)
         write_view(trace, self._loop.running, True)
@@ -230,13 +259,14 @@ class OnPolicyRunner(Runner):
                 loop.start_episodes()
             loop.run()
             arrays: dict[str, Any] = dict(loop.arrays)
+            if self._critic_normalizer:
+                values.normalize_privileged(self._critic_normalizer, arrays)
             if self._critic:
                 arrays["values"], arrays["final_values"] = values.on_device(self._critic, arrays)
-            if normalizer:
-                seen = arrays["raw_observations"][:-1]
-                batches = seen.reshape(-1, normalizer._batch_size or seen.size // normalizer.dim, normalizer.dim)
+            for each, seen in self._normalized_arrays(arrays):
+                batches = _in_batches(each, seen)
                 for index in range(len(batches)):
-                    normalizer.update(batches[index])
+                    each.update(batches[index])
             if self._returns:
                 arrays["rewards"][...] = run_as_program(
                     rewards.traced, _COLLECT, self._returns, arrays["discounted"], arrays["rewards"]
@@ -273,7 +303,8 @@ class OnPolicyRunner(Runner):
             "step_limit": self._step_limit,
             "privileged_key": self._keys.privileged,
         }
-        given = {"normalize_rewards": self._gamma, "returns": self._returns, "mask_key": self._keys.mask}
+        given: dict[str, Any] = {"normalize_rewards": self._gamma, "returns": self._returns, "mask_key": self._keys.mask}
+        given["critic_normalizer"] = self._critic_normalizer
         options |= {
             name: value for name, value in (given | {"infos": self._infos or None}).items() if value is not None
         }
@@ -292,6 +323,15 @@ class OnPolicyRunner(Runner):
 
     def _members(self) -> dict[str, Component]:
         return super()._members() | ({"returns": self._returns} if self._returns else {})
+
+
+def _in_batches(normalizer: RunningNormalizer, seen: Any) -> Any:
+    return seen.reshape(-1, normalizer._batch_size or seen.size // normalizer.dim, normalizer.dim)
+
+
+def _update(normalizer: RunningNormalizer, carry: None, batch: Any) -> tuple[None, None]:
+    normalizer.update(batch)
+    return None, None
 
 
 def _entries(name: str, infos: list[dict[str, Any]]) -> Array:

@@ -14,7 +14,7 @@ from rltools_py._runners.collection import Loop
 from rltools_py._runners.episodes import EpisodeLog, Episodes
 from rltools_py._runners.traced_loop import CARRIED, TracedLoop
 from rltools_py._saving.component import Component, Peek, Pieces
-from rltools_py._trace.trace import untraced
+from rltools_py._trace.trace import Trace, untraced
 from rltools_py.envs import Custom, NativeEnv
 
 
@@ -24,14 +24,15 @@ class Runner(Component):
     _label: str  # its class's name in a state
     _env: Any
     _loop: Loop
+    _infos: list[str] | None = None  # the names of those to keep, if not all
     _traced_loop: TracedLoop | None = None  # on an accelerator
     _buffers: list[Any] | None = None  # its parts' device buffers, when that was made
     _failures = 0  # of its accelerator, at the last call
 
     def _use(self, generator: Generator) -> None:
         self._generator, source = generator, self._loop.source
-        self._log = EpisodeLog(self._loop.native)
-        self._locked = host_locks(source.call, [self._loop.native, *source.locks], [generator._native])
+        self._log = EpisodeLog(self._loop, self._infos)
+        self._locked = host_locks(source.call, [self._loop.native, *source.locks], [generator._native, *source.components])
         self._locked_on_device = core.Locks(source.call, [self._loop.native], [generator._native])
 
     @property
@@ -57,7 +58,7 @@ class Runner(Component):
         """That of its parts, to which it moves."""
         raise NotImplementedError
 
-    def _op_attributes(self, unused: str = "") -> dict[str, Any]:
+    def _op_attributes(self, trace: Trace, unused: str = "") -> dict[str, Any]:
         """What the op of a traced `collect` takes. The part `unused` need not be native."""
         source = self._loop.source
         if outside := [part for part in self._parts_in_python() if part != unused]:
@@ -67,6 +68,8 @@ class Runner(Component):
         with untraced():
             if residency.moves.count and (device := self._find_device()):
                 raise ValueError(f"jit: {source.call} cannot be traced on {device}. Call it outside the function.")
+        for component in source.components:
+            trace.use(component)
         parts = {
             "collector": self._loop.native,
             "environments": source.for_collector,

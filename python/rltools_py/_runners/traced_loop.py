@@ -146,7 +146,7 @@ class TracedLoop:
         """On the host, which is the one time that a `collect` waits."""
         call, native = self._source.call, self._source.for_collector
         with residency.host_locks(call, [], [native]):
-            first = dict(zip(("next_observations", "next_privileged"), native.reset(call, None), strict=True))
+            first = dict(zip(("next_observations", "next_privileged"), native.reset(call, None)[:2], strict=True))
         for name in self.arrays.keys() & CARRIED:
             self.arrays[name][...] = first[name].reshape(self.arrays[name].shape) if name in first else 0
 

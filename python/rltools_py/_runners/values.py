@@ -8,6 +8,7 @@ from rltools_py._checks import Array
 from rltools_py._devices import residency
 from rltools_py._devices.cpu import CPU
 from rltools_py._native import core
+from rltools_py._normalizer import RunningNormalizer
 from rltools_py._runners.collection import Loop
 from rltools_py._trace.dispatch import run_as_program
 from rltools_py._trace.operands import ports
@@ -20,6 +21,19 @@ _COLLECT = "OnPolicyRunner.collect"
 def _seen_by_the_critic(arrays: dict[str, Any]) -> list[Any]:
     source = "privileged" if "privileged" in arrays and arrays["privileged"].size else "observations"
     return [arrays[name].reshape(*arrays[name].shape[:2], -1) for name in (source, f"final_{source}")]
+
+
+def _normalized(normalizer: RunningNormalizer, seen: Any, final: Any, terminated: Any, truncated: Any) -> Any:
+    ended = (terminated + truncated)[..., None]
+    return normalizer.normalize(seen), np.where(ended, normalizer.normalize(final), 0)
+
+
+def normalize_privileged(normalizer: RunningNormalizer, arrays: dict[str, Any]) -> None:
+    """In place, on any device and in a trace. "raw_privileged" gets them as they were."""
+    seen, final = arrays["privileged"], arrays["final_privileged"]
+    arrays["raw_privileged"][...] = seen[:-1]
+    ends = arrays["terminated"], arrays["truncated"]
+    seen[...], final[...] = run_as_program(_normalized, _COLLECT, normalizer, seen, final, *ends)
 
 
 def _traced_values(critic: Any, seen: Any, final: Any, terminated: Any, truncated: Any) -> Any:

@@ -1,6 +1,7 @@
 """Writes to a traced array. A program's values never change, so the array and its views get new values."""
 
 from rltools_py._trace.storing import write_through
+from rltools_py._trace.trace import PRECISE
 from rltools_py._trace.tracer import Tracer
 
 
@@ -18,6 +19,7 @@ def require_fit(x: Tracer, numbers: Tracer) -> None:
 def overwrite(x: Tracer, numbers: Tracer) -> None:
     """Gives `x` these numbers, of its shape and kind, and passes them on to the arrays that it is a view of."""
     numbers = numbers.like(numbers.value)  # before the write, since they may be a view of `x`
+    numbers = numbers.cast(PRECISE) if x.storage is PRECISE else numbers
     view, is_shared = x.view, x.view.is_shared() if x.view else False
     if x.is_read_only or (view and is_shared is not False and (not view.write or view.owner().is_read_only)):
         raise TypeError(

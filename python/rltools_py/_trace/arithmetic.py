@@ -16,7 +16,7 @@ from rltools_py._trace.broadcasting import (
     tracers,
 )
 from rltools_py._trace.operands import owner_of
-from rltools_py._trace.trace import BOOL, FLOAT64, UINT8, UINT64
+from rltools_py._trace.trace import FLOAT64, INT64, PRECISE, UINT64
 from rltools_py._trace.tracer import FUNCTIONS, Tracer
 from rltools_py._trace.views import View
 
@@ -31,7 +31,8 @@ def keeping_kind(name: str, on_integers: Traced | None = None) -> Traced:
             return on_integers(*operands)
         if kind == "b" and name in ("subtract", "negative"):
             raise TypeError(f"np.{name} does not take bools. Use ^ or ~.")
-        return elementwise("maximum" if (name, kind) == ("add", "b") else name, operands, kind, storage)
+        on_bools = {"add": "maximum", "multiply": "minimum"}.get(name, name)
+        return elementwise(on_bools if kind == "b" else name, operands, kind, storage)
 
     return traced
 
@@ -148,14 +149,15 @@ def _rounded_to_float16(x: Any) -> Tracer:
 
 
 def astype(x: Tracer, dtype: Any, *, copy: bool = True) -> Tracer:
-    """All floats are the trace's."""
+    """All floats are the trace's, unless they are PRECISE."""
     target = np.dtype(dtype)
     if target.kind not in "biuf":
         raise TypeError(f"jit: an array of {target} cannot be traced, expected real numbers.")
     if target == x.dtype and not copy:
         return x.as_view(View(x, lambda base: base[...], lambda _, numbers: numbers))
     made = _to_floats(x, target) if target.kind == "f" else truth(x) if target.kind == "b" else _to_integers(x, target)
-    made = (made.promoted() if made.kind == "f" and (made.storage is BOOL or made.storage is UINT8) else made).alias()
+    is_narrow = made.storage is not None and made.storage.kind in "biu" and made.storage is not INT64
+    made = (made.promoted() if is_narrow and not made.is_in_own_dtype else made).alias()
     made.is_array = x.is_array
     return made
 
@@ -164,10 +166,14 @@ def _to_floats(x: Tracer, dtype: np.dtype[Any]) -> Tracer:
     if x.kind != "f":
         x = x.rounded_to_float64() if x.has_all_bits else x
         x = Tracer(x.trace, x.value, x.shape, x.row_axes, "f", x.storage)
+    if x.storage is PRECISE and dtype.itemsize < 8:
+        x = x.cast(None)
     return _rounded_to_float16(x) if dtype.itemsize == 2 else x
 
 
 def _to_integers(x: Tracer, dtype: np.dtype[Any]) -> Tracer:
+    if x.is_in_own_dtype and x.dtype == dtype:
+        return x
     keeps_numbers = np.can_cast(x.dtype, dtype) or (x.kind == "f" and dtype == np.int64)
     if x.kind == "f":
         whole = on_floats("truncate")(x).cast(FLOAT64)

@@ -6,6 +6,7 @@ import numpy as np
 
 from rltools_py._trace import aliasing, integers
 from rltools_py._trace.broadcasting import broadcast, expanded
+from rltools_py._trace.cells import Cells
 from rltools_py._trace.indexing import (
     Lookup,
     is_array,
@@ -20,18 +21,24 @@ from rltools_py._trace.indexing import (
 from rltools_py._trace.operands import constant
 from rltools_py._trace.reductions import along, axes_of, dropped
 from rltools_py._trace.shapes import concatenate, picked
+from rltools_py._trace.trace import PRECISE
 from rltools_py._trace.tracer import FUNCTIONS, Shape, Tracer
 
 
-def _values(x: Tracer, given: Any, shape: Shape) -> Tracer:
-    """In the dtype of `x`, and in that shape."""
+def _converted(x: Tracer, given: Any, ndim: int) -> Tracer:
+    """In the dtype of `x`, and without leading axes of 1 beyond that many."""
     values = constant(x.trace, given)
     if x.kind == "i":
         integers.require_in_range([values], x.dtype)
-    extra = range(values.ndim - len(shape))
+    extra = range(values.ndim - ndim)
     if all(values.shape[axis] == 1 for axis in extra):
         values = dropped(values, extra)
-    return broadcast(values.astype(x.dtype), shape)
+    values = values.astype(x.dtype)
+    return values.cast(PRECISE) if x.storage is PRECISE else values
+
+
+def _values(x: Tracer, given: Any, shape: Shape) -> Tracer:
+    return broadcast(_converted(x, given, len(shape)), shape)
 
 
 def _replaced(x: Any, chosen: list[range], values: Any, axis: int = 0) -> Any:
@@ -122,7 +129,11 @@ def assigned(x: Tracer, key: Any, given: Any) -> Tracer:
         shape = with_zeros_for_tracers(x, key).shape
         np.empty(shape)[...] = np.broadcast_to(0, np.shape(given))  # for its error
         return x
-    if not any(map(is_array, entries)):
+    has_arrays = any(map(is_array, entries))
+    if x.trace.keeps_dtypes and (has_arrays or positions_by_axis(x, entries) != [*map(range, x.shape)]):
+        cells = Cells(x, entries, adjoin)
+        return cells.written(_converted(x, given, len(cells.shape)))
+    if not has_arrays:
         return _by_slices(x, entries, given)
     lookup = Lookup(x, entries, adjoin)
     return _by_slices(x, lookup.slices, _by_arrays(lookup, given))
@@ -144,6 +155,8 @@ def add_at(x: Tracer, key: Any, given: Any) -> None:
     if not any(map(is_array, entries)):
         return assign(x, key, np.add(sliced(x, entries), values, dtype=np.result_type(x.dtype, values.dtype)))
     aliasing.require_fit(x, values)
+    if x.trace.keeps_dtypes and all(np.size(entry) == 1 for entry in entries if is_array(entry)):  # none repeats
+        return assign(x, key, np.add(x[key], values, dtype=np.result_type(x.dtype, values.dtype)))
     lookup = Lookup(x, entries, adjoin)
     table, indices, values = _laid_out(lookup, broadcast(values.astype(float if x.kind == "f" else int), lookup.shape))
     sums = _sums_at(indices, values, lookup.length)

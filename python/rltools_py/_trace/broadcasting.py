@@ -1,14 +1,19 @@
 """Brings tracers, arrays and numbers to one dtype and one layout, by NumPy 2's rules."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from rltools_py._trace.operands import constant, python_float
-from rltools_py._trace.trace import BITS, FLOAT64, INT64, StorageDtype
+from rltools_py._trace.trace import BITS, BOOL, FLOAT64, INT64, PRECISE, UINT8, StorageDtype
 from rltools_py._trace.tracer import Shape, Tracer
+
+
+_ON_BYTES = ("minimum", "maximum", "equal", "not_equal", "less", "less_equal", "where")
+_FEWEST_BYTES = 16  # see ops/bytes.cpp
 
 
 def tracers(operands: Sequence[Any]) -> list[Tracer]:
@@ -26,6 +31,8 @@ def joint_integers(operands: Sequence[Tracer]) -> np.dtype[Any]:
 
 def float_storage(operands: Sequence[Tracer]) -> StorageDtype:
     floats = [x for x in operands if x.kind == "f"]
+    if any(x.storage is PRECISE for x in floats):
+        return PRECISE
     return FLOAT64 if floats and all(x.is_python_float for x in floats) else None
 
 
@@ -41,6 +48,14 @@ def joint_storage(operands: Sequence[Tracer]) -> tuple[str, StorageDtype]:
     """The same for an op that only moves numbers, and so can keep all 64 bits of an integer."""
     kind, storage = joint_kind(operands)
     return kind, BITS if kind == "i" and any(x.has_all_bits for x in operands) else storage
+
+
+def moving_storage(operands: Sequence[Tracer]) -> tuple[str, StorageDtype]:
+    """The same, but where the trace keeps dtypes, that of an operand which has the result's."""
+    kind, storage = joint_storage(operands)
+    dtype = BOOL if kind == "b" else joint_integers(operands)
+    own = [x.storage for x in operands if x.trace.keeps_dtypes and x.is_in_own_dtype and x.dtype == dtype]
+    return kind, own[0] if own and kind != "f" else storage
 
 
 def joint_shape(shapes: Sequence[Shape]) -> Shape:
@@ -101,14 +116,43 @@ def expanded(x: Tracer, shape: Shape, row_axes: Shape) -> Tracer:
     return broadcast(x.promoted(), shape, row_axes)
 
 
+def has_bytes(x: Tracer) -> bool:
+    return x.trace.keeps_dtypes and (x.storage is BOOL or x.storage is UINT8)
+
+
+def _stays_in_bytes(name: str, operands: Sequence[Tracer], kind: str, shape: Shape) -> bool:
+    def fits(x: Tracer) -> bool:
+        return x.kind == "b" or (x.kind == "i" and (x.dtype == UINT8 or x.python_int in range(256)))
+
+    return (
+        any(has_bytes(x) and x.size > 1 for x in operands)
+        and name in _ON_BYTES
+        and math.prod(shape) >= _FEWEST_BYTES
+        and all(map(fits, operands))
+        and (kind == "b" or joint_integers(operands) == UINT8)
+    )
+
+
+def _on_bytes(name: str, operands: Sequence[Tracer], kind: str, shape: Shape) -> Tracer:
+    converted = [with_ndim(x.cast(BOOL if x.kind == "b" else UINT8), len(shape)) for x in operands]
+    first, *others = (fitted(x, shape, ()) for x in converted)
+    storage = BOOL if kind == "b" else UINT8
+    made = Tracer(first.trace, first.op(f"byte_{name}", *others, dtype=storage), shape, (), kind, storage)
+    made.integer_dtype = UINT8 if kind == "i" else INT64
+    return made
+
+
 def elementwise(name: str, operands: Sequence[Tracer], kind: str, storage: StorageDtype) -> Tracer:
     """The op on operands that are converted to `storage`. Its result is of that kind."""
     shape = joint_shape([x.shape for x in operands])
+    if _stays_in_bytes(name, operands, kind, shape):
+        return _on_bytes(name, operands, kind, shape)
     is_condition = [name == "where" and index == 0 and storage is BITS for index in range(len(operands))]
     converted = [x.cast(FLOAT64 if flag else storage) for x, flag in zip(operands, is_condition, strict=True)]
     alike = [with_ndim(x, len(shape)) for x in converted]
     row_axes = joint_rows(alike)
     first, *others = (fitted(x, shape, row_axes) for x in alike)
+    storage = FLOAT64 if storage is PRECISE and kind != "f" else storage
     made = Tracer(first.trace, first.op(name, *others), shape, row_axes, kind, storage)
     if kind == "i":
         made.integer_dtype = joint_integers(operands)

@@ -17,7 +17,7 @@ from rltools_py._trace.blocks import labels_of
 from rltools_py._trace.live_views import live_views
 from rltools_py._trace.operands import constant, new_input
 from rltools_py._trace.source_lines import name_the_line
-from rltools_py._trace.trace import BOOL, FLOAT64, INT64, UINT8, UINT64, LoopKey, Trace, active, tracing
+from rltools_py._trace.trace import BOOL, FLOAT64, INT64, PRECISE, UINT8, UINT64, LoopKey, Trace, active, tracing
 from rltools_py._trace.tracer import Tracer, is_empty, leading_axes
 
 
@@ -203,6 +203,7 @@ def _argument(call: str, trace: Trace, leaf: Any) -> Tracer:
     if not leaf.size:
         raise ValueError(f"{call}: an argument has shape {leaf.shape}, expected at least one number.")
     storage = UINT8 if dtype == UINT8 else {"f": None, "b": BOOL}.get(dtype.kind, INT64)
+    storage = PRECISE if dtype.metadata == PRECISE.metadata else storage
     made = new_input(trace, leaf.shape, leading_axes(leaf.shape), storage)
     made.is_read_only, made.integer_dtype = True, np.dtype(dtype.name) if made.kind == "i" else INT64
     return made
@@ -210,5 +211,5 @@ def _argument(call: str, trace: Trace, leaf: Any) -> Tracer:
 
 def _result(x: Tracer) -> Port:
     """In C's order."""
-    storage = {"f": FLOAT64 if x.is_python_float else None, "i": INT64, "b": BOOL}[x.kind]
+    storage = {"f": FLOAT64 if x.is_python_float or x.storage is PRECISE else None, "i": INT64, "b": BOOL}[x.kind]
     return Port(x.in_order().cast(storage).value, shape=x.shape)

@@ -10,7 +10,7 @@ from rltools_py import _checks
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._trace.broadcasting import broadcast, checked
 from rltools_py._trace.operands import constant
-from rltools_py._trace.trace import active
+from rltools_py._trace.trace import PRECISE, active
 from rltools_py._trace.tracer import FUNCTIONS, Tracer, holds_a_tracer, leading_axes
 from rltools_py._types import DTypeLike
 
@@ -46,6 +46,10 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) 
     if not all(sizes):
         return np.empty(sizes, dtype)
     filling = constant(a.trace, fill_value).astype(dtype)
+    if a.storage is PRECISE and filling.kind == "f":
+        filling = filling.cast(PRECISE).astype(dtype)
+    elif a.trace.keeps_dtypes and filling.kind != "f" and filling.dtype.itemsize < 8:
+        filling = filling.cast(filling.dtype)
     made = broadcast(filling, sizes, a.row_axes if shape is None else leading_axes(sizes)).as_new_array()
     made.is_c_contiguous = shape is not None or a.is_c_contiguous  # NumPy keeps the order of its strides
     return made

@@ -9,6 +9,7 @@ import numpy as np
 
 from rltools_py._checks import Array
 from rltools_py._trace.broadcasting import expanded, joint_rows, joint_shape, with_ndim
+from rltools_py._trace.cells import Cells
 from rltools_py._trace.operands import constant, owner_of, read_rows, snapshot, unread_source
 from rltools_py._trace.reductions import along
 from rltools_py._trace.shapes import transpose
@@ -215,7 +216,9 @@ def _read(x: Tracer, entries: list[Any], adjoin: bool) -> Tracer:
     view = unread_source(x)
     if view is not None and entries and (made := _from_component(x, view, entries)) is not None:
         return made
-    return Lookup(x, entries, adjoin).taken() if any(map(is_array, entries)) else sliced(x, entries)
+    if not any(map(is_array, entries)):
+        return sliced(x, entries)
+    return Cells(x, entries, adjoin).read() if x.trace.keeps_dtypes else Lookup(x, entries, adjoin).taken()
 
 
 def index(x: Tracer, key: Any) -> Any:

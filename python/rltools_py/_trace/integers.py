@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from rltools_py._trace.broadcasting import checked, elementwise, joint_integers, tracers
+from rltools_py._trace import cells
+from rltools_py._trace.broadcasting import checked, elementwise, in_float64, joint_integers, tracers
 from rltools_py._trace.trace import BITS, FLOAT64, INT64, UINT64
 from rltools_py._trace.tracer import Tracer
 
@@ -52,12 +53,29 @@ def _fits_floats(*operands: Tracer) -> bool:
     return joint_integers(operands) == INT64 and not any(x.has_all_bits for x in operands)
 
 
+def _sum(name: str, x: Tracer, y: Tracer) -> Tracer:
+    """`add` or `subtract`."""
+    dtype = joint_integers([x, y])
+    if _fits_floats(x, y):
+        made = elementwise(name, [x, y], "i", FLOAT64)
+        cells.note_shift(made, name, x, y)
+        return made
+    if dtype.itemsize == 8 or x.has_all_bits or y.has_all_bits:
+        return exactly(f"integer_{name}", x, y)
+    require_in_range([x, y], dtype)
+    exact, span = in_float64(name, x, y), 2.0 ** (8 * dtype.itemsize)
+    turns = in_float64("floor", in_float64("divide", in_float64("subtract", exact, np.iinfo(dtype).min), span))
+    made = elementwise("subtract", [exact, in_float64("multiply", turns, span)], "i", FLOAT64)
+    made.integer_dtype = dtype
+    return made
+
+
 def add(x: Tracer, y: Tracer) -> Tracer:
-    return elementwise("add", [x, y], "i", FLOAT64) if _fits_floats(x, y) else exactly("integer_add", x, y)
+    return _sum("add", x, y)
 
 
 def subtract(x: Tracer, y: Tracer) -> Tracer:
-    return elementwise("subtract", [x, y], "i", FLOAT64) if _fits_floats(x, y) else exactly("integer_subtract", x, y)
+    return _sum("subtract", x, y)
 
 
 def multiply(x: Tracer, y: Tracer) -> Tracer:

@@ -9,7 +9,7 @@ from rltools_py import _checks
 from rltools_py._devices.array import DeviceArray
 from rltools_py._trace import integers, trees
 from rltools_py._trace.operands import constant, new_input, python_float
-from rltools_py._trace.trace import BOOL, FLOAT64, INT64, StorageDtype, Trace
+from rltools_py._trace.trace import BOOL, FLOAT64, INT64, PRECISE, StorageDtype, Trace
 from rltools_py._trace.tracer import Shape, Tracer, is_empty, leading_axes
 
 Leaves = dict[str, Any]  # by their paths in a tree
@@ -30,7 +30,8 @@ class LeafType(NamedTuple):
     @property
     def storage(self) -> StorageDtype:
         """As for an argument of `jit`."""
-        return {"f": FLOAT64 if self.is_weak else None, "i": INT64, "b": BOOL}[self.kind]
+        floats = PRECISE if self.dtype is PRECISE else FLOAT64 if self.is_weak else None
+        return {"f": floats, "i": INT64, "b": BOOL}[self.kind]
 
     def __str__(self) -> str:
         return f"{'floats' if self.kind == 'f' else self.dtype} of shape {self.shape}"
@@ -72,9 +73,11 @@ def numeric(tree: Any) -> Leaves:
 def type_of(call: str, leaf: Any) -> LeafType:
     if isinstance(leaf, Tracer):
         is_weak = leaf.is_python_float or leaf.is_weak
-        return LeafType(leaf.shape, FLOAT64 if leaf.kind == "f" else leaf.dtype, is_weak, leaf.is_array)
+        floats = PRECISE if leaf.storage is PRECISE else FLOAT64
+        return LeafType(leaf.shape, floats if leaf.kind == "f" else leaf.dtype, is_weak, leaf.is_array)
     array = leaf if isinstance(leaf, DeviceArray) else _checks.array(call, "a value", leaf)
-    dtype = FLOAT64 if array.dtype.kind == "f" else np.dtype(array.dtype.name)
+    floats = PRECISE if array.dtype.metadata == PRECISE.metadata else FLOAT64
+    dtype = floats if array.dtype.kind == "f" else np.dtype(array.dtype.name)
     return LeafType(
         array.shape, dtype, type(leaf) in (bool, int, float), not isinstance(leaf, int | float | np.generic)
     )
@@ -88,7 +91,7 @@ def _joint(first: LeafType, second: LeafType) -> LeafType | None:
     if first.shape != second.shape:
         return None
     if not first.is_weak and not second.is_weak:
-        return first if first.dtype == second.dtype else None
+        return None if first.dtype != second.dtype else second if second.dtype is PRECISE else first
     lower, higher = sorted((first, second), key=lambda each: ("bif".index(each.kind), not each.is_weak))
     return higher if lower.is_weak else None
 

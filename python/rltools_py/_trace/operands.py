@@ -11,9 +11,12 @@ from rltools_py._checks import Array
 from rltools_py._devices import residency
 from rltools_py._devices.array import DeviceArray
 from rltools_py._devices.interface import Port
-from rltools_py._native import core
-from rltools_py._trace.trace import FLOAT64, INT64, UINT64, StorageDtype, Trace, active
+from rltools_py._native import core, native_dtype
+from rltools_py._trace.trace import BOOL, FLOAT64, INT64, PRECISE, UINT8, UINT64, StorageDtype, Trace, active
 from rltools_py._trace.tracer import FUNCTIONS, Shape, Tracer, holds_a_tracer, leading_axes
+
+# Those that every device's programs have. The CPU's can also move the other integers.
+_PROGRAM_DTYPES = {np.dtype("float32"), FLOAT64, INT64, BOOL, UINT8}
 
 
 def new_input(trace: Trace, shape: Shape, row_axes: Shape = (0,), dtype: StorageDtype = None) -> Tracer:
@@ -38,13 +41,13 @@ def program_type(dtype: np.dtype[Any], count: int) -> tuple[core.Dtype, int]:
     """The dtype and the width of a value that holds that many such numbers: as bytes, if programs lack them."""
     if dtype.kind not in "biuf" or not dtype.isnative:
         raise TypeError(f"jit: an array of {dtype} cannot be traced, expected real numbers.")
-    known = core.Dtype.__members__.get(dtype.name.upper().replace("UINT64", "INT64"))
-    return (core.Dtype.BOOL, count * dtype.itemsize) if known is None else (known, count)
+    known = INT64 if dtype == UINT64 else np.dtype(dtype.name)
+    return (native_dtype(known), count) if known in _PROGRAM_DTYPES else (core.Dtype.BOOL, count * dtype.itemsize)
 
 
 def _stored_as_program_type(trace: Trace, dtype: np.dtype[Any], shape: Shape, row_axes: Shape) -> Tracer:
     known = INT64 if dtype == UINT64 else np.dtype(dtype.name)
-    storage = known if known.name.upper() in core.Dtype.__members__ else FLOAT64
+    storage = known if known in _PROGRAM_DTYPES else FLOAT64
     made = Tracer(trace, -1, shape, row_axes, dtype.kind.replace("u", "i"), storage)
     made.integer_dtype = np.dtype(dtype.name) if made.kind == "i" else INT64
     return made
@@ -88,12 +91,23 @@ def _read_now(trace: Trace, view: Any) -> Tracer:
     return memory.like(trace.copy_of(memory.value))  # with a gradient, if it is a whole parameter
 
 
+def _in_place(trace: Trace, view: Array) -> Tracer:
+    """For a function that changes no component, and so needs no copy of one."""
+    storage = INT64 if view.dtype == UINT64 else np.dtype(view.dtype.name)
+    made = Tracer(trace, trace.memory(view.view(storage)), view.shape, (), view.dtype.kind.replace("u", "i"), storage)
+    made.integer_dtype = np.dtype(view.dtype.name) if made.kind == "i" else INT64
+    made.is_array = made.is_read_only = True
+    return made
+
+
 def _of_component(trace: Trace, view: Any, owner: object) -> Tracer:
     """It is read where it is used."""
     if isinstance(current := view if owner is None else residency.current_view(view), DeviceArray):
         trace.devices.append(current._device)
     if isinstance(owner, core.Lock):
         trace.use(owner, view.dtype if isinstance(owner, core.Store) else None)
+    if trace.is_mapped and isinstance(view, np.ndarray) and view.flags.c_contiguous and view.dtype.char not in "eFD":
+        return _in_place(trace, view)
     if is_parameter(view):
         made = Tracer(trace, -1, view.shape, ())
     else:
@@ -124,6 +138,8 @@ def unread_source(x: Tracer) -> Array | None:
     view = x.source
     if not isinstance(view, np.ndarray) or is_parameter(view) or residency.current_view(view) is not view:
         return None
+    if x.trace.is_mapped:
+        return None
     return view if (x.is_out_of_date if x.snapshot_of is None else is_current(x)) else None
 
 
@@ -153,6 +169,10 @@ def constant(trace: Trace, given: Any) -> Tracer:
             FLOAT64 if made.largest < 2**53 else INT64,
             given if type(given) is int else None,
         )
+    if array.dtype.metadata == PRECISE.metadata:
+        made.storage = PRECISE
+    elif trace.keeps_dtypes and kind != "f" and array.itemsize < 8 and array.size > 1:
+        made.storage = made.dtype
     made.value = trace.constant(array.copy(), made.storage, made.rows)
     return made
 

@@ -19,14 +19,15 @@ from rltools_py._trace.broadcasting import (
 from rltools_py._trace.operands import constant
 from rltools_py._trace.reductions import axes_of
 from rltools_py._trace.shapes import moveaxis
+from rltools_py._trace.trace import PRECISE
 from rltools_py._trace.tracer import FUNCTIONS, Tracer
 
 
 def as_rows(x: Tracer) -> Tracer:
-    """Floats whose rows are the last axis. The other axes keep their order in memory."""
+    """The trace's floats, whose rows are the last axis. The other axes keep their order in memory."""
     leading = range(x.ndim - 1)
     order = [axis for axis in x.row_axes if axis in leading] + [axis for axis in leading if axis not in x.row_axes]
-    return x.astype(float).promoted().with_rows(tuple(order))
+    return x.astype(float).cast(None).with_rows(tuple(order))
 
 
 def _transposed(x: Tracer) -> Tracer | None:
@@ -67,8 +68,10 @@ def matmul(a: Any, b: Any) -> Any:
         raise ValueError(f"matmul: the shapes {x.shape} and {y.shape} do not fit")
     if y.ndim == 1:
         return _sum_of_products(x, y, -1)
-    kind = joint_kind([x, y])[0]
-    if y.ndim == 2 and kind == "f" and x.trace.can_share(y.value):
+    kind, storage = joint_kind([x, y])
+    if storage is PRECISE:
+        x, y = (each.astype(float).cast(PRECISE) for each in (x, y))
+    elif y.ndim == 2 and kind == "f" and x.trace.can_share(y.value):
         return _by_one_matrix(x, y)
     if x.ndim == 1:
         return matmul(x[None], y)[..., 0, :].copy()

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from rltools_py._trace.broadcasting import elementwise, expanded, joint_rows, joint_shape, tracers
+from rltools_py._trace.broadcasting import elementwise, expanded, has_bytes, joint_rows, joint_shape, tracers
 from rltools_py._trace.operands import constant
-from rltools_py._trace.trace import FLOAT64
+from rltools_py._trace.trace import FLOAT64, PRECISE
 from rltools_py._trace.tracer import FUNCTIONS, Shape, Tracer
 
 
@@ -47,8 +47,18 @@ def _within_rows(name: str, x: Tracer, axes: Sequence[int]) -> Tracer:
         while pending and math.prod(x.row_shape[pending[-1] + 1 : run[-1]]) == 1:
             run.append(pending.pop())
         sizes = along(x, run[0]) | {"length": math.prod(x.shape[axis] for axis in run)}
-        x = x.like(x.op(name, **sizes), resized(x.shape, run))
+        if has_bytes(x):
+            x = Tracer(x.trace, x.op("byte_sum", **sizes), resized(x.shape, run), (), "i", FLOAT64)
+        else:
+            x = x.like(x.op(name, **sizes), resized(x.shape, run))
     return x
+
+
+def _counted(a: Tracer, axes: Shape, keepdims: bool) -> Any:
+    """The sum of bytes, as int64."""
+    total = _within_rows("sum", a, axes)
+    total = total.astype(int) if has_bytes(total) else total  # if the axes are 1 long
+    return total if keepdims else dropped(total, axes)
 
 
 def _total(x: Tracer, axes: Shape) -> Tracer:
@@ -58,7 +68,7 @@ def _total(x: Tracer, axes: Shape) -> Tracer:
     if not over_rows:
         return x
     total = x.like(x.op("sum_rows", dtype=FLOAT64), resized(x.shape, axes), ())
-    total.storage = FLOAT64
+    total.storage = PRECISE if x.storage is PRECISE else FLOAT64
     return total
 
 
@@ -78,12 +88,14 @@ def count(x: Tracer, axes: Shape) -> Tracer:
 
 def sum(a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Tracer:
     axes = axes_of(a.ndim, axis)
+    if has_bytes(a):
+        return _counted(a, axes, keepdims).astype(int if a.kind == "b" else np.uint64)
     total = _total(widened(a).promoted(), axes).promoted()
     return total if keepdims else dropped(total, axes)
 
 
 def _average(x: Tracer, axes: Shape, keepdims: bool, ddof: float = 0) -> Tracer:
-    total = _total(x.cast(FLOAT64 if x.kind == "i" else None), axes)
+    total = _total(x.promoted(), axes)
     divisor = count(x, axes) - ddof if ddof else count(x, axes)
     average = elementwise("divide", [total, divisor], "f", total.storage).promoted()
     return average if keepdims else dropped(average, axes)
@@ -131,11 +143,15 @@ def argmax(a: Tracer, axis: int | None = None, *, keepdims: bool = False) -> Tra
 
 def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Tracer:
     source, positions = tracers([arr, indices])
-    x, axis = on_one_axis(source, axis)
+    is_lookup = source.trace.keeps_dtypes and axis is not None
+    x, axis = (source, axes_of(source.ndim, axis)[0]) if is_lookup else on_one_axis(source, axis)
     if positions.kind != "i":
         raise IndexError("indices must be integers")
     if positions.ndim != x.ndim:
         raise ValueError(f"indices of shape {positions.shape} do not have the axes of an array of shape {x.shape}")
+    if is_lookup:
+        key: list[Any] = list(np.indices(x.shape, sparse=True))
+        return x[(*key[:axis], positions, *key[axis + 1 :])]
     others = joint_shape([resized(x.shape, [axis]), resized(positions.shape, [axis])])
     row_axes = joint_rows([x, positions.without_rows_on([axis])])
     x, positions = (expanded(each, resized(others, [axis], each.shape[axis]), row_axes) for each in (x, positions))
@@ -148,10 +164,14 @@ def argmin(a: Tracer, axis: int | None = None, *, keepdims: bool = False) -> Tra
 
 
 def any_of(a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Tracer:
+    if has_bytes(a):
+        return _counted(a, axes_of(a.ndim, axis), keepdims) > 0
     return mean(a.astype(bool), axis, keepdims=keepdims) > 0
 
 
 def all_of(a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Tracer:
+    if has_bytes(a):
+        return _counted(~a.astype(bool), axes_of(a.ndim, axis), keepdims) == 0
     return mean(~a.astype(bool), axis, keepdims=keepdims) == 0
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from rltools_py._checks import Array
 from rltools_py._native import core
-from rltools_py._trace.broadcasting import broadcast, joint_integers, joint_rows, joint_storage, tracers, with_ndim
+from rltools_py._trace.broadcasting import broadcast, joint_integers, joint_rows, moving_storage, tracers, with_ndim
 from rltools_py._trace.reductions import axes_of, dropped, resized
 from rltools_py._trace.tracer import FUNCTIONS, Shape, Tracer, is_empty, leading_axes
 from rltools_py._trace.views import View
@@ -38,13 +38,14 @@ def concatenate(arrays: Sequence[Any], axis: int | None = 0, *, dtype: Any = Non
         1:
     ]
     parts = [part for part, each in zip(examples, given, strict=True) if not is_empty(each)]
-    kind, storage = joint_storage(examples)
+    kind, storage = moving_storage(examples)
     shape = resized(parts[0].shape, [axis], sum(part.shape[axis] for part in parts))
     made = Tracer(trace, -1, shape, tuple(each for each in joint_rows(parts) if each != axis), kind, storage)
     if made.width > _MOST_LISTED_COLUMNS and made.rows < core.ANY_ROWS and len({part.shape for part in parts}) > 1:
         made = made.like(-1, shape, (*range(axis), *(each for each in made.row_axes if each > axis)))
     made.integer_dtype = joint_integers(examples) if kind == "i" else made.integer_dtype
-    parts = [broadcast(part.cast(storage), part.shape, made.row_axes) for part in parts]
+    parts = [part.cast(storage) for part in parts]
+    parts = parts if trace.is_mapped else [broadcast(part, part.shape, made.row_axes) for part in parts]
     made.value = parts[0].op("join", *parts[1:])
     made = _interleaved(made, [part.width for part in parts], math.prod(made.row_shape[:axis]))
     return made if dtype is None else made.astype(dtype)

@@ -18,7 +18,7 @@ Line = tuple[CodeType, int]
 
 @functools.lru_cache(1024)
 def is_users(file: str) -> bool:
-    return not file.startswith(_LIBRARIES) or file.startswith(_PACKAGE + "examples")
+    return not file.startswith(_LIBRARIES) or file.startswith((_PACKAGE + "examples", _PACKAGE + "_games"))
 
 
 def _first_of_users(frames: Iterable[tuple[FrameType, int]]) -> Line | None:

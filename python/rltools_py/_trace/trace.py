@@ -20,6 +20,8 @@ LoopKey = tuple[Line | None, int]  # the user's line, and the loop's length
 StorageDtype = np.dtype[Any] | None
 FLOAT64, INT64, BOOL, UINT8, UINT64 = map(np.dtype, ("float64", "int64", "bool", "uint8", "uint64"))
 BITS = np.dtype("V8")  # those of an integer, in a value that the extension takes for float64
+# Floats that stay float64 in a float32 trace, and so does what is computed from them, until a model takes it.
+PRECISE = np.dtype("float64", metadata={"precise": True})
 
 
 class Trace:
@@ -30,6 +32,8 @@ class Trace:
     """
 
     is_mapped = False  # see MappedTrace
+    # Whether integers and bools stay in their own dtype while they are moved, and indexing costs only its cells.
+    keeps_dtypes = False
     subject = "a traced function"  # for errors
     is_for_onnx = False  # it is exported, and never runs
     observer: core.Observer | None = None  # which watches every op as it runs
@@ -46,6 +50,8 @@ class Trace:
         self.distinct: set[int] = set()  # the values that gradients are taken by, which no other may be merged with
         self._copies: list[tuple[Array, Array]] | None = [] if on_copies else None
         self._copied: dict[int, int] = {}  # the memory that a value is a copy of
+        self.constants: dict[int, Array] = {}  # the numbers of the values that are fixed
+        self.shifts: dict[int, tuple[int, Array]] = {}  # the integers that are one value plus fixed numbers
         self.is_open = True
         self.has_float_arguments = self._has_component = False
         self.components: list[core.Lock] = []
@@ -142,6 +148,8 @@ class Trace:
         (made,) = self.record("alias", lambda _, values: values, [value])
         if value in self._copied:
             self._copied[made] = self._copied[value]
+        if value in self.constants:
+            self.constants[made] = self.constants[value]
         return made
 
     def afterwards(self, action: Callable[[], None]) -> None:
@@ -202,12 +210,14 @@ class Trace:
 
     def constant(self, array: Array, storage: StorageDtype, rows: int) -> int:
         def lowering(graph: core.Graph, _: list[int]) -> list[int]:
-            if array.size == 1 and storage is not INT64:
+            if array.size == 1 and self.resolve(storage).kind == "f":
                 return [graph.number(self.native(storage), float(array.item()))]
             with np.errstate(over="ignore"):
                 return [graph.constant(np.ascontiguousarray(array, self.resolve(storage)), rows)]
 
-        return self.record("constant", lowering, array=array)[0]
+        (value,) = self.record("constant", lowering, array=array)
+        self.constants[value] = array
+        return value
 
     def compile(
         self, device: Device[Compiled], inputs: Sequence[Port], outputs: Sequence[Port], call: str = "", **options: Any

@@ -11,7 +11,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from rltools_py._checks import Array
 from rltools_py._devices.array import DeviceArray
 from rltools_py._trace.source_lines import is_users
-from rltools_py._trace.trace import BITS, BOOL, FLOAT64, INT64, UINT8, UINT64, StorageDtype, Trace
+from rltools_py._trace.trace import BITS, BOOL, FLOAT64, INT64, PRECISE, UINT8, UINT64, StorageDtype, Trace
 from rltools_py._trace.views import View
 
 Shape = tuple[int, ...]
@@ -123,6 +123,8 @@ class Tracer(NDArrayOperatorsMixin):
     def dtype(self) -> np.dtype[Any]:
         if self.kind != "f" or self.is_python_float:
             return {"f": FLOAT64, "i": self.integer_dtype, "b": BOOL}[self.kind]
+        if self.storage is PRECISE:
+            return FLOAT64
         if is_users(sys._getframe(1).f_code.co_filename):
             self.trace.shown_dtypes.add(self.trace.dtype)
         return self.trace.dtype
@@ -182,8 +184,10 @@ class Tracer(NDArrayOperatorsMixin):
             return self
         if storage is BITS:
             return self._stored(self.cast(INT64).op("reinterpret"), BITS)
-        if self.has_all_bits and storage is None:
-            return self.rounded_to_float64().cast(None)
+        if storage is PRECISE and (numbers := self.trace.constants.get(self.value)) is not None:
+            return self._stored(self.trace.constant(numbers, PRECISE, self.rows), PRECISE)  # with all its digits
+        if self.has_all_bits and (storage is None or storage is PRECISE):
+            return self.rounded_to_float64().cast(storage)
         whole = self._stored(self.op("reinterpret"), INT64) if self.storage is BITS else self
         if self.has_all_bits and self.dtype == UINT64 and storage is not INT64:
             whole = self.rounded_to_float64().cast(INT64)
@@ -191,10 +195,17 @@ class Tracer(NDArrayOperatorsMixin):
 
     def promoted(self) -> "Tracer":
         """Cast to the floats that its kind is computed in."""
-        return self.cast(FLOAT64 if self.kind == "i" else None)
+        return self if self.storage is PRECISE else self.cast(FLOAT64 if self.kind == "i" else None)
+
+    @property
+    def is_in_own_dtype(self) -> bool:
+        """Whether it is integers or bools that are stored as NumPy stores them."""
+        return self.kind != "f" and self.storage is (INT64 if self.dtype == UINT64 else self.dtype)
 
     def movable(self) -> "Tracer":
         """Stored as the ops that move numbers take them."""
+        if self.trace.keeps_dtypes and self.is_in_own_dtype:
+            return self
         if self.has_all_bits:
             return self.cast(BITS)
         return self if self.storage is None or self.storage is FLOAT64 else self.promoted()
@@ -246,8 +257,8 @@ class Tracer(NDArrayOperatorsMixin):
         """These numbers, which were just read from the view's base."""
         made = self.alias()
         if not view.base.is_scalar:
-            if made.storage is UINT8 and not view.owner().is_read_only:  # since nothing is cast back to that
-                made = made.promoted()
+            if made.storage is UINT8 and not view.owner().is_read_only:  # since a GPU casts nothing back to that
+                made = made.movable()
             value, made.view, made.is_array = made.value, view, True
             made.value = value
         return made

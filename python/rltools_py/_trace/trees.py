@@ -15,6 +15,7 @@ from rltools_py import _checks, _devices
 from rltools_py._devices.array import DeviceArray
 from rltools_py._native import core
 from rltools_py._saving.component import Component
+from rltools_py._trace.trace import PRECISE
 from rltools_py._trace.tracer import Tracer
 
 _FIXED = (int, str, bytes, np.integer, np.bool_, np.dtype, type(None))
@@ -24,8 +25,15 @@ _MOST_TYPES, _DEEPEST_ADDITION, _MOST_SEARCHED = 1000, 4, 32
 Contents = tuple[tuple[Any, ...], Any]
 
 
+class PreciseFields(SimpleNamespace):
+    """Its arrays of float64 stay so in a trace."""
+
+
 def _of_namespace(value: Any) -> Contents:
-    return tuple(value.__dict__), value.__dict__.values()
+    items: Any = value.__dict__.values()
+    if isinstance(value, PreciseFields):
+        items = [x.view(PRECISE) if isinstance(x, np.ndarray) and x.dtype == PRECISE else x for x in items]
+    return tuple(value.__dict__), items
 
 
 def _of_dict(value: dict[Any, Any]) -> Contents:
@@ -98,9 +106,12 @@ def is_run_time(leaf: Any) -> bool:
     return ROLES[type(leaf)][0] in (core.TypeRole.CONVERTED, core.TypeRole.ON_DEVICE)
 
 
-def by_path(value: Any, path: str = "") -> dict[str, Any]:
-    """The leaves in the order of `mapped`, each by its path as Python writes that: `[0]['x'].y`."""
-    role, contents = ROLES[type(value)]
+def by_path(value: Any, path: str = "", whole: tuple[type, ...] = ()) -> dict[str, Any]:
+    """The leaves in the order of `mapped`, each by its path as Python writes that: `[0]['x'].y`.
+
+    Containers of the types `whole` count as leaves.
+    """
+    role, contents = (None, None) if isinstance(value, whole) else ROLES[type(value)]
     if role is core.TypeRole.SEQUENCE:
         steps, items = [f"[{index}]" for index in range(len(value))], value
     elif role is core.TypeRole.CONTAINER:
@@ -109,9 +120,8 @@ def by_path(value: Any, path: str = "") -> dict[str, Any]:
         steps = [*(f"[{key!r}]" for key in keys), *(f".{name}" for name in names)]
     else:
         return {path: value}
-    return {
-        key: leaf for step, item in zip(steps, items, strict=True) for key, leaf in by_path(item, path + step).items()
-    }
+    pairs = zip(steps, items, strict=True)
+    return {key: leaf for step, item in pairs for key, leaf in by_path(item, path + step, whole).items()}
 
 
 def replaced(value: Any, leaves: Mapping[str, Any]) -> Any:

@@ -17,28 +17,39 @@ from rltools_py._native import core
 from rltools_py._saving.component import saveable
 from rltools_py._types import DTypeLike, EnvLike
 from rltools_py.envs import _registry, _sources
+from rltools_py.envs._action_spaces import Choices
 from rltools_py.envs._cart_pole import CartPole
 from rltools_py.envs._functional import Functional
+from rltools_py.envs._games import MINATAR, ConnectFour, DoorKey, MinAtar, Spread
 from rltools_py.envs._mujoco import MuJoCo
 from rltools_py.envs._mujoco_tasks import STEP_LIMIT, TASKS
 from rltools_py.envs._native import Code, NativeEnv
+from rltools_py.envs._pettingzoo import from_pettingzoo
+from rltools_py.envs._physics import Physics
 from rltools_py.envs._spaces import Keys, Spec
 
 __all__ = [
     "Acrobot",
     "Bottleneck",
     "CartPole",
+    "Choices",
+    "ConnectFour",
     "Custom",
+    "DoorKey",
     "Flag",
     "Functional",
     "Memory",
+    "MinAtar",
     "MuJoCo",
     "NativeEnv",
     "Pendulum",
+    "Physics",
     "Quadrotor",
     "Reacher",
     "Spec",
+    "Spread",
     "describe",
+    "from_pettingzoo",
     "make",
 ]
 
@@ -52,7 +63,7 @@ class _InCpp(NativeEnv):
     @abc.abstractmethod
     def _cpp_type(self, dtype: str) -> str: ...
 
-    def _code(self, dtype: np.dtype[Any]) -> Code:
+    def _code(self, dtype: np.dtype[Any], as_bytes: bool = False) -> Code:
         if dtype.name not in self._compiled:
             self._compiled[dtype.name] = Code(_compile.load(self._template(dtype.name)))
         return self._compiled[dtype.name]
@@ -185,6 +196,10 @@ class Custom(_InCpp):
 _kinds: list[type[NativeEnv]] = [*_BuiltIn.__subclasses__(), CartPole]
 for _kind in _kinds:
     _registry.BY_NAME[_kind.__name__.lower()] = _registry.Entry(_kind, f"{_kind.__name__}-v0")
+for _kind, _limit in ((DoorKey, 640), (ConnectFour, 0), (Spread, 25)):
+    _registry.BY_NAME[_kind.__name__.lower()] = _registry.Entry(_kind, f"{_kind.__name__}-v0", _limit)
+for _game in MINATAR:
+    _registry.BY_NAME[f"minatar/{_game}"] = _registry.Entry(functools.partial(MinAtar, _game), f"MinAtar-{_game}-v1", 0)
 for _task in TASKS:
     _registry.BY_NAME[f"mujoco/{_task}"] = _registry.Entry(functools.partial(MuJoCo, _task), _task, STEP_LIMIT)
 if hasattr(sys.modules.get("gymnasium"), "make_vec"):
@@ -208,5 +223,8 @@ def make(name: str, num_envs: int) -> Any:
 
 
 def describe(env: EnvLike, *, privileged_key: str | None = None, mask_key: str | None = None) -> Spec:
-    """The sizes that a policy and a critic need for `env`. The keys are as for a runner."""
+    """The sizes that a policy, a critic and a buffer need for `env`. The keys are as for a runner.
+
+    Where a runner makes a column of each agent, `num_envs` counts those, and `num_agents` is 1.
+    """
     return _sources.describe("describe", env, Keys(privileged_key, mask_key))

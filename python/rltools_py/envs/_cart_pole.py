@@ -41,7 +41,7 @@ class CartPole(Functional):
     def __init__(
         self, num_envs: int, *, dtype: DTypeLike = "float32", seed: int | None = None, step_limit: int | None = None
     ) -> None:
-        self._start(Recipe(_reset, _step, 2, None), num_envs, dtype=dtype, seed=seed, step_limit=step_limit)
+        self._start(Recipe(_reset, _step, 2), num_envs, dtype=dtype, seed=seed, step_limit=step_limit)
 
     def _settings(self) -> dict[str, Any]:
         return NativeEnv._settings(self)

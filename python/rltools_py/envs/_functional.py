@@ -1,157 +1,154 @@
 """An environment of one's own, in NumPy."""
 
+import copy
+import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from rltools_py import _checks
-from rltools_py._checks import Array, ArrayLike
+from rltools_py._checks import Array
 from rltools_py._devices import residency
 from rltools_py._native import core
 from rltools_py._saving.component import saveable
-from rltools_py._trace.mapped import MappedTrace
-from rltools_py._trace.operands import constant
-from rltools_py._trace.trace import FLOAT64, refuse_in_a_trace
-from rltools_py._trace.tracer import Tracer
+from rltools_py._trace.trace import refuse_in_a_trace
 from rltools_py._types import DTypeLike
-from rltools_py.envs._native import NativeEnv
-from rltools_py.envs._traced import (
-    PROBE_ROWS,
-    FixedRandom,
-    FunctionNames,
-    OwnRandom,
-    Programs,
-    TracedEnv,
-    probe,
-    probe_actions,
-)
+from rltools_py.envs import _action_spaces
+from rltools_py.envs._native import Code, NativeEnv
+from rltools_py.envs._probing import Probe
+from rltools_py.envs._recipes import FunctionNames
+from rltools_py.envs._recipes import Recipe as Recipe  # pickles name it by this module
+from rltools_py.envs._states import Structure
+from rltools_py.envs._traced import Functions, Programs, Traces
 
-
-@dataclass(frozen=True, eq=False)
-class Recipe:
-    reset: Callable[..., Any]
-    step: Callable[..., Any]
-    action_space: Any
-    observe: Callable[..., Any] | None
-
-    def __deepcopy__(self, memo: Any) -> "Recipe":
-        return self
-
-    def observed(self, states: Any) -> Any:
-        return states if self.observe is None else self.observe(states)
-
-
-def _checked_bounds(call: str, space: Any) -> tuple[Array, Array]:
-    low, high = (
-        np.atleast_1d(_checks.array(call, "action_space", end)) for end in _checks.pair(call, "action_space", space)
-    )
-    is_flat = (
-        low.ndim == high.ndim == 1 and low.size and high.size and (low.size == high.size or 1 in (low.size, high.size))
-    )
-    if not is_flat or not ((low <= high) & (low < np.inf) & (high > -np.inf)).all():
-        raise _checks.wrong_value(call, "action_space", space, "a number of choices, or (low, high) with low <= high")
-    low, high = np.array(np.broadcast_arrays(low, high), float)
-    return low, high
+# By recipe and dtype. Copies of an environment share them, since its functions' arrays may have changed meanwhile.
+_TRACES: "weakref.WeakKeyDictionary[Any, dict[str, Traces]]" = weakref.WeakKeyDictionary()
 
 
 @saveable
-class Functional(TracedEnv):
+class Functional(NativeEnv):
     """An environment of NumPy functions on batches. They are traced as by `jit`, and then run natively.
 
-        reset(random, count) -> states [count, width]
+        reset(random, count) -> states
         step(states, actions, random) -> (states, rewards [count], terminated [count])
-        observe(states) -> observations [count, ...]; by default the states
+        observe(states) -> observations [count, ...]; for one array of states, by default that
+        privileged(states) -> what a critic sees, [count, ...]
+        mask(states) -> the legal actions, [count, choices]
+        infos(states) -> a dict of [count] arrays, which are read at an episode's last step
+        render(state) -> a picture of one environment, in plain Python
 
-    `action_space` is a number of choices, and actions are then integers, `[count]`; or `(low, high)`, to which they are
-    clipped, `[count, width]`. `random` is like `rlt.Random`, with a stream for each environment. Each row of a result
-    must follow from that row of the arguments. A file holds its states, and `load` takes the functions from `env=`.
+    The states are one array, `[count, width]`, or a nested dict of arrays, each `[count, ...]`, and `step` may write into
+    them. Floats are converted to `dtype`, and so is the one array. In a dict, integers and bools keep their dtype, and
+    so do observations of uint8 or bool. `observe` and `privileged` get `random` too if they have a second parameter.
+
+    `action_space` is a number of choices, and actions are then integers, `[count]`; or `Choices`; or `(low, high)`, to
+    which they are clipped, `[count, width]`; or one of Gymnasium's spaces. With `num_agents`, observations, masks,
+    actions and rewards have an axis for the agents after the first, and an episode ends for all of them at once.
+
+    `random` is like `rlt.Random`, with a stream for each environment. Each row of a result must follow from that row of
+    the arguments. The functions may read components, such as a `State` or a model, as they are at each step. A file
+    holds the states, and `load` takes the functions from `env=`.
     """
 
     _computes_in: np.dtype[Any] | None = None  # if not in its own dtype
+    _recipe: Any  # what `load` takes from the environment that it is given
 
     def __init__(
         self,
         reset: Callable[..., Any],
         step: Callable[..., Any],
-        action_space: int | tuple[ArrayLike, ArrayLike],
+        action_space: Any,
         num_envs: int,
         *,
         observe: Callable[..., Any] | None = None,
+        privileged: Callable[..., Any] | None = None,
+        mask: Callable[..., Any] | None = None,
+        infos: Callable[..., Any] | None = None,
+        render: Callable[..., Any] | None = None,
+        num_agents: int = 1,
         step_limit: int | None = None,
         seed: int | None = None,
         dtype: DTypeLike = "float32",
     ) -> None:
-        self._start(Recipe(reset, step, action_space, observe), num_envs, dtype=dtype, seed=seed, step_limit=step_limit)
+        agents = _checks.width(type(self).__name__, "num_agents", num_agents)
+        recipe = Recipe(reset, step, action_space, observe, privileged, mask, infos, render, agents)
+        self._start(recipe, num_envs, dtype=dtype, seed=seed, step_limit=step_limit)
 
     def _start(self, recipe: Recipe, num_envs: int, **options: Any) -> None:
         call = type(self).__name__
         refuse_in_a_trace("Making an environment")
-        self._recipe = recipe
-        if isinstance(recipe.action_space, tuple | list) or np.ndim(recipe.action_space):
-            self._bounds = _checked_bounds(call, recipe.action_space)
-        else:
-            self._choices = _checks.width(call, "action_space", recipe.action_space)
-            self._bounds = np.zeros(1), np.array([self._choices - 1.0])
-        self._function_names = FunctionNames("reset", "step", "step", "step" if recipe.observe is None else "observe")
-        self._probe(call)
+        space = _action_spaces.parsed(call, recipe.action_space)
+        if recipe.mask is not None and not space.sizes:
+            raise ValueError(f"{call}: mask was given, expected none for continuous actions.")
+        if recipe.render is not None and not callable(recipe.render):
+            raise _checks.wrong_type(call, "render", recipe.render, "a function")
+        probe = Probe(call, recipe, space)
+        if recipe.observe is None and (probe.structure.is_structured or recipe.agents):
+            raise ValueError(f"{call}: observe is None, expected a function for a dict of states or several agents.")
+        probe.check_the_others()
+        names = FunctionNames("reset", "step", "step", "step" if recipe.observe is None else "observe")
+        self._start_traced(recipe, Functions(call, recipe, space, probe.structure, names, self._computes_in))
         NativeEnv.__init__(self, num_envs, **options)
 
-    def _probe(self, call: str) -> None:
-        recipe, random = self._recipe, FixedRandom()
-        actions = np.arange(1, PROBE_ROWS + 1) % self._choices if self._choices else probe_actions(*self._bounds)
+    def _start_traced(self, recipe: Any, functions: Functions) -> None:
+        self._recipe, self._functions, self._action_space = recipe, functions, functions.space
+        self._columns, self._traces = functions.recipe.num_agents, _TRACES.setdefault(recipe, {})
 
-        def for_reset(rows: slice) -> tuple[Any, ...]:
-            return random, len(actions[rows])
+    def _traces_for(self, dtype: np.dtype[Any]) -> Traces:
+        if dtype.name not in self._traces:
+            structure: Structure = copy.copy(self._functions.structure)
+            structure.leaves = dict(structure.leaves)
+            self._traces[dtype.name] = Traces(self._functions._replace(structure=structure), dtype)
+        return self._traces[dtype.name]
 
-        def for_step(rows: slice) -> tuple[Any, ...]:
-            return states[rows].copy(), actions[rows].copy(), random
+    def _code(self, dtype: np.dtype[Any], as_bytes: bool = False) -> Code:
+        traces = self._traces_for(dtype)
+        programs = traces.programs(as_bytes)
+        shape = traces.observation_shape if len(traces.observation_shape) > 1 else ()
+        return Code(programs.native.code, programs, traces.components, shape, traces.byte_dtype, traces.info_dtypes)
 
-        (states,) = probe(call, "reset", recipe.reset, for_reset, {"states": (None,)})
-        self._width = _checks.width(call, "the width of a state", states.shape[1])
-        shapes = {"states": (self._width,), "rewards": (), "terminated": ()}
-        for _ in range(2):  # after the first, the states differ
-            states = probe(call, "step", recipe.step, for_step, shapes)[0]
-        observe = np.copy if recipe.observe is None else recipe.observe
-        (seen,) = probe(call, "observe", observe, lambda rows: for_step(rows)[:1], {"observations": (...,)})
-        self._observation_shape = seen.shape[1:] if seen.ndim > 2 else ()
-
-    def _traced(self, dtype: np.dtype[Any]) -> Programs:
-        recipe: Recipe = self._recipe
-        first, seeing, stepping = (MappedTrace(self._computes_in or dtype) for _ in range(3))
-
-        def step() -> list[Any]:
-            states = stepping.argument((self._width,)).copy()
-            actions = stepping.argument(() if self._choices else self._bounds[0].shape, dtype)
-            if self._choices:
-                actions = Tracer(stepping, actions.cast(FLOAT64).value, (1,), (), "i", FLOAT64)
-            states, rewards, terminated = recipe.step(states, actions.promoted().copy(), OwnRandom(stepping))
-            states = constant(stepping, states).astype(float).promoted()
-            ended = constant(stepping, terminated).astype(bool)
-            return [(states, None), (rewards, dtype), (ended, dtype), (recipe.observed(states.copy()), dtype)]
-
-        return self._programs(
-            dtype,
-            first.program(lambda: [(recipe.reset(OwnRandom(first), 1), None)]),
-            seeing.program(lambda: [(recipe.observed(seeing.argument((self._width,)).copy()), dtype)]),
-            stepping.program(step),
-            stepping.drawn > 0,
-        )
+    def _state_arrays(self) -> dict[str, Array]:
+        traces = self._traces_for(self._dtype)
+        return traces.structure.views(self._native.part(core.Part.STATES), traces.stored, traces.floats)
 
     @property
-    def state(self) -> Array:
-        """A view, `[num_envs, width]`, of the states."""
-        return residency.current_view(self._native.part(core.Part.STATES).view(self._computes_in or self._dtype))
+    def state(self) -> Any:
+        """Views of the states, each `[num_envs, ...]`, in the structure that `reset` gives."""
+        views = {path: residency.current_view(view) for path, view in self._state_arrays().items()}
+        return self._traces_for(self._dtype).structure.tree(views, self.num_envs)
+
+    def _frame(self, index: int, observation: Array) -> Array:
+        render, traces = self._functions.recipe.render, self._traces_for(self._dtype)
+        if render is None:
+            return super()._frame(index, observation)
+        with residency.host_locks("render", [], [self._native]):
+            own = {path: view[index].copy() for path, view in self._state_arrays().items()}
+        return render(traces.structure.tree(own, 1))
 
     def _features(self) -> dict[str, str]:
-        return {"envs.Functional": f"envs.{self._name}"}
+        recipe, traces = self._functions.recipe, self._traces_for(self._dtype)
+        extras = {
+            "a dict of states": traces.structure.is_structured,
+            "components": bool(traces.components),
+            "several agents": recipe.num_agents > 1,
+            "choices that do not start at 0": self._action_space.start.any(),
+            **{name: getattr(recipe, name) is not None for name in ("privileged", "mask", "infos")},
+        }
+        on_the_host = {"environments on the host": f"envs.{self._name} with {name}" for name in extras if extras[name]}
+        return on_the_host | {"envs.Functional": f"envs.{self._name}"}
 
     def _step_kind(self, dtype: np.dtype[Any]) -> Programs:
-        return self._compiled[dtype.name]
+        return self._traces_for(dtype).programs(as_bytes=False)
 
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {"env": self._recipe, "env_kind": self._kind()}
+
+    def _recipe_in(self, given: Any, kind: type) -> Any:
+        recipe = getattr(given, "_recipe", given)
+        if not isinstance(recipe, kind):
+            raise ValueError(f"env is {given!r}, expected an envs.{type(self).__name__} with the same functions")
+        return recipe
 
     def _construct(self, settings: dict[str, Any]) -> None:
         options = {name: value for name, value in settings.items() if name not in ("env", "env_kind")}
@@ -160,5 +157,9 @@ class Functional(TracedEnv):
             raise ValueError(f"env is {self._kind()}, expected {settings['env_kind']}")
 
     def _kind(self) -> Any:
-        actions = f"{self._choices} choices" if self._choices else f"{self.action_dim} actions"
-        return f"a {self._dtype} Functional of {self._width} states, {self.observation_dim} observations and {actions}"
+        traces, sizes = self._traces_for(self._dtype), self._action_space.sizes
+        leaves = traces.structure.leaves
+        states = {path: str(leaves[path]) for path in traces.stored} if traces.structure.is_structured else leaves[""].size
+        actions = f"{', '.join(map(str, sizes))} choices" if sizes else f"{self.action_dim} actions"
+        actions += f" for each of {self.num_agents} agents" if self.num_agents > 1 else ""
+        return f"a {self._dtype} Functional of {states} states, {self.observation_dim} observations and {actions}"

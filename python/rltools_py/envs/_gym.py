@@ -59,6 +59,7 @@ class GymSource:
         self._no_flags = bytes(count)
         self._uses, self._mark = _gym_objects.uses_of(env), object()
         self.locks = [use.lock for use in self._uses]
+        self.components: list[Any] = []
         self.for_collector: Any = self
         self.last_infos: list[dict[str, Any]] | None = None  # if set, it gets those of each episode's last step
 

@@ -16,6 +16,7 @@ import gymnasium  # noqa: E402
 _registry.register(gymnasium)
 
 _RENDERING = {"render_modes": ["rgb_array"], "render_fps": 20}
+_EXTRAS = "privileged", "action_mask"
 _MODES = {"samestep": gymnasium.vector.AutoresetMode.SAME_STEP, "nextstep": gymnasium.vector.AutoresetMode.NEXT_STEP}
 
 
@@ -30,6 +31,15 @@ def _native(call: str, name: Any, num_envs: int, dtype: Any, step_limit: int | N
 
 def _render_mode(call: str, mode: str | None) -> str | None:
     return None if mode is None else _checks.choice(call, "render_mode", mode, ["rgb_array"])
+
+
+def _rendering(native: Any) -> dict[str, Any]:
+    return _RENDERING | {"render_fps": native._frames_per_second}
+
+
+def _for_the_team(result: tuple[Any, ...]) -> Any:
+    """Gymnasium has one reward for an environment, so those of several agents are added up."""
+    return (result[0], result[1].sum(-1), *result[2:]) if result[1].ndim > 1 else result
 
 
 def _frames(env: Any) -> list[Array]:
@@ -68,7 +78,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             raise _checks.wrong_value(call, "autoreset_mode", autoreset_mode, "'same_step' or 'next_step'")
         if mode is _MODES["nextstep"]:
             native._require_pausable(call)
-        self.metadata, self.num_envs = _RENDERING | {"autoreset_mode": mode}, native.num_envs
+        self.metadata, self.num_envs = _rendering(native) | {"autoreset_mode": mode}, native.num_envs
         self.render_mode = _render_mode(call, render_mode)
         self.single_observation_space, self.observation_space = (
             native.single_observation_space,
@@ -88,25 +98,29 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         is_same_step = self.metadata["autoreset_mode"] is _MODES["samestep"]
         result = self._native.step(actions) if is_same_step else self._step_with_pauses(actions)
         self._seen = result[0]
-        return result
+        return _for_the_team(result)
 
     def _step_with_pauses(self, actions: Any) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
         if self._waiting is None:
             observations, rewards, terminated, truncated, infos = self._native.step(actions)
         else:
-            paused, first, privileged = self._waiting
+            paused, first, extras = self._waiting
             observations, rewards, terminated, truncated, infos = self._native._step_all_but(paused, actions)
             observations[paused] = first[paused]
             rewards[paused] = terminated[paused] = truncated[paused] = 0
-            if privileged:
-                infos["privileged"][paused] = privileged["privileged"][paused]
-        ended, kept = terminated | truncated, {key: infos[key] for key in ("privileged",) if key in infos}
+            for key, rows in extras.items():
+                infos[key][paused] = rows[paused]
+        ended, kept = terminated | truncated, {key: infos[key] for key in _EXTRAS if key in infos}
         self._waiting = (
             (ended, observations.copy(), {key: rows.copy() for key, rows in kept.items()}) if ended.any() else None
         )
         for index in np.flatnonzero(ended):
             observations[index] = infos["final_obs"][index]
-        return observations, rewards, terminated, truncated, kept | ({"_privileged": ~ended} if kept else {})
+        kept |= {f"_{key}": ~ended for key in kept}
+        for key, rows in infos.get("final_info", {}).items() if ended.any() else ():
+            if key.removeprefix("_") not in _EXTRAS:
+                kept[key] = rows & ended if key.startswith("_") else rows
+        return observations, rewards, terminated, truncated, kept
 
     def render(self) -> Any:
         """With `render_mode="rgb_array"`, a frame for each environment."""
@@ -116,7 +130,8 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
 class Env(gymnasium.Env[Any, Any]):
     """One native environment. `name` and `step_limit` are as for `VectorEnv`.
 
-    `info["privileged"]` is there if it has one, but not on an episode's last step.
+    `info["privileged"]` and `info["action_mask"]` are there if it has those. An episode's last step has the
+    environment's own infos, and no "privileged".
     """
 
     metadata = _RENDERING
@@ -134,11 +149,11 @@ class Env(gymnasium.Env[Any, Any]):
         if native.num_envs != 1:
             raise _checks.wrong_value("Env", "name", native, "one with num_envs=1")
         self.observation_space, self.action_space = native.single_observation_space, native.single_action_space
-        self.render_mode = _render_mode("Env", render_mode)
+        self.render_mode, self.metadata = _render_mode("Env", render_mode), _rendering(native)
 
     @staticmethod
     def _info(infos: dict[str, Any]) -> dict[str, Any]:
-        return {"privileged": infos["privileged"][0]} if "privileged" in infos else {}
+        return {key: rows[0] for key, rows in infos.get("final_info", infos).items() if not key.startswith("_")}
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
         """Start an episode."""
@@ -148,8 +163,8 @@ class Env(gymnasium.Env[Any, Any]):
 
     def step(self, action: ArrayLike) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         """Take one action."""
-        observations, rewards, terminated, truncated, infos = self._native.step([action])
-        seen, info = (infos["final_obs"][0], {}) if "final_obs" in infos else (observations[0], self._info(infos))
+        observations, rewards, terminated, truncated, infos = _for_the_team(self._native.step([action]))
+        seen, info = infos.get("final_obs", observations)[0], self._info(infos)
         self._seen = seen[None]
         return seen, float(rewards[0]), bool(terminated[0]), bool(truncated[0]), info
 

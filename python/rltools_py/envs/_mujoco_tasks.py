@@ -17,6 +17,8 @@ class MujocoRecipe:
     observe: Callable[..., Any] | None = None
     terminated: Callable[..., Any] | None = None
     reset: Callable[..., Any] | None = None
+    keyframe: str | int | None = None
+    unstable: str = "raise"
 
     def __deepcopy__(self, memo: Any) -> "MujocoRecipe":
         return self

@@ -4,6 +4,7 @@ import abc
 import contextlib
 import functools
 import weakref
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
@@ -17,12 +18,13 @@ from rltools_py._devices.residency import host_locks
 from rltools_py._moving import Movable
 from rltools_py._native import core
 from rltools_py._saving.component import Peek, Pieces, Shapes, require_shapes
-from rltools_py._trace.broadcasting import checked
 from rltools_py._trace.operands import constant
-from rltools_py._trace.trace import Trace, active
-from rltools_py._trace.tracer import Tracer
+from rltools_py._trace.trace import BOOL, INT64, Trace, active
+from rltools_py._trace.tracer import Shape, Tracer
 from rltools_py._types import DTypeLike
 from rltools_py.envs import _pictures
+from rltools_py.envs._action_spaces import ActionSpace, of_choices
+from rltools_py.envs._actions import Actions
 from rltools_py.envs._spaces import Spec
 from rltools_py.envs._step_op import StepProgram
 
@@ -31,11 +33,18 @@ if TYPE_CHECKING:
 
 
 class Code(NamedTuple):
-    """The extension's type of environment, and what must live as long as its instances."""
+    """The extension's type of environment, what must live as long as its instances, and what Python knows of it."""
 
     native: core.Instantiation
     kept: Any = None
-    physics: core.Mujoco | None = None
+    components: Sequence[core.Lock] = ()  # that a step reads
+    observation_shape: Shape = ()  # if it is no row
+    byte_dtype: np.dtype[Any] | None = None  # if its observations can stay uint8 or bool
+    info_dtypes: Mapping[str, np.dtype[Any]] = {}
+
+    def infos_by_name(self, rows: Array) -> dict[str, Array]:
+        """From `[count, infos]` in float64."""
+        return {name: rows[:, index].astype(dtype) for index, (name, dtype) in enumerate(self.info_dtypes.items())}
 
     def info(self) -> core.EnvironmentInfo:
         return core.environment_info(self.native)
@@ -61,7 +70,7 @@ class Instances:
 
 def _owned_bytes(code: core.Instantiation) -> Array:
     """The addresses and handles in a user's type: what differs between new instances, or points somewhere."""
-    fresh = core.Environments(code, 2, 0, 0, False, 0).part(core.Part.INSTANCES)
+    fresh = core.Environments(code, 2, 0, (), False, 0).part(core.Part.INSTANCES)
     if fresh is None:
         return np.zeros(0, bool)
     word = 8 if fresh.shape[1] % 8 == 0 else 1
@@ -80,9 +89,10 @@ class NativeEnv(Movable, abc.ABC):
     """
 
     _is_thread_safe, _may_own_memory = True, False
-    _choices = 0  # of a discrete action
-    _bounds: tuple[Array, Array] = (np.array(-1.0), np.array(1.0))
-    _observation_shape: tuple[int, ...] = ()  # if it is no row
+    _choices = 0  # of the discrete action of one in C++
+    _action_space: ActionSpace
+    _columns = 1  # its agents, if a runner makes a column of each
+    _frames_per_second = 20
     _own_limit = 0  # if its code has none
     _step_program: StepProgram | None = None
     _step_buffers: "weakref.ref[residency.DeviceBuffers]"  # that it was made for
@@ -94,25 +104,35 @@ class NativeEnv(Movable, abc.ABC):
         count, self._dtype = _checks.size(self._name, "num_envs", num_envs), _checks.dtype(self._name, dtype)
         seed = _seeds.resolve(self._name, seed)
         self._compiled: dict[str, Any] = {}
-        self._info = info = self._code(self._dtype).info()
+        code = self._code(self._dtype)
+        self._info = info = code.info()
         if self._choices and (info.action_dim, info.agents) != (1, 1):
             raise ValueError(
                 f"{self._name}: choices was given, but an action is {info.action_dim} numbers, expected 1."
             )
-        low, high = (bound.astype(self._dtype if bound.ndim else np.float32) for bound in self._bounds)
+        if not hasattr(self, "_action_space"):
+            unit = ActionSpace((info.action_dim // info.agents,), np.array(-1.0), np.array(1.0))
+            self._action_space = of_choices((self._choices,)) if self._choices else unit
+        space = self._action_space
+        low, high = (bound.astype(self._dtype if bound.ndim else np.float32) for bound in (space.low, space.high))
         self._spec = Spec(
-            count,
+            count * self._columns,
             info.observation_dim // info.agents,
-            self._choices or info.action_dim // info.agents,
+            sum(space.sizes) or space.width,
             info.privileged_dim or None,
             info.agents,
-            bool(self._choices),
+            bool(space.sizes),
             low,
             high,
-            _shape=self._observation_shape,
+            space.sizes if space.sizes and space.shape else None,
+            _actions=None if space.given is None else Actions(self._name, space.given),
+            _shape=code.observation_shape,
+            _dtype=code.byte_dtype,
+            _mask_dim=info.mask_dim,
         )
+        self._leading = (count, *(self.num_agents,) * (self.num_agents > 1))
         self._limit = None if step_limit is None else _checks.size(self._name, "step_limit", step_limit, 0)
-        self._own = self._instances(self._name, self._dtype, count, self.step_limit, seed)
+        self._own = self._instances(self._name, self._dtype, count, self.step_limit, seed, self._spec._has_bytes)
         self._native = self._own.native
 
     @property
@@ -124,7 +144,7 @@ class NativeEnv(Movable, abc.ABC):
         self._native.has_started = value
 
     @abc.abstractmethod
-    def _code(self, dtype: np.dtype[Any]) -> Code: ...
+    def _code(self, dtype: np.dtype[Any], as_bytes: bool = False) -> Code: ...
 
     def _step_kind(self, dtype: np.dtype[Any]) -> object:
         """The attribute `kind` of the op `environment_step`, for the environments that an accelerator supports."""
@@ -133,25 +153,25 @@ class NativeEnv(Movable, abc.ABC):
     def _features(self) -> dict[str, str]:
         return {"environments on the host": f"envs.{self._name}"}
 
-    def _instances(self, call: str, dtype: np.dtype[Any], count: int, step_limit: int, seed: int) -> Instances:
+    def _instances(self, call: str, dtype: np.dtype[Any], count: int, step_limit: int, seed: int, as_bytes: bool = False) -> Instances:
         _checks.fits_in_memory(call, count * self._info.instance_bytes)
-        code, sizes = self._code(dtype), ("observation_dim", "privileged_dim", "action_dim", "agents")
+        code, sizes = self._code(dtype, as_bytes), ("observation_dim", "privileged_dim", "action_dim", "agents")
         info = code.info()
         if any(getattr(info, size) != getattr(self._info, size) for size in sizes):
             raise ValueError(f"{call}: the environment has other sizes in {dtype} than in {self._dtype}.")
-        options = step_limit, self._choices, self._is_thread_safe, _seeds.derive(seed, "episodes")
+        options = step_limit, self._action_space.sizes, self._is_thread_safe, _seeds.derive(seed, "episodes")
         owned = _owned_bytes(code.native) if self._may_own_memory else np.zeros(0, bool)
-        return Instances(core.Environments(code.native, count, *options), code, owned)
+        return Instances(core.Environments(code.native, count * self._columns, *options), code, owned)
 
     @property
     def num_envs(self) -> int:
         """How many step together."""
-        return self._spec.num_envs
+        return self._spec.num_envs // self._columns
 
     @property
     def num_agents(self) -> int:
         """How many act in each. They share one policy."""
-        return self._spec.num_agents
+        return self._spec.num_agents * self._columns
 
     @property
     def observation_dim(self) -> int:
@@ -178,23 +198,21 @@ class NativeEnv(Movable, abc.ABC):
 
     @functools.cached_property
     def _spaces(self) -> tuple[Any, ...]:
-        gymnasium, spec, agents = self._gymnasium(), self._spec, (self.num_agents,) * (self.num_agents > 1)
-        observed = gymnasium.spaces.Box(-np.inf, np.inf, (*agents, *spec.observation_shape), self._dtype.type)
-        if spec.discrete:
-            acted = gymnasium.spaces.Discrete(spec.action_dim)
-        else:
-            bounds = (np.full((*agents, spec.action_dim), bound, self._dtype) for bound in self._bounds)
-            acted = gymnasium.spaces.Box(*bounds, dtype=self._dtype.type)
+        gymnasium, spec, agents = self._gymnasium(), self._spec, self._leading[1:]
+        low, high = (0, 1 if spec._dtype == BOOL else 255) if spec._has_bytes else (-np.inf, np.inf)
+        dtype = spec._dtype if spec._has_bytes else self._dtype
+        observed = gymnasium.spaces.Box(low, high, (*agents, *spec.observation_shape), dtype.type)
+        acted = self._action_space.as_gymnasiums(gymnasium.spaces, agents, self._dtype)
         return observed, acted, *(gymnasium.vector.utils.batch_space(each, self.num_envs) for each in (observed, acted))
 
     @property
     def single_observation_space(self) -> "gymnasium.Space[Any]":
-        """An unbounded `Box`."""
+        """A `Box`, which for floats is unbounded."""
         return self._spaces[0]
 
     @property
     def single_action_space(self) -> "gymnasium.Space[Any]":
-        """`Discrete`, or a `Box` of the bounds, which for rl-tools' environments are -1 and 1."""
+        """`Discrete`, `MultiDiscrete`, or a `Box` of the bounds, which for rl-tools' environments are -1 and 1."""
         return self._spaces[1]
 
     @property
@@ -223,88 +241,114 @@ class NativeEnv(Movable, abc.ABC):
 
         return VectorEnv(self, autoreset_mode=autoreset_mode)
 
-    def _infos(self, privileged: Array) -> dict[str, Any]:
-        return {"privileged": privileged, "_privileged": np.ones(len(privileged), bool)} if privileged.size else {}
+    def _shaped(self, observations: Any) -> Any:
+        if self._columns == 1 and not self._spec._shape:
+            return observations
+        return observations.reshape(*self._leading, *self._spec.observation_shape)
+
+    def _extras(self, privileged: Any, masks: Any) -> dict[str, Any]:
+        """Those of the two that it has, as entries of the infos."""
+        leading = self._leading if self._columns > 1 else self._leading[:1]
+        extras = {"privileged": privileged.reshape(*leading, -1)} if self._spec.privileged_dim else {}
+        return extras | {"action_mask": masks.reshape(*leading, -1)} if self._spec._mask_dim else extras
+
+    def _infos(self, privileged: Array, masks: Array) -> dict[str, Any]:
+        infos = self._extras(privileged, masks)
+        return infos and infos | {f"_{name}": np.ones(self.num_envs, bool) for name in infos}
+
+    def _final_infos(self, observed: tuple[Array, ...], rows: Array, ended: Array) -> dict[str, Any]:
+        last = np.full(len(ended), None, object)
+        last[ended] = np.fromiter(self._shaped(observed[0])[ended], object)
+        entries = self._own.code.infos_by_name(np.where(ended[:, None], rows[:: self._columns], 0)) if rows.size else {}
+        if self._spec._mask_dim:
+            entries["action_mask"] = masks = self._extras(*observed[1:])["action_mask"]
+            masks[~ended] = False
+        entries |= {f"_{name}": ended.copy() for name in entries}
+        return {"final_obs": last, "_final_obs": ended, "final_info": entries, "_final_info": ended.copy()}
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
-        """Start new episodes; returns `(observations, infos)`. With no seed, the random stream runs on."""
+        """Start new episodes; returns `(observations, infos)`. With no seed, the random stream runs on.
+
+        The infos have "privileged" and "action_mask", if the environment has those.
+        """
         call = f"{self._name}.reset"
         if options:
             raise _checks.wrong_value(call, "options", options, "None")
         derived = None if seed is None else _seeds.derive(_seeds.resolve(call, seed), "episodes")
-        try:
-            with host_locks(call, [], [self._native]):
-                observations, privileged = self._native.reset(call, derived)
-        except core.StepError:
-            self._started = False
-            raise
-        self._started = True
+        with host_locks(call, [], [self._native, *self._own.code.components]):
+            observations, privileged, masks = self._native.reset(call, derived)
         if isinstance(device := self._device, Accelerator):
             infos = {"privileged": uploaded(device, privileged)} if privileged.size else {}
             return cast(Any, uploaded(device, self._shaped(observations))), infos
-        return self._shaped(observations), self._infos(privileged)
+        return self._shaped(observations), self._infos(privileged, masks)
 
-    def _shaped(self, rows: Array) -> Array:
-        return rows.reshape(-1, *self._observation_shape) if self._observation_shape else rows
-
-    def _checked_choices(self, call: str, actions: ArrayLike) -> Array:
-        given = _checks.array(call, "actions", actions)
-        if given.shape not in ((self.num_envs,), (self.num_envs, 1)):
-            raise ValueError(f"{call}: actions has shape {given.shape}, expected ({self.num_envs},).")
-        if not ((given >= 0) & (given < self._choices) & (given == np.floor(given))).all():
-            raise _checks.wrong_value(call, "actions", given.tolist(), f"whole numbers from 0 to {self._choices - 1}")
-        return given.reshape(-1, 1)
+    def _as_rows(self, call: str, actions: Any) -> Any:
+        """As the extension takes them."""
+        space = self._action_space
+        expected = (*self._leading, *space.shape)
+        if actions.shape not in (expected, (*self._leading, space.width)) and (*actions.shape, 1) != expected:
+            raise ValueError(f"{call}: actions has shape {actions.shape}, expected {expected}.")
+        if space.given is not None and space.start.any():
+            actions = actions.reshape(expected) - space.start
+        return actions.reshape(self._spec.num_envs, *self._leading[1:] * (self._columns == 1), space.width)
 
     def step(self, actions: ArrayLike) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
         """Returns `(observations, rewards, terminated, truncated, infos)` for `[num_envs, action_dim]`, or for choices.
 
         Where an episode ends, the observation is the next episode's first. The last one is then in
-        `infos["final_obs"]`, an object array that `infos["_final_obs"]` masks. After a function has given NaN or a
-        simulation has failed, it needs a `reset`. On a GPU, `infos["final_obs"]` is always there, with rows of 0 where
-        no episode ended. Inside `jit`, `infos` is empty.
+        `infos["final_obs"]`, an object array that `infos["_final_obs"]` masks, and the environment's own infos are in
+        `infos["final_info"]`. After a function or a simulation has failed, it needs a `reset`. On a GPU,
+        `infos["final_obs"]` is always there, with rows of 0 where no episode ended. Inside `jit`, the infos have no
+        more than after a `reset`.
         """
-        call = f"{self._name}.step"
+        call, native = f"{self._name}.step", self._native
         if active.trace:
             return self._emit_step(active.trace, call, actions)
-        if not self._started:
+        if not native.has_started:
             raise ValueError(f"{call}: no episode has started: call reset first.")
-        if residency.moves.count and (buffers := residency.buffers_of(self._native)):
+        if residency.moves.count and (buffers := residency.buffers_of(native)):
             if self._step_program is None or buffers is not self._step_buffers():
                 self._step_program, self._step_buffers = StepProgram(call, self, buffers.device), weakref.ref(buffers)
             return self._step_program(actions)
-        given = self._checked_choices(call, actions) if self._choices else actions
-        observations, privileged, final, rewards, terminated, truncated = self._native.step(call, given)
-        observations, final = self._shaped(observations), self._shaped(final)
-        terminated, truncated = terminated.astype(bool), truncated.astype(bool)
-        ended, infos = terminated | truncated, self._infos(privileged)
-        if np.count_nonzero(ended):
-            last = np.full(len(ended), None, object)
-            for index in np.flatnonzero(ended):
-                last[index] = final[index]
-            infos |= {"final_obs": last, "_final_obs": ended, "final_info": {}, "_final_info": ended.copy()}
-        return observations, rewards, terminated, truncated, infos
+        if self._spec.discrete or self._columns > 1 or len(self._action_space.shape) != 1:
+            actions = self._as_rows(call, _checks.array(call, "actions", actions))
+        if components := self._own.code.components:
+            with host_locks(call, [], [native, *components]):
+                results = native.step(call, actions)
+        else:
+            results = native.step(call, actions)
+        (observations, privileged, masks), rewards, terminated, truncated, last = results
+        infos = self._infos(privileged, masks) if self._spec.privileged_dim or self._spec._mask_dim else {}
+        if last:
+            infos |= self._final_infos(last[0], last[1], terminated | truncated)
+        rewards = rewards.reshape(self._leading) if self._columns > 1 else rewards
+        return self._shaped(observations), rewards, terminated, truncated, infos
 
     def _emit_step(self, trace: Trace, call: str, actions: ArrayLike) -> Any:
         trace.suggest(self._dtype)
-        count, agents = self.num_envs, (self.num_agents,) * (self.num_agents > 1)
-        given: Any = constant(trace, actions)
-        expected = (count, *agents, 1 if self._choices else self.action_dim)
-        if given.shape != expected and (*given.shape, 1) != expected:
-            raise ValueError(
-                f"{call}: actions has shape {given.shape}, expected {expected[: -1 if self._choices else None]}."
-            )
-        rows = given.astype(float).reshape(count, -1).with_rows((0,))
-        if self._choices:
-            is_choice = rows == np.clip(np.floor(rows), 0, self._choices - 1)
-            rows = checked(
-                rows, is_choice, f"{call}: an action is wrong, expected whole numbers from 0 to {self._choices - 1}."
-            )
-        made = trace.effect(
-            "step_environments", [rows.cast(self._dtype).value], 4, environments=self._native, call=call
+        for component in self._own.code.components:
+            trace.use(component)
+        spec, count = self._spec, self._spec.num_envs
+        rows = self._as_rows(call, constant(trace, actions)).astype(float).reshape(count, -1).with_rows((0,))
+        values = trace.effect(
+            "step_environments", [rows.cast(self._dtype).value], 6, environments=self._native, call=call
         )
-        shapes = (count, *agents, *self._spec.observation_shape), (count,), (count,), (count,)
-        results = zip(made, shapes, "ffbb", strict=True)
-        return *(Tracer(trace, value, shape, (0,), kind, self._dtype) for value, shape, kind in results), {}
+
+        def result(index: int, width: int, kind: str = "f", storage: Any = self._dtype) -> Any:
+            made = Tracer(trace, values[index], (count, max(width, 1)), (0,), kind, storage)
+            made.integer_dtype = storage if kind == "i" else INT64
+            return made
+
+        kind = (spec._dtype.kind.replace("u", "i"), spec._dtype) if spec._has_bytes else ()
+        observations = result(0, self._info.observation_dim, *kind).reshape(*self._leading, *spec.observation_shape)
+        rewards = result(1, 1).reshape(self._leading if self._columns > 1 else count)
+        terminated, truncated = (result(index, 1, "b").reshape(self.num_envs, -1)[:, 0] for index in (2, 3))
+        extras = self._extras(result(4, self._info.privileged_dim), result(5, spec._mask_dim, "b", BOOL))
+        return observations, rewards, terminated, truncated, extras
+
+    def _state_arrays(self) -> dict[str, Array]:
+        """Views of the part STATES, each with a row for each environment."""
+        return {"": self._native.part(core.Part.STATES)}
 
     def _require_pausable(self, call: str) -> None:
         if self._own._owned.any() or any(self._native.part(part) is None for part in core.Part):
@@ -313,7 +357,8 @@ class NativeEnv(Movable, abc.ABC):
             )
 
     def _step_all_but(self, paused: Array, actions: ArrayLike) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
-        before = [(part, part[paused]) for part in map(self._native.part, core.Part)]
+        others = [self._native.part(part) for part in core.Part if part is not core.Part.STATES]
+        before = [(part, part[paused]) for part in (*self._state_arrays().values(), *others)]
         result = self.step(actions)
         for part, rows in before:
             part[paused] = rows
@@ -359,12 +404,15 @@ class NativeSource:
 
     undisturbed = is_native = True
 
-    def __init__(self, call: str, env: NativeEnv, dtype: np.dtype[Any], step_limit: int, seed: int) -> None:
+    def __init__(
+        self, call: str, env: NativeEnv, dtype: np.dtype[Any], step_limit: int, seed: int, as_bytes: bool
+    ) -> None:
         self.call, self.spec = call, env._spec
-        self._own = env._instances(call, dtype, env.num_envs, step_limit, seed)
-        self.step_limit = step_limit
+        self._own = env._instances(call, dtype, env.num_envs, step_limit, seed, as_bytes)
+        self.step_limit, self.code, self.columns = step_limit, self._own.code, env._columns
         self.for_collector = self._own.native
         self.locks: list[Any] = []
+        self.components = list(self.code.components)
 
     def borrowed(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 class Entry(NamedTuple):
     make: Callable[..., Any]  # takes num_envs, dtype and step_limit
     gymnasium_id: str
-    step_limit: int | None = None  # if making one to ask would need an extra
+    step_limit: int | None = None  # if making one to ask would take long, or need an extra; 0 is none
 
 
 BY_NAME: dict[str, Entry] = {}
@@ -22,7 +22,7 @@ def register(gymnasium: Any) -> None:
                 full,
                 f"{module}:Env",
                 vector_entry_point=f"{module}:VectorEnv",
-                max_episode_steps=entry.step_limit or entry.make(1).step_limit or None,
+                max_episode_steps=(entry.make(1).step_limit if entry.step_limit is None else entry.step_limit) or None,
                 kwargs={"name": name, "step_limit": 0},
             )
 

@@ -9,8 +9,6 @@ import numpy as np
 from rltools_py._trace.mapped import MappedTrace
 from rltools_py._trace.operands import constant
 from rltools_py._trace.scope import TracedOp
-from rltools_py._trace.source_lines import name_the_line
-from rltools_py._trace.trace import tracing
 from rltools_py._trace.tracer import Shape, Tracer
 
 CALL = "Functional"
@@ -43,7 +41,7 @@ class _FunctionTrace(MappedTrace):
 
     def floats_in_every_row(self, x: Any) -> Tracer:
         floats = constant(self, x).astype(float).promoted()
-        return floats.like(self._in_every_row(floats.value))
+        return floats.like(self.in_every_row(floats.value))
 
 
 class RecordedFunction(NamedTuple):
@@ -87,20 +85,16 @@ def record(run: Run, input_shape: Shape, dtype: np.dtype[Any]) -> RecordedFuncti
     trace = _FunctionTrace(dtype)
     x = trace.argument(input_shape)
     given = x.value
-    try:
-        with tracing(trace):
-            result = run(x, trace.evaluate)
-            if not isinstance(result, Tracer | np.ndarray):
-                raise TypeError(f"{CALL}: the function gives a {type(result).__name__}, expected one array.")
-            if result.ndim < 2 or len(result) != 1:
-                raise ValueError(
-                    f"{CALL}: the function gives the shape {result.shape} for a batch of one, expected (1, ...) with "
-                    "at least two axes. For one number a row, use keepdims=True. Rows must not mix."
-                )
-            output = trace.floats_in_every_row(result).value
-    except (TypeError, ValueError, IndexError, AttributeError, OverflowError) as error:
-        name_the_line(error)
-        raise
+    with trace.tracing():
+        result = run(x, trace.evaluate)
+        if not isinstance(result, Tracer | np.ndarray):
+            raise TypeError(f"{CALL}: the function gives a {type(result).__name__}, expected one array.")
+        if result.ndim < 2 or len(result) != 1:
+            raise ValueError(
+                f"{CALL}: the function gives the shape {result.shape} for a batch of one, expected (1, ...) with "
+                "at least two axes. For one number a row, use keepdims=True. Rows must not mix."
+            )
+        output = trace.floats_in_every_row(result).value
     _require_separate_rows(run, input_shape)
     return RecordedFunction([op for op in trace.scope.ops if op.name != "input"], given, output, result.shape[1:])
 

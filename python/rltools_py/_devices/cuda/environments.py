@@ -105,10 +105,9 @@ def _functional_step(
     ended = op("maximum", terminated, is_over)
 
     # Draw a start for every environment, and keep it only where the episode ended.
-    (starts,) = graph.include(programs.reset, [keys(ended)])
+    starts, first = graph.include(programs.reset, [keys(ended)])
     states = where(ended, starts, states)
     require_finite(states, "reset", "state")
-    (first,) = graph.include(programs.observe, [starts])
     on_memory("store", [states], [], core.Part.STATES)
     lengths = op("cast", where(ended, graph.number(_DOUBLE, 0), lengths), dtype=_INTEGER)
     on_memory("store", [lengths], [], core.Part.EPISODE_STEPS)
