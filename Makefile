@@ -74,7 +74,9 @@ fuzz: $(VENV)/.package $(VENV)/.extra-test
 	$(BIN)/python tests/tracing/test_random_writes.py 300
 	PYTHONPATH=tests $(BIN)/python -m tracing.test_random_functions 300
 
+# gymnax asks for an older Gymnasium, of which the benchmarks need nothing.
 bench: $(VENV)/.package $(VENV)/.extra-bench
+	$(INSTALL) --no-deps gymnax
 	$(BIN)/python -m benchmarks $(ARGS)
 
 learning: $(VENV)/.package $(VENV)/.extra-bench

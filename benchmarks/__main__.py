@@ -16,6 +16,8 @@ NAMES = (
     "layers",
     "models",
     "collect",
+    "games",
+    "robots",
     "replay",
     "advantages",
     "rl_tools_objects",

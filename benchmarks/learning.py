@@ -107,7 +107,9 @@ def main() -> None:
             print(TASKS[job[0]][0], TASKS[job[0]][1].get("env", ""), job, result, flush=True)
             if kept:
                 kept.write_text(json.dumps(results))
-    PAGE.write_text(f"{PAGE.read_text().partition(HEADING)[0]}{HEADING}\n{table(results)}\n")
+        games = importlib.import_module("benchmarks.game_learning")
+        more = "\n".join([games.HEADER, *pool.map(games.row, games.SCORES, 1)])
+    PAGE.write_text(f"{PAGE.read_text().partition(HEADING)[0]}{HEADING}\n{table(results)}\n\n{more}\n")
 
 
 if __name__ == "__main__":

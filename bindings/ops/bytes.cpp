@@ -18,13 +18,27 @@ Bytes flags(Mask mask) {
     return Bytes(mask) & 1;
 }
 
-Bytes minimum(Bytes x, Bytes y) { return x < y ? x : y; }
-Bytes maximum(Bytes x, Bytes y) { return x < y ? y : x; }
-Bytes equal(Bytes x, Bytes y) { return flags(x == y); }
-Bytes not_equal(Bytes x, Bytes y) { return flags(x != y); }
-Bytes less(Bytes x, Bytes y) { return flags(x < y); }
-Bytes less_equal(Bytes x, Bytes y) { return flags(x <= y); }
-Bytes where(Bytes condition, Bytes yes, Bytes no) { return condition != 0 ? yes : no; }
+Bytes minimum(Bytes x, Bytes y) {
+    return x < y ? x : y;
+}
+Bytes maximum(Bytes x, Bytes y) {
+    return x < y ? y : x;
+}
+Bytes equal(Bytes x, Bytes y) {
+    return flags(x == y);
+}
+Bytes not_equal(Bytes x, Bytes y) {
+    return flags(x != y);
+}
+Bytes less(Bytes x, Bytes y) {
+    return flags(x < y);
+}
+Bytes less_equal(Bytes x, Bytes y) {
+    return flags(x <= y);
+}
+Bytes where(Bytes condition, Bytes yes, Bytes no) {
+    return condition != 0 ? yes : no;
+}
 
 template <auto FUNCTION, size_t INPUTS>
 class Bytewise final : public Op {
@@ -41,7 +55,8 @@ public:
             const Type type = request.type(i);
             is_column_[i] = type.width == 1;
             strides_[i] = type.is_shared() ? 0 : type.width;
-            request.require(item_bytes(type.dtype) == 1 && (is_column_[i] || type.width == width_) &&
+            request.require(item_bytes(type.dtype) == 1 &&
+                                (is_column_[i] || type.width == width_) &&
                                 (type.is_shared() || type.rows == rows),
                             "bytes that fit each other");
             by_row_ |= is_column_[i] != type.is_shared();
@@ -64,11 +79,13 @@ private:
     // A column is read from a vector of its copies, by a pointer that does not advance.
     template <size_t... I>
     void loop(const KernelCall& call, std::index_sequence<I...>) const {
-        const size_t lines = by_row_ ? call.rows : 1, length = by_row_ ? width_ : call.rows * width_;
+        const size_t lines = by_row_ ? call.rows : 1,
+                     length = by_row_ ? width_ : call.rows * width_;
         const size_t strides[] = {strides_[I]...}, moves[] = {is_column_[I] ? 0 : SIZE_MAX...};
         const uint8_t* inputs[] = {call.at<uint8_t>(I)...};
         uint8_t* to = call.at<uint8_t>(INPUTS);
-        for (size_t line = 0; line < lines; line++, to += length, ((inputs[I] += strides[I]), ...)) {
+        for (size_t line = 0; line < lines;
+             line++, to += length, ((inputs[I] += strides[I]), ...)) {
             const Bytes copies[] = {Bytes{} + *inputs[I]...};
             const uint8_t* from[] = {moves[I] ? inputs[I]
                                               : reinterpret_cast<const uint8_t*>(copies + I)...};
@@ -132,14 +149,11 @@ Values byte_sum(const Request& request) {
     return request.add(std::make_shared<ByteSum>(request));
 }
 
-const Registration ALL[] = {{"byte_minimum", bytewise<minimum>},
-                            {"byte_maximum", bytewise<maximum>},
-                            {"byte_equal", bytewise<equal>},
-                            {"byte_not_equal", bytewise<not_equal>},
-                            {"byte_less", bytewise<less>},
-                            {"byte_less_equal", bytewise<less_equal>},
-                            {"byte_where", bytewise<where, 3>},
-                            {"byte_sum", byte_sum}};
+const Registration ALL[] = {
+    {"byte_minimum", bytewise<minimum>}, {"byte_maximum", bytewise<maximum>},
+    {"byte_equal", bytewise<equal>},     {"byte_not_equal", bytewise<not_equal>},
+    {"byte_less", bytewise<less>},       {"byte_less_equal", bytewise<less_equal>},
+    {"byte_where", bytewise<where, 3>},  {"byte_sum", byte_sum}};
 
 }  // namespace
 }  // namespace rltools_py::ops

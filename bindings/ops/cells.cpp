@@ -1,7 +1,7 @@
 // Indexing that costs only the cells which it names, for items of any dtype.
 //
-// read_cells(x, indices...; offsets[, sources, shifts, lengths, strides]) has a cell for each of the
-// `offsets`. Cell e lies in its row of x at offsets[e], plus for each index k
+// read_cells(x, indices...; offsets[, sources, shifts, lengths, strides]) has a cell for each of
+// the `offsets`. Cell e lies in its row of x at offsets[e], plus for each index k
 //
 //     strides[k] * position(index[sources[e]] + shifts[k, e], lengths[k]).
 //
@@ -106,8 +106,8 @@ private:
     // Returns the highest offset that it can give.
     int64_t add_index(const Request& request, size_t operand, size_t k) {
         const Type type = request.type(operand);
-        request.expect(operand, {Dtype::FLOAT64, type.is_shared() ? 1 : rows,
-                                 type.width == 1 ? 1 : picks_});
+        request.expect(operand,
+                       {Dtype::FLOAT64, type.is_shared() ? 1 : rows, type.width == 1 ? 1 : picks_});
         const int64_t length = request.get<Integers>("lengths").at(k),
                       stride = request.get<Integers>("strides").at(k);
         request.require(length > 0 && stride >= 0, "axes that exist");
@@ -202,8 +202,8 @@ public:
     explicit WriteCells(const Request& request)
         : Cells(request, 2), values_(request.type(1)), output_(request.inputs.size()) {
         outputs = {request.type(0).with_rows(rows)};
-        request.expect(1, {outputs[0].dtype, values_.row ? rows : 1,
-                           values_.column ? offsets_.size() : 1});
+        request.expect(
+            1, {outputs[0].dtype, values_.row ? rows : 1, values_.column ? offsets_.size() : 1});
         can_overwrite = true;
     }
 

@@ -226,7 +226,8 @@ Values view(const Request& request) {
     if (layout.lines() == 1 && layout.strides.back() == 1 && layout.size() == width)
         return request.inputs;
     if (!is_float(request.type(0).dtype))
-        return request.builder.apply("select", request.inputs, {{"columns", layout.columns(offset)}});
+        return request.builder.apply("select", request.inputs,
+                                     {{"columns", layout.columns(offset)}});
     const bool transposes =
         layout.line_stride() == 1 && layout.strides.back() >= 8 && layout.sizes.back() >= 8;
     if (transposes || std::max(width, layout.size()) > NARROW) return emit<View>(request);

@@ -150,7 +150,8 @@ void Executor::run_tile(Worker& worker, const Stage& stage, const Tiling& tiling
     Unstoppable unstoppable;
     ops::KernelCall call{0, worker.operands.data(), worker.scratch.data(), counts_, unstoppable};
     const size_t rows = std::min(tiling.tile_rows, tiling.rows - first);
-    const auto run_op = [&](const PlannedOp& planned, size_t done, size_t count) __attribute__((always_inline)) {
+    const auto run_op = [&](const PlannedOp& planned, size_t done,
+                            size_t count) __attribute__((always_inline)) {
         char** operand = worker.operands.data();
         for (const Operand& each : planned.operands)
             *operand++ = addresses[each.value] + first * each.stride + done * each.pass_stride;
@@ -158,7 +159,8 @@ void Executor::run_tile(Worker& worker, const Stage& stage, const Tiling& tiling
         try {
             planned.op->run(call);
         } catch (const std::logic_error&) {
-            if (plan_->names_rows) throw_for_first_bad_row(plan_->graph, planned, call, first + done);
+            if (plan_->names_rows)
+                throw_for_first_bad_row(plan_->graph, planned, call, first + done);
             throw;
         }
     };

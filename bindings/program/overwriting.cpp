@@ -29,12 +29,13 @@ void overwrite_dead_inputs(const Graph& graph, const Values& inputs,
         for (const Node* node : group.nodes) {
             if (!node->op->can_overwrite) continue;
             const Value from = node->inputs[0], to = node->outputs[0], home = homes[from];
-            if (last_reader[from] != node || count(node->inputs, from) > 1 || count(outputs, from) ||
-                graph.type(from).is_shared())
+            if (last_reader[from] != node || count(node->inputs, from) > 1 ||
+                count(outputs, from) || graph.type(from).is_shared())
                 continue;
             if (count(inputs, home)) {
                 const auto successor = successors.find(home);
-                if (successor != successors.end() && (!count(outputs, to) || successor->second == to))
+                if (successor != successors.end() &&
+                    (!count(outputs, to) || successor->second == to))
                     homes[to] = home;
             } else if (count(outputs, to)) {
                 std::replace(homes.begin(), homes.end(), home, to);

@@ -145,7 +145,8 @@ std::vector<bool> find_locals(const Graph& graph, const Schedule& order, const V
 
 }  // namespace
 
-Plan::Plan(Graph given, Values given_inputs, Values given_outputs, const std::vector<Update>& updates)
+Plan::Plan(Graph given, Values given_inputs, Values given_outputs,
+           const std::vector<Update>& updates)
     : graph(std::move(given)), inputs(std::move(given_inputs)), outputs(std::move(given_outputs)) {
     give_outputs_their_own_values(graph, inputs, outputs);
     Schedule order = schedule(graph, inputs, outputs);
@@ -203,7 +204,8 @@ Plan::Plan(Graph given, Values given_inputs, Values given_outputs, const std::ve
 size_t Plan::most_threads() const {
     size_t most = SIZE_MAX;
     for (const Stage& stage : stages) {
-        for (const PlannedOp& planned : stage.ops) most = std::min(most, planned.op->most_threads());
+        for (const PlannedOp& planned : stage.ops)
+            most = std::min(most, planned.op->most_threads());
     }
     return most;
 }

@@ -220,11 +220,11 @@ void init_arrays(nb::module_ module) {
         .value("INT64", Dtype::INT64)
         .value("BOOL", Dtype::BOOL)
         .value("UINT8", Dtype::UINT8)
-.value("INT8", Dtype::INT8)
-.value("INT16", Dtype::INT16)
-.value("UINT16", Dtype::UINT16)
-.value("INT32", Dtype::INT32)
-.value("UINT32", Dtype::UINT32);
+        .value("INT8", Dtype::INT8)
+        .value("INT16", Dtype::INT16)
+        .value("UINT16", Dtype::UINT16)
+        .value("INT32", Dtype::INT32)
+        .value("UINT32", Dtype::UINT32);
     module.def("zero_bytes", zero_bytes);
     module.def(
         "owns_zero_bytes",

@@ -20,7 +20,8 @@ inline constexpr int TYPE = std::is_same_v<T, float>      ? NPY_FLOAT32
                                                           : NPY_NOTYPE;
 
 constexpr int numpy_type(Dtype dtype) {
-    constexpr int TYPES[] = {NPY_FLOAT32, NPY_FLOAT64, NPY_INT64, NPY_BOOL, NPY_UINT8, NPY_INT8, NPY_INT16, NPY_UINT16, NPY_INT32, NPY_UINT32};
+    constexpr int TYPES[] = {NPY_FLOAT32, NPY_FLOAT64, NPY_INT64,  NPY_BOOL,  NPY_UINT8,
+                             NPY_INT8,    NPY_INT16,   NPY_UINT16, NPY_INT32, NPY_UINT32};
     return TYPES[static_cast<int>(dtype)];
 }
 

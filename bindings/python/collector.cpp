@@ -196,9 +196,7 @@ public:
     }
 
     // Empties the log.
-    Any take_episodes() {
-        return summary(std::exchange(log.entries, {}));
-    }
+    Any take_episodes() { return summary(std::exchange(log.entries, {})); }
 
     void log_episodes(const std::vector<double>& returns, const std::vector<int64_t>& lengths) {
         for (size_t i = 0; i < returns.size(); i++) log.add({returns[i], lengths.at(i), 0, 0});
@@ -256,7 +254,8 @@ private:
                 reinterpret_cast<decltype(zero)*>(returns.bytes())[i] =
                     decltype(zero)(episodes[i].total_reward);
                 lengths.data()[i] = episodes[i].length;
-                std::copy(episodes[i].infos.begin(), episodes[i].infos.end(), infos.data() + i * sizes.infos);
+                std::copy(episodes[i].infos.begin(), episodes[i].infos.end(),
+                          infos.data() + i * sizes.infos);
             }
         });
         return nb::make_tuple(returns.object(), lengths.object(), infos.object());
@@ -309,7 +308,8 @@ void init_collector(nb::module_ module) {
         }
     });
     nb::class_<Sizes>(module, "Sizes")
-        .def(nb::init<Dtype, Dtype, size_t, size_t, size_t, size_t, size_t, size_t, size_t, size_t, size_t, size_t>(),
+        .def(nb::init<Dtype, Dtype, size_t, size_t, size_t, size_t, size_t, size_t, size_t, size_t,
+                      size_t, size_t>(),
              arg("dtype"), arg("observation_dtype"), arg("steps"), arg("environments"),
              arg("agents"), arg("observation"), arg("privileged"), arg("output"), arg("action"),
              arg("state"), arg("mask"), arg("infos"));

@@ -23,7 +23,8 @@ struct Observations {
     AnyOutput plain, privileged, masks;
 
     explicit Observations(const Self& self)
-        : plain(numpy_type(self.info.observation_dtype), for_agents(self, self.info.observation_dim)),
+        : plain(numpy_type(self.info.observation_dtype),
+                for_agents(self, self.info.observation_dim)),
           privileged(numpy_type(self.info.dtype), {self.count, self.info.privileged_dim}),
           masks(NPY_BOOL, {self.count, self.info.mask_dim}) {}
 
@@ -79,8 +80,10 @@ Any step(Self& self, const char* call, nb::handle given) {
         }
         return found;
     });
-    const nb::object last = ended ? nb::make_tuple(final.arrays(), infos.object()) : nb::object(nb::none());
-    return nb::make_tuple(next.arrays(), rewards.object(), terminated.object(), truncated.object(), last);
+    const nb::object last =
+        ended ? nb::make_tuple(final.arrays(), infos.object()) : nb::object(nb::none());
+    return nb::make_tuple(next.arrays(), rewards.object(), terminated.object(), truncated.object(),
+                          last);
 }
 
 // The part's bytes; None if its type is more than its bytes.

@@ -42,11 +42,11 @@ NB_MODULE(RLTOOLS_PY_MODULE, module) {
                             init_model,       init_signature,
                             init_export,      init_dlpack,
                             init_optimizer,   init_normalizer,
-                            init_environment, init_traced_environments, init_mujoco,
-                            init_advantages,  init_table,
-                            init_replay,      init_fields,
-                            init_collector,   init_objects,
-                            init_cuda}) {
+                            init_environment, init_traced_environments,
+                            init_mujoco,      init_advantages,
+                            init_table,       init_replay,
+                            init_fields,      init_collector,
+                            init_objects,     init_cuda}) {
         init(module);
     }
 }

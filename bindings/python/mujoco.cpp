@@ -38,8 +38,11 @@ void make(BoundMujoco* self, const nb::bytes& library, const std::vector<GivenSl
         settings.fields.push_back({{blank.c_str(), blank.size()}, needs_forces, needs_momenta});
     std::vector<Mujoco::Slot> slots;
     for (const auto& [model, data, varied, derived, arrays] : given) {
-        slots.push_back({reinterpret_cast<void*>(model), reinterpret_cast<void*>(data),
-                         bytes_of(varied), bytes_of(derived), {}});
+        slots.push_back({reinterpret_cast<void*>(model),
+                         reinterpret_cast<void*>(data),
+                         bytes_of(varied),
+                         bytes_of(derived),
+                         {}});
         for (nb::handle array : arrays) slots.back().fields.push_back(array_view(array));
     }
     new (self) BoundMujoco(library.c_str(), std::move(settings), std::move(slots));

@@ -32,8 +32,7 @@ public:
         if (!resume) start_episodes();
         while (true) {
             fill_rollout(step_work);
-            for (const Episode& episode : self_.ended_)
-                self_.log.add(episode);
+            for (const Episode& episode : self_.ended_) self_.log.add(episode);
             if (!task_.sink.take(s_, m_, self_.ended_)) return;
             progress_.advance(step_work * double(s_.steps));
         }
@@ -143,8 +142,7 @@ private:
         }
         pool::spread(runs.size(), tiles, [&](size_t index, size_t first_tile, size_t end_tile) {
             LaneProgress& run = runs[index];
-            static_cast<Lane&>(run) =
-                tiles_.lane(index, start + first_tile, start + end_tile);
+            static_cast<Lane&>(run) = tiles_.lane(index, start + first_tile, start + end_tile);
             Unstoppable unstoppable;
             try {
                 for (run.step = first_step; run.step < end; run.step++) {
@@ -224,8 +222,11 @@ private:
             lengths[i]++;
             if (terminated[i] + truncated[i] == 0) continue;
             const double* infos = step.infos + i * s_.infos;
-            run.ended.push_back({std::exchange(returns[i], 0), std::exchange(lengths[i], 0), i,
-                                 run.step, {infos, infos + s_.infos}});
+            run.ended.push_back({std::exchange(returns[i], 0),
+                                 std::exchange(lengths[i], 0),
+                                 i,
+                                 run.step,
+                                 {infos, infos + s_.infos}});
         }
         if (run.ended.size() == ended_before) return;
         check_observations(run, "final observation", step.final.observations);

@@ -100,10 +100,10 @@ private:
     void check_actions(const char* call, const T* actions) const {
         const size_t width = info.action_dim, size = count * width;
         const auto refuse = [&](size_t at, const std::string& expected) {
-            throw std::invalid_argument(
-                std::string(call) + ": actions holds " + std::to_string(actions[at]) +
-                " for environment " + std::to_string(at / width / info.columns) + ", expected " +
-                expected + ".");
+            throw std::invalid_argument(std::string(call) + ": actions holds " +
+                                        std::to_string(actions[at]) + " for environment " +
+                                        std::to_string(at / width / info.columns) + ", expected " +
+                                        expected + ".");
         };
         if (const size_t bad = Arrays<T>::find_beyond(actions, size); bad != size)
             refuse(bad, "finite numbers");

@@ -171,7 +171,8 @@ Mujoco::Problem Mujoco::run(const Simulation& simulation, size_t steps) const {
     if (!text.empty()) return {text, text.find("unstable") != std::string::npos};
     // MuJoCo itself would notice this only at the start of its next step.
     const auto is_tame = [](double number) { return std::abs(number) <= 1e10; };
-    if (std::all_of(simulation.next_state + 1, simulation.next_state + settings.moving_size, is_tame))
+    if (std::all_of(simulation.next_state + 1, simulation.next_state + settings.moving_size,
+                    is_tame))
         return {"", false};
     return {"Nan, Inf or huge value in QPOS or QVEL. The simulation is unstable.", true};
 }

@@ -53,10 +53,12 @@ public:
             executor_.run_prepared(inputs, outputs, counts, unstoppable);
         } catch (const ops::RowError& error) {
             const size_t cut = std::min(error.source_line.find('\n'), error.source_line.size());
-            const std::string place = error.source_line.substr(std::min(cut + 1, error.source_line.size()));
+            const std::string place =
+                error.source_line.substr(std::min(cut + 1, error.source_line.size()));
             throw std::invalid_argument((cut ? error.source_line.substr(0, cut) : function) +
-                                        " failed in environment " + std::to_string(rows[error.row]) +
-                                        ": " + error.what() + (place.empty() ? "" : " ") + place);
+                                        " failed in environment " +
+                                        std::to_string(rows[error.row]) + ": " + error.what() +
+                                        (place.empty() ? "" : " ") + place);
         } catch (const std::logic_error& error) {
             throw std::invalid_argument(function + " failed in every environment: " + error.what());
         }
@@ -186,9 +188,9 @@ private:
 
     // The one of those arrays that the programs give at that place among them.
     Array array_of(const Observed& observed, size_t index) const {
-        void* data = index == 0                              ? observed.observations
+        void* data = index == 0                             ? observed.observations
                      : index == 1 && layout_.has_privileged ? observed.privileged
-                                                             : observed.masks;
+                                                            : observed.masks;
         return {static_cast<char*>(data), observed_bytes_[index]};
     }
 
@@ -261,14 +263,16 @@ private:
         }
         for (size_t k = 0; k < observed_bytes_.size(); k++) {
             const Array next = array_of(step.next, k), final = array_of(step.final, k);
-            for (const size_t i : own.starting) copy_bytes(final.row(i), next.row(i), next.row_bytes);
+            for (const size_t i : own.starting)
+                copy_bytes(final.row(i), next.row(i), next.row_bytes);
         }
         for (size_t k = 0; !layout_.masked_choices.empty() && k < left; k++)
             allow_all_where_none_is_legal(step.final.masks, own.starting[k]);
         if (!layout_.has_infos) return;
         const size_t output = layout_.changed.size() + 2 + observed_bytes_.size();
         const size_t bytes = own.step.type(output).row_bytes();
-        const Array given{own.step.at(output), bytes}, kept{reinterpret_cast<char*>(step.infos), bytes};
+        const Array given{own.step.at(output), bytes},
+            kept{reinterpret_cast<char*>(step.infos), bytes};
         for (const size_t i : own.starting) copy_bytes(kept.row(i), given.row(i - first), bytes);
     }
 
@@ -287,9 +291,11 @@ private:
                 runner.require_finite(i, layout_.reset_name, "state", count, rows);
             check_observed(runner, leaves_.size(), count, rows);
             for (size_t k = 0; k < runner.outputs.size(); k++) {
-                const Array to = k < leaves_.size() ? leaves_[k] : array_of(observed, k - leaves_.size());
+                const Array to =
+                    k < leaves_.size() ? leaves_[k] : array_of(observed, k - leaves_.size());
                 const Array from{runner.at(k), to.row_bytes};
-                for (size_t i = 0; i < count; i++) copy_bytes(to.row(rows[i]), from.row(i), to.row_bytes);
+                for (size_t i = 0; i < count; i++)
+                    copy_bytes(to.row(rows[i]), from.row(i), to.row_bytes);
             }
             for (size_t i = 0; i < count; i++) {
                 episode_steps_[rows[i]] = 0;
@@ -357,8 +363,11 @@ TracedType::TracedType(const Plan& given_reset, const Plan& given_step, Layout g
 EnvironmentInfo TracedType::info() const noexcept {
     const size_t agents = layout.agents, rewards = layout.changed.size();
     size_t next = rewards + 2, row_bytes = 0;
-    const auto width_if = [&](bool has) { return has ? output_type(*step, next++).width / agents : 0; };
-    for (size_t i = 0; i < reset->outputs.size(); i++) row_bytes += output_type(*reset, i).row_bytes();
+    const auto width_if = [&](bool has) {
+        return has ? output_type(*step, next++).width / agents : 0;
+    };
+    for (size_t i = 0; i < reset->outputs.size(); i++)
+        row_bytes += output_type(*reset, i).row_bytes();
     EnvironmentInfo made{};
     made.dtype = output_type(*step, rewards).dtype;
     made.observation_dtype = output_type(*step, next).dtype;

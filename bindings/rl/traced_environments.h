@@ -19,14 +19,16 @@ struct TracedType final : EnvironmentType {
     struct Layout {
         size_t leaves, agents;
         std::vector<size_t> changed;  // the leaves that a step changes
-        // For each of those, the output that has the numbers to check: itself, or its written cells.
+        // For each of those, the output that has the numbers to check: itself, or its written
+        // cells.
         std::vector<size_t> checked;
         bool has_privileged, has_infos;
         std::vector<size_t> masked_choices;  // the sizes of an action's parts, if it has masks
         bool step_draws;
         bool is_live;                   // it reads components, which may change between two steps
         std::vector<double> low, high;  // of an agent's action
-        // Of the functions that give the first states, the next ones, the rewards and the observations.
+        // Of the functions that give the first states, the next ones, the rewards and the
+        // observations.
         std::string reset_name, step_name, reward_name, observe_name;
     };
 

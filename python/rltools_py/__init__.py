@@ -4,6 +4,7 @@ import sys
 
 from rltools_py import envs, nn, optim, templates
 from rltools_py._advantages import gae, gae_non_overlapped, gae_overlapped, gae_packed
+from rltools_py._compile.toolchain import get_include
 from rltools_py._devices.array import DeviceArray
 from rltools_py._errors import CheckpointError, CompileError, DeviceError
 from rltools_py._losses import MSELoss, PPOLoss, SACActorLoss, mse_loss, ppo_loss, sac_actor_loss, sac_target
@@ -71,6 +72,7 @@ __all__ = [
     "gae_non_overlapped",
     "gae_overlapped",
     "gae_packed",
+    "get_include",
     "get_num_threads",
     "grad",
     "huber",

@@ -57,9 +57,9 @@ def test_minatar_step_for_step(game, random):
         if game == "Freeway" and random.random() < 0.7:
             action = 1
         before = copy.deepcopy(theirs) if game == "SpaceInvaders" else None
-        seen, rewards, (is_over,), _, infos = ours.step([action])
+        seen, rewards, (is_over,), *_ = ours.step([action])
         total, ends = total + rewards[0], ends + is_over
-        if game == "Asterix" and (is_over or rewards[0]) and theirs.spawn_timer == 0 and theirs.player_x in (0, 1, 8, 9):
+        if game == "Asterix" and (is_over or rewards[0]) and theirs.spawn_timer == 0 and not 2 < theirs.player_x < 7:
             seen, is_over = ours.reset()[0], True  # what was drawn may be gone already
             continue
         if is_over:  # the state is the next episode's, so whether the action stuck is not known

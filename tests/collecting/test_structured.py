@@ -107,10 +107,12 @@ def test_the_runners_use_masks_infos_and_a_live_curriculum():
     rollout = runner.collect()
     same(rollout.episode_infos["level"], [1] * 40), close(normalizer.mean, [2, 2], 0.1)
     level.assign([0, 2])
+    assert runner.episodes().infos == [{"level": 1}] * 40
+    runner = rlt.OnPolicyRunner(env, policy, 4, infos=["level"], critic_normalizer=normalizer)
     twin = copy.deepcopy(runner)
     traced = rlt.jit(lambda: runner.collect().privileged)()
     same(traced, twin.collect().privileged), close(traced.mean(), -0.5 / 1.15, 0.1)
-    assert runner.episodes().infos == [{"level": 1}] * 40 + [{"level": 2}] * 80
+    assert runner.episodes().infos == [{"level": 2}] * 80
     buffer = rlt.ReplayBuffer(1, 1, 400, num_envs=40, mask_dim=3)
     assert rlt.OffPolicyRunner(env, policy, buffer).collect(2, random=True).infos[0] == {"arrived": True, "level": 2}
     same(rlt.evaluate(env, policy, 3), [4] * 3)
@@ -132,7 +134,9 @@ def test_each_agent_acts_in_any_space(space, action):
     env = envs.Functional(lambda _, n: np.zeros((n, 2)), step, space, 3, observe=lambda s: s[..., None], num_agents=2)
     env.reset()
     same(env.step([[action] * 2] * 3)[1], [np.sum(action) * np.array([1, 10])] * 3)
-    assert envs.describe(env).num_envs == 6 and env.action_space.contains(np.array([[action] * 2] * 3, env.action_space.dtype))
+    assert envs.describe(env).num_envs == 6 and env.action_space.contains(
+        np.array([[action] * 2] * 3, env.action_space.dtype)
+    )
 
 
 def test_a_list_of_two_integers_warns():

@@ -92,6 +92,8 @@ def test_a_copy_outside_the_package_uses_public_names_and_runs(path, tmp_path):
     assert not [name for name in names if re.search(r"(?<!^self)\._[a-z]", name)]
     if "torch" in path.read_text():
         optional.require("torch")
+    if path.stem == "locomotion":
+        optional.require("mujoco")
     flags = ["--total-steps", "4", "--no-progress", *(["--eval-every", "2"] if path.stem == "iql" else [])]
     flags = ["--help"] if path.stem in ("ppo_ray", "ppo_distributed") else flags  # test_workers.py gives them a network
     done = subprocess.run(

@@ -76,7 +76,7 @@ def test_it_is_copied_saved_and_exported(random, tmp_path):
     close(values(target.parts["body"]), values(model.parts["body"]))
     target.load_state_dict(other.state_dict())
     same(target(x), other(x)), same(nn.Ensemble([model, other])(x), [model(x), other(x)])
-    with pytest.raises(rlt.CheckpointError, match="the function 'dueling'.*functions="):
+    with pytest.raises(rlt.CheckpointError, match=r"the function 'dueling'.*functions="):
         rlt.load(tmp_path / "file")
     with pytest.raises(ValueError, match="no form in torch"):
         model.to_torch()
@@ -210,7 +210,7 @@ def test_onnx_refuses_an_op_by_name(function, name, tmp_path):
     ],
 )
 def test_a_function_that_mixes_rows_is_an_error(function):
-    with pytest.raises(ValueError, match="mixes rows|Rows must not mix"):
+    with pytest.raises(ValueError, match=r"mixes rows|Rows must not mix"):
         nn.Functional(function, 3, net=nn.MLP(3, [], 2))
 
 

@@ -44,7 +44,7 @@ def test_every_window_of_a_ring_is_drawn_and_none_crosses_the_write_position(kin
     seen, is_first = draw(buffer)
     same(traced[0], seen), same(traced[1], is_first), same(seen, seen[:, :1] + np.arange(6))
     starts, counts = np.unique(seen[:, 0], return_counts=True)
-    same(starts, (np.arange(27, 42) + [[0], [1000], [2000]]).ravel())
+    same(starts, ([*np.arange(27, 42), [0], [1000], [2000]]).ravel())
     assert counts.min() > 50 and counts.max() < 130 and is_first.dtype == bool
     same(is_first, (seen % 1000 == 27) | ends[seen % 1000 - 1, seen // 1000])
     assert buffer.sample_sequences(2, 2).is_first is None
@@ -119,7 +119,7 @@ def test_masks_are_kept_beside_the_rows(options, random, tmp_path):
         same(batch.next_masks, masks[batch.next_observations[..., 0].astype(int) + 1])
         assert batch.masks.dtype == bool
     same(buffer.masks[3], masks[3])
-    with pytest.raises(ValueError, match="action_mask is None.*mask_dim"):
+    with pytest.raises(ValueError, match=r"action_mask is None.*mask_dim"):
         buffer.add([1], [1], 1, [1], False)
     with pytest.raises(ValueError, match="action_mask"):
         add([1], [0, 1, 2], masks[0])

@@ -34,8 +34,9 @@ Values step_environments(const Request& request) {
         char* const* out = call.operands + 1;
         const Observed next{out[0], out[4], reinterpret_cast<uint8_t*>(out[5])},
             final{unused(0), unused(1), reinterpret_cast<uint8_t*>(unused(2))};
-        environments->step_all(name.c_str(), call.operands[0],
-                               {next, final, out[1], out[2], out[3], reinterpret_cast<double*>(unused(3))});
+        environments->step_all(
+            name.c_str(), call.operands[0],
+            {next, final, out[1], out[2], out[3], reinterpret_cast<double*>(unused(3))});
     };
     return emit(request, Effect::ORDERED, results, environments->work(), kernel);
 }

@@ -1,6 +1,6 @@
-// mujoco(steps, state, unstable[, varied, constants]; physics, advice) takes that many steps of each
-// row's simulation, or for 0 calls mj_forward. It gives the state, `unstable`, any constants, and
-// then each field. rl/mujoco.h says what those are. With `advice`, an instability is an error.
+// mujoco(steps, state, unstable[, varied, constants]; physics, advice) takes that many steps of
+// each row's simulation, or for 0 calls mj_forward. It gives the state, `unstable`, any constants,
+// and then each field. rl/mujoco.h says what those are. With `advice`, an instability is an error.
 #include <algorithm>
 #include <numeric>
 
@@ -57,9 +57,11 @@ public:
     void run(const KernelCall& call) const override {
         const auto steps = size_t(checked_number(call, "steps", 0, 1e9, STEPS));
         const double row_work = physics_->settings.step_work * double(std::max<size_t>(steps, 1));
-        const size_t most = std::min(most_threads(), pool::parts_for(call.rows, row_work * double(call.rows)));
+        const size_t most =
+            std::min(most_threads(), pool::parts_for(call.rows, row_work * double(call.rows)));
         // The threads meet now and then, so that the caller can stop them.
-        const size_t round = most * std::max<size_t>(size_t(20 * Progress::CHECK_EVERY / row_work), 1);
+        const size_t round =
+            most * std::max<size_t>(size_t(20 * Progress::CHECK_EVERY / row_work), 1);
         for (size_t done = 0; done < call.rows; done += round) {
             if (done) call.progress.advance(row_work * double(round));
             const size_t count = std::min(round, call.rows - done);
@@ -83,13 +85,15 @@ private:
         std::vector<double> unread(widths[0] + widths[1] + widths[2]);
         std::vector<double*> field_values(fields_.size());
         for (size_t row = first; row < end; row++) {
-            double *results[3] = {unread.data(), unread.data() + widths[0], unread.data() + widths[0] + 1};
+            double* results[3] = {unread.data(), unread.data() + widths[0],
+                                  unread.data() + widths[0] + 1};
             size_t operand = inputs_;
             for (size_t i = 0; i < first_field_; i++) {
                 if (is_given_[i]) results[i] = call.at<double>(operand++) + row * widths[i];
             }
             for (size_t i = 0; i < fields_.size(); i++)
-                field_values[i] = call.at<double>(operand++) + row * physics_->field_size(fields_[i]);
+                field_values[i] =
+                    call.at<double>(operand++) + row * physics_->field_size(fields_[i]);
             const size_t varied = physics_->varied_size;
             const Mujoco::Simulation simulation{
                 call.at<double>(STATE) + row * widths[0],
@@ -131,8 +135,9 @@ private:
     std::vector<bool> is_given_;  // of the outputs before those
 };
 
-const Registration MUJOCO{
-    "mujoco", [](const Request& request) { return request.add(std::make_shared<Simulate>(request)); }};
+const Registration MUJOCO{"mujoco", [](const Request& request) {
+                              return request.add(std::make_shared<Simulate>(request));
+                          }};
 
 }  // namespace
 }  // namespace rltools_py::rl::effects

@@ -166,3 +166,8 @@ def _run(command: list[str], output: int) -> str | None:
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
     return f"exited with status {status}" if status else None
+
+
+def get_include() -> str:
+    """The folder of rl-tools' headers, for a compiler's `-I`. An exported C++ model needs it."""
+    return str(INCLUDE / "third_party")

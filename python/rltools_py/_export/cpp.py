@@ -1,16 +1,18 @@
 """rl-tools' C++ checkpoint, written by rl-tools' own `save_code`."""
 
 import hashlib
+import math
 import re
 from typing import Any
 
 import numpy as np
 
 from rltools_py import _checks, _compile
+from rltools_py._checks import Array
 from rltools_py._compile import templates
 from rltools_py._export.cpp_names import checked_namespace
 from rltools_py._export.records import Record
-from rltools_py._export.their_layers import for_rl_tools, network_type
+from rltools_py._export.their_layers import for_rl_tools, network_type, their_shape
 from rltools_py._files import replacing
 from rltools_py._native import core, native_dtype
 
@@ -46,6 +48,64 @@ RL_TOOLS_FUNCTION_PLACEMENT void choose(const T* logits, int* action) {{
 }}
 }}
 """
+_ACT = """
+// One step on plain arrays, which allocates nothing. Inputs are in the order that Python has them.
+namespace {namespace} {{
+constexpr size_t OBSERVATION_DIM = {inputs}, ACTION_DIM = {outputs};
+// What a recurrent model remembers, and room to compute in. Each caller needs its own.
+struct State {{
+    using STEP = TYPE::template CHANGE_BATCH_SIZE<size_t, 1>;
+    STEP::Buffer<false> buffer;
+    STEP::State<false> memory;
+    bool has_started = false;  // clear it to start a new episode
+}};
+inline void act(State& state, const {T}* observation, {T}* action) {{
+    namespace rlt = ::rl_tools;
+    rlt::devices::DefaultCPU device;
+    int rng = 0;
+    rlt::Tensor<rlt::tensor::Specification<{T}, size_t, rlt::tensor::Shape<size_t, 1, {shape}>, false>> input;
+    rlt::Tensor<rlt::tensor::Specification<{T}, size_t, rlt::tensor::Shape<size_t, 1, ACTION_DIM>, false>> output;
+    if (!state.has_started) rlt::reset(device, module, state.memory, rng);
+    state.has_started = true;
+    for (size_t i = 0; i < OBSERVATION_DIM; i++)
+        rlt::data(input)[i] = observation[i % {channels} * {pixels} + i / {channels}];
+    rlt::evaluate_step(device, module, input, state.memory, output, state.buffer, rng);
+    for (size_t i = 0; i < ACTION_DIM; i++) action[i] = rlt::data(output)[i];{clip}
+}}
+// The same with one State for the whole program, and so for one thread.
+inline void act(const {T}* observation, {T}* action) {{
+    static State state;
+    act(state, observation, action);
+}}
+}}
+"""
+_CLIP = """
+    constexpr {T} LOW[] = {{{low}}}, HIGH[] = {{{high}}};
+    for (size_t i = 0; i < ACTION_DIM; i++)
+        action[i] = action[i] < LOW[i] ? LOW[i] : action[i] > HIGH[i] ? HIGH[i] : action[i];"""
+_HEADERS = "dense", "gru", "standardize", "conv2d", "flatten"
+
+
+def _act(
+    namespace: str, records: list[Record], shape: tuple[int, ...], dtype: np.dtype[Any], bounds: Array | None
+) -> str:
+    number, last = templates.NUMBER_TYPES[dtype.name], [*records[-1].arrays.values()][-1]
+    largest = np.finfo(dtype).max
+    low, high = (
+        ", ".join(map(repr, end.clip(-largest, largest).tolist()))
+        for end in ([np.zeros(0)] * 2 if bounds is None else bounds)
+    )
+    channels = shape[0] if len(shape) == 3 else 1
+    return _ACT.format(
+        namespace=namespace,
+        T=number,
+        inputs=math.prod(shape),
+        outputs=len(last),
+        shape=", ".join(map(str, their_shape(shape))),
+        channels=channels,
+        pixels=math.prod(shape) // channels,
+        clip="" if bounds is None else _CLIP.format(T=number, low=low, high=high),
+    )
 
 
 def _prepare(call: str, record: Record) -> None:
@@ -72,6 +132,7 @@ def write(
     namespace: str,
     steps: int,
     choices: tuple[int, ...] = (),
+    bounds: Array | None = None,
 ) -> None:
     """With the sizes of `choices`, the outputs are a categorical policy's logits."""
     target = _checks.path(call, "path", path)
@@ -92,7 +153,18 @@ def write(
     template = templates.Template(whole, "exporter.h", label, True)
     code = core.write_code(_compile.load(template), native_dtype(dtype), numbers).decode()
     code = code.replace("@namespace@", namespace)
+    has_act = not branches and records[-1].kind != "conv2d"
+    if bounds is not None and not has_act:
+        raise ValueError(f"{call}: bounds was given, but a model with a Parallel layer gets no `act`. Use export_onnx.")
     lines = ["#pragma once"]
+    if has_act:
+        layers_used = [f"nn/layers/{kind}" for kind in _HEADERS if any(record.kind == kind for record in records)]
+        operations = (
+            f"#include <rl_tools/{each}/operations_generic.h>" for each in (*layers_used, "nn_models/sequential")
+        )
+        lines += ["// A program that has included rl-tools before this gets `act` only by defining RLTOOLS_PY_ACT."]
+        lines += ["#ifndef RL_TOOLS_RL_TOOLS_H", "#define RLTOOLS_PY_ACT", "#endif", "#ifdef RLTOOLS_PY_ACT"]
+        lines += ["#include <rl_tools/operations/cpu.h>", *operations, "#endif"]
     lines += [f"// Input {i} is the columns from {c.start} up to {c.stop}." for i, (c, _) in enumerate(branches)]
     for name, tag in tags.items():
         struct = "_".join([f"Group{tag}", *re.findall(r"[A-Za-z0-9]+", name[:40])])
@@ -105,5 +177,7 @@ def write(
         code += _KEEP_MEMORY.format(model=namespace, guard=hashlib.sha256(identity.encode()).hexdigest()[:16].upper())
     if choices:
         code += _CHOOSE.format(namespace=namespace, sizes=", ".join(map(str, choices)))
+    if has_act:
+        code += f"\n#ifdef RLTOOLS_PY_ACT{_act(namespace, records, shape, dtype, bounds)}#endif\n"
     with replacing(target) as file:
         file.write("\n".join([*lines, code]).encode())

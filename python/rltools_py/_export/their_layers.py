@@ -132,7 +132,10 @@ def _plain_chain(call: str, records: list[Record], is_image: bool = False) -> li
             form = "on tokens" if is_on_tokens else "with padding"
             raise ValueError(f"{call}: {record.label} cannot be written {form}. ONNX can hold it: see export_onnx.")
         if record.activation not in THEIR_ACTIVATIONS:
-            raise ValueError(f"{call}: rl-tools has no activation {record.activation!r}, which {record.label} uses.")
+            raise ValueError(
+                f"{call}: rl-tools has no activation {record.activation!r}, which {record.label} uses. "
+                "ONNX can hold it: see export_onnx."
+            )
     chain = []
     for record in _channels_last(call, records, is_image):
         if record.kind == "gru":

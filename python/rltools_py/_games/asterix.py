@@ -34,7 +34,7 @@ def spawn(states: States, random: Any) -> None:
     new = {"places": np.where(from_the_left, 0, 9), "directions": np.where(from_the_left, 1, -1)}
     for name, value in (new | {"is_gold": random.random(len(rows)) < 1 / 3}).items():
         states[name][rows, lane] = np.where(spawns, value, states[name][rows, lane])
-    states["spawn_timer"] = np.where(is_due, states["spawn_interval"], states["spawn_timer"]) - 1
+    states["spawn_timer"] = np.where(is_due, states["spawn_interval"] - 1, states["spawn_timer"] - 1)
 
 
 def meet(states: States) -> tuple[Any, Any]:
@@ -51,7 +51,7 @@ def move(states: States) -> None:
     moved = states["places"] + states["directions"] * is_due[:, None]
     states["places"] = moved.clip(0, 9)
     states["directions"] = np.where(moved == states["places"], states["directions"], 0)
-    states["move_timer"] = np.where(is_due, states["move_interval"], states["move_timer"]) - 1
+    states["move_timer"] = np.where(is_due, states["move_interval"] - 1, states["move_timer"] - 1)
 
 
 def get_harder(states: States) -> None:

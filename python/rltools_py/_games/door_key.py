@@ -24,7 +24,7 @@ AS_CELLS = np.arange(128)[:, None] & BITS != 0
 
 
 def light_tables() -> tuple[Any, Any]:
-    """By a line's cells that are lit from behind, and those that are clear: the ones seen, and those lit in the next."""
+    """By a line's cells that are lit and those that are clear: the ones seen, and those lit in the next."""
     seen, clear = np.indices((128, 128))
     for _ in range(7):
         passing = seen & clear
@@ -96,7 +96,16 @@ def observe(states: States) -> Any:
 
 
 def render(state: States) -> Any:
-    colors = [[0, 0, 0], [0, 0, 0], [100, 100, 100], [0, 200, 0], [255, 255, 0], [70, 70, 0], [170, 170, 0], [200, 140, 0]]
+    colors = [
+        [0, 0, 0],
+        [0, 0, 0],
+        [100, 100, 100],
+        [0, 200, 0],
+        [255, 255, 0],
+        [70, 70, 0],
+        [170, 170, 0],
+        [200, 140, 0],
+    ]
     picture = np.array(colors, np.uint8)[state["grid"]].repeat(16, 0).repeat(16, 1)
     middle = 16 * np.array(np.unravel_index(state["place"], state["grid"].shape)) + 8
     for (y, x), half in ((middle, 5), (middle + 5 * HEADINGS[state["heading"]], 2)):  # the body and the nose

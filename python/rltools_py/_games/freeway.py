@@ -64,7 +64,9 @@ def observe(states: States) -> Any:
 
 def render(state: States) -> Any:
     planes = observe({name: x[None] for name, x in state.items()})[0]
-    colors = np.array([[0, 0, 0], [250, 210, 60], [230, 70, 60], *([shade] * 3 for shade in range(200, 50, -30))], np.uint8)
+    colors = np.array(
+        [[0, 0, 0], [250, 210, 60], [230, 70, 60], *([shade] * 3 for shade in range(200, 50, -30))], np.uint8
+    )
     return colors[(planes * np.arange(1, len(colors))[:, None, None]).max(0)].repeat(16, 0).repeat(16, 1)
 
 

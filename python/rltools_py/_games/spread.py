@@ -17,7 +17,11 @@ OWN_SHARE = 0.5  # of an agent's reward, which is for its own collisions. The re
 
 def reset(random: Any, count: int) -> States:
     shape = count, AGENTS, 2
-    return {"places": random.uniform(-1, 1, shape), "speeds": np.zeros(shape), "landmarks": random.uniform(-1, 1, shape)}
+    return {
+        "places": random.uniform(-1, 1, shape),
+        "speeds": np.zeros(shape),
+        "landmarks": random.uniform(-1, 1, shape),
+    }
 
 
 def to_the_others(places: Any) -> Any:
@@ -47,7 +51,7 @@ def step(states: States, actions: Any, random: Any) -> tuple[States, Any, Any]:
 
 
 def observe(states: States) -> Any:
-    """An agent's speed and place, where the landmarks and the others are from there, and their messages, which are 0."""
+    """An agent's speed and place, the way to each landmark and other agent, and their messages, which are 0."""
     shape = len(states["places"]), AGENTS, -1
     around = to_the_landmarks(states).reshape(shape), to_the_others(states["places"]).reshape(shape)
     return np.concatenate([states["speeds"], states["places"], *around, np.zeros((*shape[:2], 4))], -1)

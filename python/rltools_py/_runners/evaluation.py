@@ -41,5 +41,9 @@ def evaluate(
     collection = Collection(call, source, policy, normalizer, steps)
     locks = [lock for part in (policy, normalizer) if part for lock in part._state_locks()]
     elsewhere = [lock for lock in locks if residency.buffers_of(lock)]
-    with host_locks(call, source.locks, [*elsewhere, *source.components]), source.borrowed(), policy._backend.evaluating():
+    with (
+        host_locks(call, source.locks, [*elsewhere, *source.components]),
+        source.borrowed(),
+        policy._backend.evaluating(),
+    ):
         return collection.run(resume=False, generator=None, episodes=episodes)[0]

@@ -46,7 +46,8 @@ class OnPolicyRunner(Runner):
     `env` is native, or any Gymnasium environment, vector or single. With a `critic`, rollouts have values; it sees
     the privileged observation where there is one, such as the entry `privileged_key` of a Dict. A `normalizer` is
     fixed during a `collect`, and then updated with its raw observations. A `critic_normalizer` does the same for the
-    privileged ones. `step_limit` replaces a native environment's own. `seed` sets the episodes' starts, the noise and the minibatches' order.
+    privileged ones. `step_limit` replaces a native environment's own. `seed` sets the episodes' starts,
+    the noise and the minibatches' order.
 
     `normalize_rewards=gamma` divides rewards by the running deviation of the discounted return. `mask_key` names the
     entry of a Dict observation, or else of the infos, that marks the legal actions. `infos` names entries to keep from
@@ -98,7 +99,9 @@ class OnPolicyRunner(Runner):
 
         self._source = _sources.source_for(call, env, policy.dtype, self._keys, step_limit, seed, takes_images(policy))
         if isinstance(self._source, NativeSource) and not {*self._infos} <= self._source.code.info_dtypes.keys():
-            raise _checks.wrong_value(call, "infos", infos, f"some of the environment's {[*self._source.code.info_dtypes]}")
+            raise _checks.wrong_value(
+                call, "infos", infos, f"some of the environment's {[*self._source.code.info_dtypes]}"
+            )
         self._loop = Collection(call, self._source, policy, normalizer, self._steps, self._more_arrays())
         self._arrays, self._source.call = self._loop.arrays, _COLLECT
         self._use(Generator(_seeds.derive(seed, "runner")))
@@ -189,7 +192,7 @@ class OnPolicyRunner(Runner):
         return device
 
     def _collect(self, on_device: hybrid.ModelOnDevice | None) -> Rollout:
-        arrays, normalizer = self._arrays, self._normalizer
+        arrays = self._arrays
         with self._locked:
             model = on_device() if on_device else None
             states = {
@@ -303,7 +306,11 @@ class OnPolicyRunner(Runner):
             "step_limit": self._step_limit,
             "privileged_key": self._keys.privileged,
         }
-        given: dict[str, Any] = {"normalize_rewards": self._gamma, "returns": self._returns, "mask_key": self._keys.mask}
+        given: dict[str, Any] = {
+            "normalize_rewards": self._gamma,
+            "returns": self._returns,
+            "mask_key": self._keys.mask,
+        }
         given["critic_normalizer"] = self._critic_normalizer
         options |= {
             name: value for name, value in (given | {"infos": self._infos or None}).items() if value is not None

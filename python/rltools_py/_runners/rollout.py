@@ -57,12 +57,13 @@ UNLISTED: Any = _Unlisted()
 class Rollout(Component):
     """Views, `[steps, num_envs, ...]`, that the runner's next `collect` overwrites.
 
-    `observations` and `privileged` are as the models saw them, and `actions` as they were drawn, before any clipping. `reset`
-    marks an episode's first step, and `valid` is false on a row that only reset an environment. A categorical
-    policy's `action_means` are its logits. `final_observations` and `final_values` are 0 but where an episode ended.
+    `observations` and `privileged` are as the models saw them, and `actions` as they were drawn, before any
+    clipping. `reset` marks an episode's first step, and `valid` is false on a row that only reset an environment.
+    A categorical policy's `action_means` are its logits.
+    `final_observations` and `final_values` are 0 but where an episode ended.
     `values` is one step longer. `episode_returns` and `episode_lengths` list the episodes that ended.
     `policy_state` and `critic_state` are a recurrent model's state before the first step, for its `forward`.
-    Where the environment has masks, `masks` marks the actions that were legal, and the others' logits are minus infinity.
+    With masks, `masks` marks the actions that were legal, and the others' logits are minus infinity.
     `episode_infos` has an array for each name in the runner's `infos`, with an entry for each episode that ended.
     """
 

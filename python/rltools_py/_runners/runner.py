@@ -32,7 +32,9 @@ class Runner(Component):
     def _use(self, generator: Generator) -> None:
         self._generator, source = generator, self._loop.source
         self._log = EpisodeLog(self._loop, self._infos)
-        self._locked = host_locks(source.call, [self._loop.native, *source.locks], [generator._native, *source.components])
+        self._locked = host_locks(
+            source.call, [self._loop.native, *source.locks], [generator._native, *source.components]
+        )
         self._locked_on_device = core.Locks(source.call, [self._loop.native], [generator._native])
 
     @property

@@ -11,7 +11,6 @@ from rltools_py._trace.operands import constant, python_float
 from rltools_py._trace.trace import BITS, BOOL, FLOAT64, INT64, PRECISE, UINT8, StorageDtype
 from rltools_py._trace.tracer import Shape, Tracer
 
-
 _ON_BYTES = ("minimum", "maximum", "equal", "not_equal", "less", "less_equal", "where")
 _FEWEST_BYTES = 16  # see ops/bytes.cpp
 

@@ -111,7 +111,9 @@ def by_path(value: Any, path: str = "", whole: tuple[type, ...] = ()) -> dict[st
 
     Containers of the types `whole` count as leaves.
     """
-    role, contents = (None, None) if isinstance(value, whole) else ROLES[type(value)]
+    if isinstance(value, whole):
+        return {path: value}
+    role, contents = ROLES[type(value)]
     if role is core.TypeRole.SEQUENCE:
         steps, items = [f"[{index}]" for index in range(len(value))], value
     elif role is core.TypeRole.CONTAINER:

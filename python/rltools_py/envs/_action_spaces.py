@@ -16,7 +16,7 @@ from rltools_py.envs._actions import Actions
 
 @dataclass(frozen=True, init=False)
 class Choices:
-    """An `action_space` of several choices at once. Actions are `[count, len(sizes)]`, each from 0 to below its size."""
+    """An `action_space` of several choices. Actions are `[count, len(sizes)]`, each from 0 to below its size."""
 
     sizes: tuple[int, ...]
 
@@ -50,7 +50,9 @@ class ActionSpace:
             return spaces.Box(*(np.full(shape, end, dtype) for end in ends), dtype=dtype.type)
         if not shape:
             return spaces.Discrete(self.sizes[0])
-        return spaces.MultiDiscrete(np.full(shape, np.reshape(self.sizes, self.shape)), start=np.full(shape, self.start))
+        return spaces.MultiDiscrete(
+            np.full(shape, np.reshape(self.sizes, self.shape)), start=np.full(shape, self.start)
+        )
 
 
 def of_choices(sizes: tuple[int, ...], shape: Shape = (), **more: Any) -> ActionSpace:

@@ -38,7 +38,7 @@ class Functional(NativeEnv):
         infos(states) -> a dict of [count] arrays, which are read at an episode's last step
         render(state) -> a picture of one environment, in plain Python
 
-    The states are one array, `[count, width]`, or a nested dict of arrays, each `[count, ...]`, and `step` may write into
+    The states are one array, `[count, width]`, or a nested dict of arrays of `[count, ...]`. `step` may write into
     them. Floats are converted to `dtype`, and so is the one array. In a dict, integers and bools keep their dtype, and
     so do observations of uint8 or bool. `observe` and `privileged` get `random` too if they have a second parameter.
 
@@ -135,8 +135,9 @@ class Functional(NativeEnv):
             "choices that do not start at 0": self._action_space.start.any(),
             **{name: getattr(recipe, name) is not None for name in ("privileged", "mask", "infos")},
         }
-        on_the_host = {"environments on the host": f"envs.{self._name} with {name}" for name in extras if extras[name]}
-        return on_the_host | {"envs.Functional": f"envs.{self._name}"}
+        if used := [name for name in extras if extras[name]]:
+            return {"environments on the host": f"envs.{self._name} with {used[0]}"}
+        return {"envs.Functional": f"envs.{self._name}"}
 
     def _step_kind(self, dtype: np.dtype[Any]) -> Programs:
         return self._traces_for(dtype).programs(as_bytes=False)
@@ -159,7 +160,9 @@ class Functional(NativeEnv):
     def _kind(self) -> Any:
         traces, sizes = self._traces_for(self._dtype), self._action_space.sizes
         leaves = traces.structure.leaves
-        states = {path: str(leaves[path]) for path in traces.stored} if traces.structure.is_structured else leaves[""].size
+        states = (
+            {path: str(leaves[path]) for path in traces.stored} if traces.structure.is_structured else leaves[""].size
+        )
         actions = f"{', '.join(map(str, sizes))} choices" if sizes else f"{self.action_dim} actions"
         actions += f" for each of {self.num_agents} agents" if self.num_agents > 1 else ""
         return f"a {self._dtype} Functional of {states} states, {self.observation_dim} observations and {actions}"

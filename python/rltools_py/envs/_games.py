@@ -121,7 +121,8 @@ class ConnectFour(_Game):
                 actions = checked(actions, is_legal, "The move is illegal: its column is full.")
             return functions["step"](states, actions, random)
 
-        self._start(Recipe(**functions | {"step": step}), num_envs, dtype=dtype, seed=seed, step_limit=step_limit)
+        checking: dict[str, Any] = functions | {"step": step}
+        self._start(Recipe(**checking), num_envs, dtype=dtype, seed=seed, step_limit=step_limit)
 
 
 @saveable

@@ -99,7 +99,10 @@ class MuJoCo(Functional):
         self._row_task = rows = RowTask(physics, recipe, starts_without_forces=self._task is not None)
         self._frames_per_second = max(round(1 / (physics.model.opt.timestep * recipe.frame_skip)), 1)
         own = Recipe(rows.reset, rows.step, None, rows.observe, render=rows.render)
-        space, structure = ActionSpace(rows.bounds[0].shape, *rows.bounds), Structure("MuJoCo", np.zeros((1, rows.width)), 1)
+        space, structure = (
+            ActionSpace(rows.bounds[0].shape, *rows.bounds),
+            Structure("MuJoCo", np.zeros((1, rows.width)), 1),
+        )
         names = FunctionNames("reset", "MuJoCo", "reward", "observe")
         self._start_traced(recipe, Functions("MuJoCo", own, space, structure, names, FLOAT64))
         NativeEnv.__init__(self, num_envs, **options)

@@ -52,7 +52,9 @@ class RowTask:
         self._reset = _as_they_are if recipe.reset is None else recipe.reset
         self._advice, self._camera = _ADVICE if recipe.unstable == "raise" else "", Camera(model)
         is_clamped = not model.opt.disableflags & physics._mujoco.mjtDisableBit.mjDSBL_CLAMPCTRL
-        low, high = np.where(model.actuator_ctrllimited[:, None] & is_clamped, model.actuator_ctrlrange, [-np.inf, np.inf]).T
+        low, high = np.where(
+            model.actuator_ctrllimited[:, None] & is_clamped, model.actuator_ctrlrange, [-np.inf, np.inf]
+        ).T
         self.bounds: tuple[Array, Array] = low, high
         self.width = self._state_size = sum(physics._blank[name].size for name in STATE)
         self.columns = {"time": 0, "qpos": 1, "qvel": 1 + model.nq}
@@ -84,9 +86,14 @@ class RowTask:
 
         def probe(name: str, function: Any, arguments: Callable[[slice], Any], **rows: tuple[Any, ...]) -> None:
             def run(chosen: slice, count: int) -> dict[str, Array]:
-                given, results = function(*arguments(chosen)), Results("MuJoCo", Recipe(function, function, None), 0, count)
+                given, results = (
+                    function(*arguments(chosen)),
+                    Results("MuJoCo", Recipe(function, function, None), 0, count),
+                )
                 parts = results.parts(name, given, tuple(rows)) if len(rows) > 1 else [given]
-                return {label: results.checked(name, label, x, rows[label]) for label, x in zip(rows, parts, strict=True)}
+                return {
+                    label: results.checked(name, label, x, rows[label]) for label, x in zip(rows, parts, strict=True)
+                }
 
             compared("MuJoCo", name, function, run)
 
@@ -94,7 +101,9 @@ class RowTask:
             return FixedRandom(), data(rows, 0).qpos, data(rows, 0).qvel
 
         probe("reset", self._reset, for_reset, qpos=(model.nq,), qvel=(model.nv,))
-        probe("reward", self._recipe.reward, lambda rows: (data(rows), actions[rows].copy(), data(rows, 0.02)), rewards=())
+        probe(
+            "reward", self._recipe.reward, lambda rows: (data(rows), actions[rows].copy(), data(rows, 0.02)), rewards=()
+        )
         probe("terminated", self._terminated, lambda rows: (data(rows),), flags=())
         probe("observe", self._observe, lambda rows: (data(rows),), observations=(...,))
 

@@ -153,7 +153,9 @@ class NativeEnv(Movable, abc.ABC):
     def _features(self) -> dict[str, str]:
         return {"environments on the host": f"envs.{self._name}"}
 
-    def _instances(self, call: str, dtype: np.dtype[Any], count: int, step_limit: int, seed: int, as_bytes: bool = False) -> Instances:
+    def _instances(
+        self, call: str, dtype: np.dtype[Any], count: int, step_limit: int, seed: int, as_bytes: bool = False
+    ) -> Instances:
         _checks.fits_in_memory(call, count * self._info.instance_bytes)
         code, sizes = self._code(dtype, as_bytes), ("observation_dim", "privileged_dim", "action_dim", "agents")
         info = code.info()

@@ -59,7 +59,9 @@ class Columns:
 
     def _of_each(self, index: int, name: str, given: dict[Any, Any]) -> list[Any]:
         if missing := [agent for agent in self.agents if agent not in given]:
-            raise ValueError(f"{_CALL}: environment {index} gives {missing[0]!r} no {name}, expected all agents to act.")
+            raise ValueError(
+                f"{_CALL}: environment {index} gives {missing[0]!r} no {name}, expected all agents to act."
+            )
         return [given[agent] for agent in self.agents]
 
     def _rows(self, index: int, observations: dict[Any, Any], infos: dict[Any, Any]) -> list[Any]:
@@ -82,7 +84,7 @@ class Columns:
         return _stacked([row for index, start in enumerate(starts) for row in self._rows(index, *start)]), {}
 
     def step(self, actions: Any) -> tuple[Any, Array, Array, Array, list[dict[str, Any]]]:
-        rows, outcomes, infos = [], [], list[dict[str, Any]]()
+        rows, outcomes, infos = list[Any](), list[Any](), list[dict[str, Any]]()
         for index, env in enumerate(self.envs):
             first = index * len(self.agents)
             chosen = {agent: _infos.item(actions, first + place) for place, agent in enumerate(self.agents)}
@@ -92,11 +94,13 @@ class Columns:
             ended = np.logical_or(*outcome[1:])
             if ended.any() != ended.all():
                 raise ValueError(f"{_CALL}: in environment {index} only some agents have ended, expected all together.")
-            last = [{"final_obs": row, "final_info": own_infos.get(a, {})} for a, row in zip(self.agents, own, strict=True)]
+            last = [
+                {"final_obs": row, "final_info": own_infos.get(a, {})} for a, row in zip(self.agents, own, strict=True)
+            ]
             infos += last if ended.all() else [{} for _ in own]
             rows += self._rows(index, *env.reset()) if ended.all() else own
             outcomes += zip(*outcome, strict=True)
-        rewards, terminated, truncated = np.array(outcomes, float).T
+        rewards, terminated, truncated = np.array(outcomes, np.float64).T
         return _stacked(rows), rewards, terminated != 0, truncated != 0, infos
 
 
@@ -110,7 +114,8 @@ class PettingZoo:
     def _as_columns(self, call: str, keys: Keys) -> tuple[Columns, Keys]:
         if keys.privileged is not None or keys.mask is not None:
             raise ValueError(f"{call}: a key was given, expected none: from_pettingzoo finds the state and the masks.")
-        return self._columns, Keys(*(key if key in self._columns.extras else None for key in ("privileged", "action_mask")))
+        privileged, mask = (key if key in self._columns.extras else None for key in ("privileged", "action_mask"))
+        return self._columns, Keys(privileged, mask)
 
     def _split(self, rows: Any) -> tuple[Any, dict[str, Any]]:
         """The observations, and the other entries as infos, by environment and agent."""
@@ -127,7 +132,7 @@ class PettingZoo:
         if given.shape[:2] != shape:
             raise ValueError(f"{_CALL}: step: actions has shape {given.shape}, expected it to start with {shape}.")
         rows, rewards, terminated, truncated, lasts = self._columns.step(given.reshape(-1, *given.shape[2:]))
-        (observations, infos), terminated = self._split(rows), terminated.reshape(shape).all(-1)
+        (observations, infos), terminated = self._split(rows), np.asarray(terminated.reshape(shape).all(-1))
         ended, final = terminated | truncated.reshape(shape).any(-1), np.full(self.num_envs, None, object)
         for index in np.flatnonzero(ended):
             own = [last["final_obs"] for last in lasts[index * self.num_agents :][: self.num_agents]]

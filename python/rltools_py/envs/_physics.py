@@ -188,7 +188,9 @@ class Physics:
         constants = results.pop(0) if varied else np.zeros((count, 0))
         fields = {name: _converted(x, self._blank[name]) for name, x in zip(self._fields, results, strict=True)}
         model = VariedArrays(**{name: _floats(getattr(data.model, name)).copy() for name in varied})
-        return Data(**self._from_state(state), **fields, unstable=unstable[:, 0] != 0, _constants=constants, model=model)
+        return Data(
+            **self._from_state(state), **fields, unstable=unstable[:, 0] != 0, _constants=constants, model=model
+        )
 
     def _widths(self) -> list[int]:
         """Of the op's outputs."""

@@ -30,7 +30,9 @@ def describe(call: str, env: Any, keys: Keys) -> Spec:
     return GymSource(call, env, keys, 0).spec
 
 
-def source_for(call: str, env: Any, dtype: np.dtype[Any], keys: Keys, step_limit: int | None, seed: int, as_bytes: bool) -> Source:
+def source_for(
+    call: str, env: Any, dtype: np.dtype[Any], keys: Keys, step_limit: int | None, seed: int, as_bytes: bool
+) -> Source:
     """With `as_bytes`, a native environment's observations of uint8 or bool stay so."""
     if isinstance(env, NativeEnv):
         limit = env.step_limit if step_limit is None else _checks.size(call, "step_limit", step_limit)

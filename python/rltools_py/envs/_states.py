@@ -54,7 +54,9 @@ class Leaf(NamedTuple):
         return (x.astype(float) if self.dtype.kind == "f" else x).cast(self.storage).value
 
     def __str__(self) -> str:
-        return f"{'floats' if self.dtype.kind == 'f' else self.dtype} of shape {['count', *self.shape]}".replace("'", "")
+        return f"{'floats' if self.dtype.kind == 'f' else self.dtype} of shape {['count', *self.shape]}".replace(
+            "'", ""
+        )
 
 
 def _leaf_of(x: Any) -> Leaf:
@@ -130,7 +132,9 @@ class Structure:
         """With those arrays. The derived ones that are not among them are left out."""
         if not self.is_structured:
             return arrays[""]
-        empty = {path: np.empty((count, *leaf.shape), leaf.dtype) for path, leaf in self.leaves.items() if not leaf.size}
+        empty = {
+            path: np.empty((count, *leaf.shape), leaf.dtype) for path, leaf in self.leaves.items() if not leaf.size
+        }
         made = trees.replaced(self._template, empty | arrays)
         for data in trees.by_path(made, whole=(Data,)).values() if self.derived else ():
             for name in [name for name, x in vars(data).items() if x is None] if isinstance(data, Data) else ():

@@ -98,7 +98,7 @@ def network(config: Config, spec: envs.Spec, pixel: np.dtype[Any]) -> nn.Sequent
 
 def build(config: Config, env: Any, spec: envs.Spec) -> dict[str, Any]:
     """All that a training consists of, and so all that a checkpoint holds."""
-    is_image = len(spec.observation_shape) == 3 and not isinstance(env, envs.NativeEnv)
+    is_image = len(spec.observation_shape) == 3
     pixel = getattr(env, "single_observation_space", env.observation_space).dtype if is_image else np.dtype("float32")
     model, sampler = network(config, spec, pixel), rlt.Prioritized() if config.prioritized else None
     stored = "uint8" if pixel.itemsize == 1 and pixel.kind != "i" else None

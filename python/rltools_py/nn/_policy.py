@@ -194,22 +194,43 @@ class Policy(Trainable):
             raise ValueError(f"{call}: the model is {self.model!r}, expected an nn.Sequential. See nn.from_torch.")
         return self.model
 
-    def export_onnx(self, path: PathLike, normalizer: RunningNormalizer | None = None) -> None:
+    def _exported_bounds(self, call: str, bounds: Any) -> Array | None:
+        """`[2, action_dim]`."""
+        if bounds is None:
+            return None
+        ends = [_checks.array(call, "bounds", end) for end in _checks.pair(call, "bounds", bounds)]
+        width = self._noise_dim(self.model.output_dim)
+        if (
+            self._choice_sizes()
+            or any(end.shape not in ((), (1,), (width,)) for end in ends)
+            or not np.all(ends[0] <= ends[1])
+        ):
+            raise _checks.wrong_value(
+                call, "bounds", bounds, f"(low, high) for {width} continuous actions, with low <= high"
+            )
+        return np.array([np.broadcast_to(end, width) for end in ends], self.dtype)
+
+    def export_onnx(
+        self,
+        path: PathLike,
+        normalizer: RunningNormalizer | None = None,
+        *,
+        bounds: tuple[ArrayLike, ArrayLike] | None = None,
+    ) -> None:
         """Write ONNX from observations, "input", to the noiseless actions, "output", with `normalizer` in front.
 
-        A recurrent policy's takes "state" too, and gives "next_state".
+        With `bounds`, `(low, high)`, the actions are clipped, as a runner's are. A recurrent policy's takes "state"
+        too, and gives "next_state".
         """
         call = f"{self._name}.export_onnx"
-        model = self._exported_model(call)
+        model, ends = self._exported_model(call), self._exported_bounds(call, bounds)
+
+        def actions(outputs: Tracer) -> Any:
+            mode = self._live_distribution(outputs).mode()
+            return mode if ends is None else np.minimum(np.maximum(mode, ends[0]), ends[1])
+
         with model._locked:
-            _exporting.write_onnx(
-                call,
-                model._architecture,
-                self.dtype,
-                path,
-                normalizer,
-                lambda outputs: self._live_distribution(outputs).mode(),
-            )
+            _exporting.write_onnx(call, model._architecture, self.dtype, path, normalizer, actions)
 
     def export_cpp(
         self,
@@ -218,15 +239,27 @@ class Policy(Trainable):
         *,
         namespace: str = "rl_tools::checkpoint::actor",
         sequence_length: int = 1,
+        bounds: tuple[ArrayLike, ArrayLike] | None = None,
     ) -> None:
         """Write rl-tools' C++ checkpoint, from observations to the noiseless actions, as a model's `export_cpp` does.
 
+        Its function `act` clips them to any `bounds`, `(low, high)`.
         rl-tools has no layer that chooses, so a categorical policy's gives the logits, and its `choose` the actions.
         """
         call = f"{self._name}.export_cpp"
         model = self._exported_model(call)
         records, shape = model._records(call, normalizer) + self._head_records(), model._architecture.input_shape
-        cpp.write(call, records, shape, self.dtype, path, namespace, sequence_length, self._choice_sizes())
+        cpp.write(
+            call,
+            records,
+            shape,
+            self.dtype,
+            path,
+            namespace,
+            sequence_length,
+            self._choice_sizes(),
+            self._exported_bounds(call, bounds),
+        )
 
     def _head_records(self) -> list[Record]:
         """Layers after the model's that give the noiseless actions, for the C++ export."""
