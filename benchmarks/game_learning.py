@@ -35,7 +35,7 @@ def self_play(agent: Any) -> tuple[str, str]:
 
 
 def mappo(agent: Any) -> tuple[str, str]:
-    original = envs.from_pettingzoo(importlib.import_module("mpe2.simple_spread_v3").parallel_env, 10)
+    original = envs.from_pettingzoo(importlib.import_module("mpe2.simple_spread_v4").parallel_env, 10)
     uniform = nn.CategoricalPolicy(nn.MLP(18, [], 5))
     for parameter in uniform.parameters().values():
         parameter.value[...] = 0

@@ -150,7 +150,7 @@ def test_connect_fours_opponent_is_live_and_a_full_column_is_an_error():
 
 
 def test_spread_is_mpes_also_through_pettingzoo(random):
-    theirs = envs.from_pettingzoo(pytest.importorskip("mpe2.simple_spread_v3").parallel_env, 20)
+    theirs = envs.from_pettingzoo(pytest.importorskip("mpe2.simple_spread_v4").parallel_env, 20)
     ours, (expected, _) = envs.Spread(20, dtype="float64"), theirs.reset(seed=0)
     ours.reset()
     ours.state["places"][...] = expected[..., 2:4]

@@ -142,3 +142,23 @@ def test_each_agent_acts_in_any_space(space, action):
 def test_a_list_of_two_integers_warns():
     with pytest.warns(UserWarning, match=r"Choices\(3, 5\)"):
         envs.Functional(lambda _, n: np.zeros((n, 1)), lambda s, a, _: (s, a[:, 0], s[:, 0] > 0), [3, 5], 1)
+
+
+@pytest.mark.parametrize("layer", [nn.GRU(4), nn.LSTM(4), nn.Dense(4, "tanh")])
+def test_a_model_can_be_the_dynamics(layer):
+    model = nn.Sequential(4, layer, nn.LayerNorm(), seed=0)
+
+    def reset(random, count):
+        return {"x": random.normal(size=(count, 4)), "memory": random.normal(size=(count, max(model.state_dim, 1)))}
+
+    def step(states, actions, random):
+        if model.state_dim:
+            states["x"], states["memory"] = model.step(states["x"], states["memory"])
+        return states | {"x": model.step(states["x"])[0]}, actions, actions > 3
+
+    env = envs.Functional(reset, step, 2, 300, observe=lambda states: states["x"])
+    env.reset()
+    for parameter in model.parameters().values():
+        parameter.value[...] *= 1.5
+    expected = step(copy.deepcopy(env.state), np.zeros(300, int), None)[0]
+    close(env.step(np.zeros(300, int))[0], expected["x"], 1e-4), close(env.state["memory"], expected["memory"], 1e-4)

@@ -44,7 +44,7 @@ def test_every_window_of_a_ring_is_drawn_and_none_crosses_the_write_position(kin
     seen, is_first = draw(buffer)
     same(traced[0], seen), same(traced[1], is_first), same(seen, seen[:, :1] + np.arange(6))
     starts, counts = np.unique(seen[:, 0], return_counts=True)
-    same(starts, ([*np.arange(27, 42), [0], [1000], [2000]]).ravel())
+    same(starts, np.add.outer([0, 1000, 2000], np.arange(27, 42)).ravel())
     assert counts.min() > 50 and counts.max() < 130 and is_first.dtype == bool
     same(is_first, (seen % 1000 == 27) | ends[seen % 1000 - 1, seen // 1000])
     assert buffer.sample_sequences(2, 2).is_first is None

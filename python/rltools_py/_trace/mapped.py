@@ -17,7 +17,8 @@ from rltools_py._trace.tracer import Shape, Tracer
 
 # The inputs that must have a row for each environment if any has. The other ops take a shared one as it is.
 _IN_EVERY_ROW = dict.fromkeys(("join", "put", "choose", "matmul", "checked"), slice(None))
-_IN_EVERY_ROW |= {"take": slice(1, 2), "attention": slice(3), "mujoco": slice(1, None)}
+_IN_EVERY_ROW |= dict.fromkeys(("attention", "gru", "lstm"), slice(3))
+_IN_EVERY_ROW |= {"take": slice(1, 2), "mujoco": slice(1, None)}
 _MAY_FAIL = ("take", "put", "checked", "cast", "read_cells", "write_cells", "mujoco")
 _ONLY_READING = ("read", "statistics")
 

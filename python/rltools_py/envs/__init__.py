@@ -21,9 +21,10 @@ from rltools_py.envs._action_spaces import Choices
 from rltools_py.envs._cart_pole import CartPole
 from rltools_py.envs._functional import Functional
 from rltools_py.envs._games import MINATAR, ConnectFour, DoorKey, MinAtar, Spread
+from rltools_py.envs._instances import Code
 from rltools_py.envs._mujoco import MuJoCo
 from rltools_py.envs._mujoco_tasks import STEP_LIMIT, TASKS
-from rltools_py.envs._native import Code, NativeEnv
+from rltools_py.envs._native import NativeEnv
 from rltools_py.envs._pettingzoo import from_pettingzoo
 from rltools_py.envs._physics import Physics
 from rltools_py.envs._spaces import Keys, Spec

@@ -15,7 +15,8 @@ from rltools_py._saving.component import saveable
 from rltools_py._trace.trace import refuse_in_a_trace
 from rltools_py._types import DTypeLike
 from rltools_py.envs import _action_spaces
-from rltools_py.envs._native import Code, NativeEnv
+from rltools_py.envs._instances import Code
+from rltools_py.envs._native import NativeEnv
 from rltools_py.envs._probing import Probe
 from rltools_py.envs._recipes import FunctionNames
 from rltools_py.envs._recipes import Recipe as Recipe  # pickles name it by this module

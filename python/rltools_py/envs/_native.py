@@ -4,8 +4,7 @@ import abc
 import contextlib
 import functools
 import weakref
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -20,63 +19,17 @@ from rltools_py._native import core
 from rltools_py._saving.component import Peek, Pieces, Shapes, require_shapes
 from rltools_py._trace.operands import constant
 from rltools_py._trace.trace import BOOL, INT64, Trace, active
-from rltools_py._trace.tracer import Shape, Tracer
+from rltools_py._trace.tracer import Tracer
 from rltools_py._types import DTypeLike
 from rltools_py.envs import _pictures
 from rltools_py.envs._action_spaces import ActionSpace, of_choices
 from rltools_py.envs._actions import Actions
+from rltools_py.envs._instances import Code, Instances, owned_bytes
 from rltools_py.envs._spaces import Spec
 from rltools_py.envs._step_op import StepProgram
 
 if TYPE_CHECKING:
     import gymnasium
-
-
-class Code(NamedTuple):
-    """The extension's type of environment, what must live as long as its instances, and what Python knows of it."""
-
-    native: core.Instantiation
-    kept: Any = None
-    components: Sequence[core.Lock] = ()  # that a step reads
-    observation_shape: Shape = ()  # if it is no row
-    byte_dtype: np.dtype[Any] | None = None  # if its observations can stay uint8 or bool
-    info_dtypes: Mapping[str, np.dtype[Any]] = {}
-
-    def infos_by_name(self, rows: Array) -> dict[str, Array]:
-        """From `[count, infos]` in float64."""
-        return {name: rows[:, index].astype(dtype) for index, (name, dtype) in enumerate(self.info_dtypes.items())}
-
-    def info(self) -> core.EnvironmentInfo:
-        return core.environment_info(self.native)
-
-
-class Instances:
-    """The extension's environments, and the part of their memory that is their state."""
-
-    def __init__(self, native: core.Environments, code: Code, owned: Array) -> None:
-        self.native, self.code, self._owned = native, code, owned
-
-    def memory(self) -> dict[str, Pieces]:
-        """What an instance owns is left out: its bytes read as 0, and `loaded` passes over them."""
-        parts = {part.name.lower(): self.native.part(part) for part in core.Part}
-        if any(part is None for part in parts.values()):
-            raise TypeError("The environment cannot be saved or copied: its C++ types are not trivially copyable.")
-        return parts | ({"instances": parts["instances"] * ~self._owned} if self._owned.any() else {})
-
-    def loaded(self, memory: dict[str, Any]) -> None:
-        if self._owned.any():
-            self.native.part(core.Part.INSTANCES)[:, ~self._owned] = memory["instances"][:, ~self._owned]
-
-
-def _owned_bytes(code: core.Instantiation) -> Array:
-    """The addresses and handles in a user's type: what differs between new instances, or points somewhere."""
-    fresh = core.Environments(code, 2, 0, (), False, 0).part(core.Part.INSTANCES)
-    if fresh is None:
-        return np.zeros(0, bool)
-    word = 8 if fresh.shape[1] % 8 == 0 else 1
-    first, second = fresh.view(f"u{word}")
-    points = [word == 8 and core.is_address(number) for number in first.tolist()]
-    return np.repeat((first != second) | np.array(points, bool), word)
 
 
 class NativeEnv(Movable, abc.ABC):
@@ -162,7 +115,7 @@ class NativeEnv(Movable, abc.ABC):
         if any(getattr(info, size) != getattr(self._info, size) for size in sizes):
             raise ValueError(f"{call}: the environment has other sizes in {dtype} than in {self._dtype}.")
         options = step_limit, self._action_space.sizes, self._is_thread_safe, _seeds.derive(seed, "episodes")
-        owned = _owned_bytes(code.native) if self._may_own_memory else np.zeros(0, bool)
+        owned = owned_bytes(code.native) if self._may_own_memory else np.zeros(0, bool)
         return Instances(core.Environments(code.native, count * self._columns, *options), code, owned)
 
     @property

@@ -85,6 +85,18 @@ def explore(observations: Any, model: nn.Sequential, random: rlt.Random, epsilon
     return np.where(random.random(count) < epsilon, drawn, model(observations).argmax(-1))
 
 
+@rlt.jit
+def explore_legally(observations: Any, model: nn.Sequential, random: rlt.Random, epsilon: float, *, mask: Any) -> Any:
+    """The same, among the actions that an environment's masks allow."""
+    scores = np.where(random.random((len(mask), 1)) < epsilon, random.random(mask.shape), model(observations))
+    return np.where(mask, scores, -np.inf).argmax(-1)
+
+
+def has_masks(env: Any) -> bool:
+    """Whether it is a native environment with masks, which the runner then uses."""
+    return isinstance(env, envs.Functional) and "action_mask" in copy.deepcopy(env).reset()[1]
+
+
 def network(config: Config, spec: envs.Spec, pixel: np.dtype[Any]) -> nn.Sequential:
     """For images, DQN's own convolutions, or for small ones MinAtar's."""
     shape, layers = spec.observation_shape, list[Any]()
@@ -103,15 +115,15 @@ def build(config: Config, env: Any, spec: envs.Spec) -> dict[str, Any]:
     model, sampler = network(config, spec, pixel), rlt.Prioritized() if config.prioritized else None
     stored = "uint8" if pixel.itemsize == 1 and pixel.kind != "i" else None
     rings = spec.num_envs if spec.num_envs > 1 else None
-    buffer = rlt.ReplayBuffer(
-        model.input_dim, 1, config.capacity, num_envs=rings, sampler=sampler, observation_dtype=stored, seed=config.seed
-    )
+    options: dict[str, Any] = {"sampler": sampler, "observation_dtype": stored, "seed": config.seed}
+    act, extras, mask_dim = (explore_legally, ["mask"], spec.action_dim) if has_masks(env) else (explore, [], None)
+    buffer = rlt.ReplayBuffer(model.input_dim, 1, config.capacity, num_envs=rings, mask_dim=mask_dim, **options)
     return {
         "model": model,
         "target": copy.deepcopy(model),
         "optimizer": optim.Adam(model, config.lr),
         "buffer": buffer,
-        "runner": rlt.OffPolicyRunner(env, explore, buffer, seed=config.seed),
+        "runner": rlt.OffPolicyRunner(env, act, buffer, extras=extras, seed=config.seed),
         "random": rlt.Random(config.seed),
         "curve": [],
         "steps": 0,
@@ -124,13 +136,16 @@ def train(config: Config, *, env: Any = None, callback: experiment.Callback | No
     spec = envs.describe(env)
     if not spec.discrete or spec.action_sizes:
         raise ValueError(f"Config: env is {config.env!r}, expected one with Discrete actions.")
-    parts = experiment.resume(config, env=env, act=explore) or build(config, env, spec)
+    parts = experiment.resume(config, env=env, act=explore_legally if has_masks(env) else explore) or build(
+        config, env, spec
+    )
     model, target, optimizer, buffer = (parts[name] for name in ("model", "target", "optimizer", "buffer"))
 
     @rlt.jit
     def update() -> Any:
         batch = buffer.sample(config.batch_size, n_step=config.n_step, gamma=config.gamma)
-        rows, best = np.arange(config.batch_size), model(batch.next_observations).argmax(-1)
+        rows, values = np.arange(config.batch_size), model(batch.next_observations)
+        best = (values if batch.next_masks is None else np.where(batch.next_masks, values, -np.inf)).argmax(-1)
         goals = batch.rewards + batch.discounts * (1 - batch.terminated) * target(batch.next_observations)[rows, best]
         errors = model(batch.observations)[rows, batch.actions[:, 0].astype(int)] - goals
         loss = (batch.weights * rlt.huber(errors)).mean()

@@ -83,10 +83,8 @@ def train(config: Config, *, env: Any = None, callback: experiment.Callback | No
         epsilon = 1 - (1 - config.final_epsilon) * np.minimum(progress / config.exploration, 1.0)
         seen, actions, values, rewards, ended, totals = rlt.scan(act, epsilon, length=config.steps)[1]
         values = np.concatenate([values, model(parts["observations"].value).max(-1)[None]])
-        goals = rlt.gae(
-            rewards, rlt.stop_gradient(values), ended, np.zeros_like(ended), gamma=config.gamma, lam=config.lam
-        )[1]
-        rows = [x.reshape(size, *x.shape[2:]) for x in (seen, actions, goals)]
+        goals = rlt.gae(rewards, values, ended, np.zeros_like(ended), gamma=config.gamma, lam=config.lam)[1]
+        rows = [rlt.stop_gradient(x).reshape(size, *x.shape[2:]) for x in (seen, actions, goals)]
         order = np.concatenate([random.permutation(size) for _ in range(config.epochs)])
         batches = order.reshape(config.epochs * config.minibatches, -1)
         losses = rlt.scan(lambda _, chosen: learn(None, tuple(x[chosen] for x in rows)), None, batches)[1]

@@ -24,13 +24,13 @@ class Config(experiment.Settings):
     epochs: int = option(4, "passes over each rollout")
     hidden: tuple[int, ...] = option((128, 128), "hidden widths of the actor and of the critic")
     lr: float = option(1e-3, "Adam's learning rate, which falls to 0")
-    gamma: float = option(0.99, "the discount")
+    gamma: float = option(0.95, "the discount")
     lam: float = option(0.95, "GAE's lambda")
     clip: float = option(0.2, "how far a probability ratio may move from 1")
-    entropy_bonus: float = option(0.03, "the entropy's weight in the loss")
+    entropy_bonus: float = option(0.01, "the entropy's weight in the loss")
     checkpoint_every: int = experiment.setting("checkpoint_every", default=500_000)
     opponent_every: int = option(200_000, "steps between two copies of the weights to the opponent")
-    temperature: float = option(4.0, "divides the opponent's logits, so that it also plays unusual moves")
+    temperature: float = option(10.0, "divides the opponent's logits, so that it also plays unusual moves")
 
     def __post_init__(self) -> None:
         experiment.require_positive(self, "total_steps", "epochs", "opponent_every", "temperature", "eval_episodes")
