@@ -4,6 +4,7 @@ import pytest
 
 import optional
 from helpers import same, values
+from rltools_py import envs
 from rltools_py.examples import locomotion, mappo, pqn, self_play
 
 SMALL = {
@@ -31,3 +32,9 @@ def test_it_resumes_exactly(example, tmp_path):
 @pytest.mark.parametrize(("example", "steps", "least"), [(self_play, 200_000, 0.5), (mappo, 600_000, -21)])
 def test_it_learns(example, steps, least):
     assert example.train(example.Config(total_steps=steps, eval_episodes=600, progress=False)).evaluate().mean() > least
+
+
+def test_an_agent_acts_on_images():
+    agent = pqn.train(pqn.Config(total_steps=4, num_envs=4, steps=16, progress=False))
+    seen = envs.MinAtar("Breakout", 3).reset()[0]
+    same(agent.act(seen), agent.policy(seen)), same(agent.act(seen[1]), agent.policy(seen)[1])

@@ -106,7 +106,7 @@ class _Half:
         return tracers | {path: leaves[path].loaded(trace, stored[path]) for path in rounded}
 
 
-class _Reset(_Half):
+class _ResetTrace(_Half):
     def __init__(self, functions: Functions, dtype: np.dtype[Any]) -> None:
         super().__init__(functions, dtype)
         with self.trace.tracing():
@@ -115,7 +115,7 @@ class _Reset(_Half):
             self._observe(self._keep(states))
 
 
-class _Step(_Half):
+class _StepTrace(_Half):
     """Its `leaves` are those that it changes."""
 
     def __init__(self, functions: Functions, dtype: np.dtype[Any]) -> None:
@@ -182,7 +182,7 @@ class Traces:
         signature = None
         while signature != structure.signature():
             signature = structure.signature()
-            self._reset, self._step = reset, step = _Reset(functions, dtype), _Step(functions, dtype)
+            self._reset, self._step = reset, step = _ResetTrace(functions, dtype), _StepTrace(functions, dtype)
         if (reset.shape, reset.byte_dtype) != (step.shape, step.byte_dtype):
             raise ValueError(f"{functions.call}: observe gives other shapes or dtypes after a step than after a reset.")
         self.structure, self.floats = structure, step.trace.dtype

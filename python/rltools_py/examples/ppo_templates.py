@@ -1,8 +1,9 @@
 """PPO on Pendulum with rl-tools' own objects: its runner, its advantages, and models whose first layer is frozen.
 
-The advantages are C++, in advantages.h beside this file, and so the first run needs a compiler.
+The advantages are C++, in advantages.h among the examples, and so the first run needs a compiler.
 """
 
+import importlib.resources
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ import rltools_py as rlt
 from rltools_py import envs, experiment, nn, templates
 from rltools_py.experiment import option
 
-HEADER = Path(__file__).with_name("advantages.h")
+HEADER = Path(str(importlib.resources.files("rltools_py.examples") / "advantages.h"))
 NUM_ENVS, STEPS, BATCH_SIZE = 4, 1024, 256  # the package has rl-tools' types for these sizes built in
 FROZEN = nn.Only("features")
 

@@ -200,7 +200,8 @@ def train(config: Config, *, env: Any = None, callback: experiment.Callback | No
     spec, act = experiment.continuous_spec(config, env), rlt.jit(functools.partial(plan, config))
     parts = experiment.resume(config, env=env, act=act, functions=[simplicial]) or build(config, env, spec, act)
     low, high = (np.broadcast_to(bound.ravel(), spec.action_dim) for bound in (spec.action_low, spec.action_high))
-    world = World._make([*parts["networks"], (high + low) / 2, (high - low) / 2])
+    fields: list[Any] = [*parts["networks"], (high + low) / 2, (high - low) / 2]
+    world = World(*fields)
     model_optimizer, policy_optimizer = parts["optimizers"]
     buffer, runner, random, value_scale = (parts[name] for name in ("buffer", "runner", "random", "value_scale"))
     step_weights = config.rho ** np.arange(config.horizon)[:, None]

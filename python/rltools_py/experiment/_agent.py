@@ -9,6 +9,7 @@ from rltools_py import envs
 from rltools_py._checks import Array
 from rltools_py._runners import evaluation
 from rltools_py.experiment._settings import settings_of
+from rltools_py.nn._policy import Policy
 
 
 def continuous_spec(config: Any, env: Any) -> envs.Spec:
@@ -44,7 +45,10 @@ class Agent:
 
     def act(self, observations: Any) -> Any:
         """Noiseless actions for raw observations, in the environment's bounds."""
-        return self.spec.to_env(self.policy(self.spec.flatten(observations)))
+        rows = self.spec.flatten(observations)
+        if isinstance(self.policy, Policy) and (shape := self.policy._backend.image_shape):
+            rows = rows.reshape(*rows.shape[:-1], *shape)
+        return self.spec.to_env(self.policy(rows))
 
     def evaluate(self) -> Any:
         """The returns of new episodes, without noise."""
