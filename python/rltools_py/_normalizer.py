@@ -161,9 +161,13 @@ class RunningNormalizer(Movable):
             )
         return {"mean": mean, "precision": 1 / np.where(scale == 0, 1, scale), "clip": np.array([normalizer._clip])}
 
+    def _in_batches(self, observations: Any) -> Any:
+        """`[batches, rows, dim]`, with one batch unless it has a batch size."""
+        return observations.reshape(-1, self._batch_size or observations.size // self._dim, self._dim)
+
     def _update_from_rollout(self, observations: Array, valid: Array) -> None:
         """Under "batch_average" the rollout is cut into batches, which its invalid rows make shorter."""
-        rows = observations.reshape(-1, self._batch_size or observations.size // self._dim, self._dim)
+        rows = self._in_batches(observations)
         kept = None if valid.all() else valid.reshape(rows.shape[:2])
         fewest = 2 if self._batch_size else 1  # a sample deviation needs two rows
         with uninterrupted() if len(rows) > 1 else contextlib.nullcontext():

@@ -246,7 +246,7 @@ class OnPolicyRunner(Runner):
         if self._critic:
             values.emit_estimate(trace, self._critic, self._loop)
         for each, seen in self._normalized_arrays(arrays):
-            scan(functools.partial(_update, each), None, _in_batches(each, seen))
+            scan(functools.partial(_update, each), None, each._in_batches(seen))
         if self._returns and self._gamma is not None:
             rewards.emit_normalize(trace, arrays, self._gamma, self._returns)
         write_view(trace, self._loop.running, True)
@@ -267,7 +267,7 @@ class OnPolicyRunner(Runner):
             if self._critic:
                 arrays["values"], arrays["final_values"] = values.on_device(self._critic, arrays)
             for each, seen in self._normalized_arrays(arrays):
-                batches = _in_batches(each, seen)
+                batches = each._in_batches(seen)
                 for index in range(len(batches)):
                     each.update(batches[index])
             if self._returns:
@@ -310,8 +310,8 @@ class OnPolicyRunner(Runner):
             "normalize_rewards": self._gamma,
             "returns": self._returns,
             "mask_key": self._keys.mask,
+            "critic_normalizer": self._critic_normalizer,
         }
-        given["critic_normalizer"] = self._critic_normalizer
         options |= {
             name: value for name, value in (given | {"infos": self._infos or None}).items() if value is not None
         }
@@ -330,10 +330,6 @@ class OnPolicyRunner(Runner):
 
     def _members(self) -> dict[str, Component]:
         return super()._members() | ({"returns": self._returns} if self._returns else {})
-
-
-def _in_batches(normalizer: RunningNormalizer, seen: Any) -> Any:
-    return seen.reshape(-1, normalizer._batch_size or seen.size // normalizer.dim, normalizer.dim)
 
 
 def _update(normalizer: RunningNormalizer, carry: None, batch: Any) -> tuple[None, None]:

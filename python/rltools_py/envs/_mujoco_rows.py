@@ -9,7 +9,7 @@ from rltools_py._checks import Array
 from rltools_py.envs._mujoco_library import Camera
 from rltools_py.envs._mujoco_tasks import MujocoRecipe
 from rltools_py.envs._physics import FORCES, Physics
-from rltools_py.envs._physics_data import STATE, Data, VariedArrays
+from rltools_py.envs._physics_data import Data, VariedArrays
 from rltools_py.envs._probing import ROWS, FixedRandom, bounded_actions, compared
 from rltools_py.envs._recipes import Recipe, Results
 
@@ -56,7 +56,7 @@ class RowTask:
             model.actuator_ctrllimited[:, None] & is_clamped, model.actuator_ctrlrange, [-np.inf, np.inf]
         ).T
         self.bounds: tuple[Array, Array] = low, high
-        self.width = self._state_size = sum(physics._blank[name].size for name in STATE)
+        self.width = physics._state_size
         self.columns = {"time": 0, "qpos": 1, "qvel": 1 + model.nq}
         self._first = physics.start(1, recipe.keyframe)
         self._probe()
@@ -131,7 +131,7 @@ class RowTask:
         return self.started(count, lambda qpos, qvel: self._reset(random, qpos, qvel))
 
     def step(self, rows: Any, actions: Any, random: Any) -> tuple[Any, Any, Any]:
-        state = self.physics._from_state(rows[:, : self._state_size]) | {"ctrl": actions}
+        state = self.physics._from_state(rows[:, : self.physics._state_size]) | {"ctrl": actions}
         data = Data(**state, unstable=np.zeros(len(rows), bool), model=VariedArrays())
         data = self.physics._simulate("MuJoCo", data, self._recipe.frame_skip, self._advice)
         after = self._rows(data)
@@ -143,4 +143,4 @@ class RowTask:
         return self._observe(self._view(rows))
 
     def render(self, row: Array) -> Array:
-        return self._camera.picture(row[: self._state_size])
+        return self._camera.picture(row[: self.physics._state_size])

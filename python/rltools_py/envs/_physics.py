@@ -77,6 +77,10 @@ class Physics:
         return {name: np.array(getattr(data, name)) for name in STATE} | copy.deepcopy(fields)
 
     @property
+    def _state_size(self) -> int:
+        return sum(self._blank[name].size for name in STATE)
+
+    @property
     def _fields(self) -> list[str]:
         return list(self._blank)[len(STATE) :]
 
@@ -107,7 +111,7 @@ class Physics:
                 library.library_path(mujoco),
                 slots,
                 fields=[(self._blank[name].tobytes(), name in FORCES, name in MOMENTA) for name in self._fields],
-                state_size=sum(self._blank[name].size for name in STATE),
+                state_size=self._state_size,
                 moving_size=1 + model.nq + model.nv,
                 signature=int(mujoco.mjtState.mjSTATE_INTEGRATION),
                 step_work=_WORK_OF_A_JOINT * model.nv,
@@ -194,7 +198,7 @@ class Physics:
 
     def _widths(self) -> list[int]:
         """Of the op's outputs."""
-        first = [sum(self._blank[name].size for name in STATE), 1, *([self._constants.size] if self._vary else [])]
+        first = [self._state_size, 1, *([self._constants.size] if self._vary else [])]
         return [*first, *(self._blank[name].size for name in self._fields)]
 
     def _emit_op(self, trace: Trace, inputs: list[int], steps: int, advice: str) -> range:
