@@ -22,6 +22,8 @@ set(FLAGS_baseline -fno-math-errno -fno-trapping-math -ffp-contract=fast)
 if(RLTOOLS_PY_SANITIZE)
   list(APPEND FLAGS_baseline -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all -O1 -g1)
   add_link_options(-fsanitize=address,undefined)
+  # GCC's manual says that the sanitizers make this warning unreliable. The other builds keep it.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 endif()
 set(FLAGS_avx2 ${FLAGS_baseline} -mavx2 -mfma)
 set(FLAGS_avx512 ${FLAGS_avx2} -mavx512f -mavx512dq -mavx512vl -mavx512bw -mprefer-vector-width=512)
