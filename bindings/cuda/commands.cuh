@@ -36,6 +36,9 @@ struct Queue {
     cublasHandle_t cublas;  // which is set to that stream
 
     void operator()(const Launch& given) const {
+        if (given.steps_quadrotors)
+            return launch(step_quadrotors, parts(given.rows, QUADROTORS), QUADROTORS, 0, given,
+                          faults);
         const size_t bytes = given.tile_bytes + (given.stages_code ? given.code_bytes : 0);
         launch(run_program, given.blocks, THREADS, bytes, given, faults);
     }
@@ -50,6 +53,14 @@ struct Queue {
             const cublasComputeType_t compute = is_double ? CUBLAS_COMPUTE_64F
                                                 : p.tf32  ? CUBLAS_COMPUTE_32F_FAST_TF32
                                                           : CUBLAS_COMPUTE_32F;
+            if (p.count > 1) {
+                return check(cublasGemmStridedBatchedEx(
+                    cublas, how(p.transposes_b), how(p.transposes_a), p.columns, p.rows, p.depth,
+                    &one, pointer<void>(p.b), type, p.b_stride, int64_t(p.depth) * p.columns,
+                    pointer<void>(p.a), type, p.a_stride, int64_t(p.rows) * p.depth, &kept,
+                    pointer<void>(p.c), type, p.c_stride, int64_t(p.rows) * p.columns, p.count,
+                    compute, CUBLAS_GEMM_DEFAULT));
+            }
             check(cublasGemmEx(cublas, how(p.transposes_b), how(p.transposes_a), p.columns, p.rows,
                                p.depth, &one, pointer<void>(p.b), type, p.b_stride,
                                pointer<void>(p.a), type, p.a_stride, &kept, pointer<void>(p.c),
@@ -81,7 +92,9 @@ struct Queue {
                                  T(a.lambda),
                                  pointer<T>(a.advantages),
                                  pointer<T>(a.returns)};
-            const Problem<T> problem{gae, pointer<GaeTerm<T>>(a.chunks), faults, a.fault};
+            const Problem<T> problem{
+                gae,     pointer<GaeTerm<T>>(a.chunks), faults,
+                a.fault, pointer<double>(a.gamma_at),   pointer<double>(a.lambda_at)};
             if (a.layout == rl::Layout::TIME_FIRST && a.rows > 1) return scan_columns(problem);
             const int total = int(a.layout == rl::Layout::PACKED ? a.steps : a.rows * a.steps);
             for (const bool writes : {false, true}) {

@@ -81,7 +81,7 @@ __device__ __noinline__ void step_one(const Execution run, int r) {
 }
 
 // (as StepSlot lists them; the step limit). The function is an index into BUILT_IN of
-// _devices/cuda/environments.py.
+// _devices/cuda/environments.py. The quadrotor is left to its own kernel.
 template <class T>
 __device__ void step(const Execution& run) {
     run.for_each(1, [&](int r, int) {
@@ -94,10 +94,37 @@ __device__ void step(const Execution& run) {
                 return step_one<components::Reacher<T>>(run, r);
             case 3:
                 return step_one<components::Memory<T>>(run, r);
-            case 4:
-                return step_one<components::Quadrotor<T>>(run, r);
         }
     });
+}
+
+// (episodes, each block's count[, total, ring, next total]; the ring's rows). The episodes that
+// ended are the rows whose second number, the length, is not 0. A first pass, without the last
+// three slots, counts them. The second appends them to the ring, in order.
+template <class>
+__device__ void log_episodes(const Execution& run) {
+    const auto episodes = run.view<double>(0);
+    double* counts = run.view<double>(1).row(0);
+    const int64_t each = (run.rows + run.threads - 1) / run.threads, first = run.thread * each;
+    const int64_t end = first + each < run.rows ? first + each : run.rows;
+    double own = 0, earlier;
+    for (int64_t r = first; r < end; r++) own += episodes(r, 1) != 0;
+    if (run.op->slots == 2) return leave_sum(run, counts, own);
+
+    const double before = run.view<double>(2)(0), all = sum_of(counts, run.threads / THREADS);
+    const double in_earlier_blocks = sum_of(counts, run.thread / THREADS);
+    block_sum(own, &earlier);
+    const bool has_failed = run.faults.any();
+    if (!run.thread) run.view<double>(4)(0) = has_failed ? before : before + all;
+    const auto ring = run.view<double>(3);
+    const int64_t length = run.attribute(0), oldest = int64_t(before + all) - length;
+    for (int64_t r = first, next = int64_t(before + in_earlier_blocks + earlier);
+         r < end && !has_failed; r++) {
+        if (episodes(r, 1) == 0) continue;
+        for (int i = 0; i < ring.width && next >= oldest; i++)
+            ring(next % length, i) = episodes(r, i);
+        next++;
+    }
 }
 
 }  // namespace rltools_py::cuda::instructions

@@ -61,15 +61,31 @@ struct Execution {
 
     template <class T>
     __device__ View<T> view(int index) const {
+        return slot(index).space == TILE ? tile_view<T>(index) : global_view<T>(index);
+    }
+    template <class T>
+    __device__ View<T> tile_view(int index) const {
         const Slot s = slot(index);
-        if (s.space == TILE) return {dynamic_shared() + s.at, s.row_bytes, s.width};
+        return {dynamic_shared() + s.at, s.row_bytes, s.width};
+    }
+    template <class T>
+    __device__ View<T> global_view(int index) const {
+        const Slot s = slot(index);
         const Address base = s.space == ARGUMENT ? arguments[s.at] : s.at;
         const int64_t row = s.space == PARTIAL ? blockIdx.x : first;
-        return {reinterpret_cast<char*>(base) + step * s.step_bytes + row * s.row_bytes,
+        return {in_global_memory(reinterpret_cast<char*>(base)) + step * s.step_bytes +
+                    row * s.row_bytes,
                 s.row_bytes, s.width};
     }
+    // Calls function(view). It is compiled for each kind of memory, whose loads are faster than
+    // those that must find out.
+    template <class T, class Function>
+    __device__ void with_view(int index, Function function) const {
+        slot(index).space == TILE ? function(tile_view<T>(index)) : function(global_view<T>(index));
+    }
 
-    // Calls function(row, column) once on each.
+    // Calls function(row, column) once on each. Which thread gets a number depends on the width
+    // alone, which _devices/cuda/ordering.py relies on.
     template <class Function>
     __device__ void for_each(int width, Function function) const {
         for (unsigned i = thread; i < unsigned(rows) * width; i += threads) {
@@ -104,23 +120,43 @@ struct Execution {
     }
 };
 
-// Every thread of the block gets the sum of all their numbers.
-__device__ inline double block_sum(double own) {
+// Every thread of the block gets the sum of all their numbers, and in `earlier` that of the threads
+// before it.
+__device__ inline double block_sum(double own, double* earlier = nullptr) {
     __shared__ double sums[WARPS];
-    for (int reach = WARP / 2; reach; reach /= 2) own += __shfl_xor_sync(ALL_LANES, own, reach);
+    double before = 0;
+    for (int reach = 1; reach < WARP; reach *= 2) {
+        const double other = __shfl_xor_sync(ALL_LANES, own, reach);
+        own += other, before += threadIdx.x & reach ? other : 0;
+    }
     if (threadIdx.x % WARP == 0) sums[threadIdx.x / WARP] = own;
     __syncthreads();
     own = 0;
-    for (const double sum : sums) own += sum;
+    for (unsigned warp = 0; warp < WARPS; warp++)
+        own += sums[warp], before += warp < threadIdx.x / WARP ? sums[warp] : 0;
     __syncthreads();
+    if (earlier) *earlier = before;
     return own;
+}
+
+// Leaves the sum over the block in its place among the instruction's blocks.
+__device__ inline void leave_sum(const Execution& run, double* sums, double own) {
+    own = block_sum(own);
+    if (!threadIdx.x) sums[run.thread / THREADS] = own;
+}
+
+__device__ inline double sum_of(const double* sums, int count) {
+    double own = 0;
+    for (int i = threadIdx.x; i < count; i += THREADS) own += sums[i];
+    return block_sum(own);
 }
 
 // Calls function(zero), whose type has the size of the dtype.
 template <class Function>
 __device__ void with_size(Dtype dtype, Function function) {
-    if (dtype == Dtype::FLOAT32) return function(uint32_t{});
+    if (item_bytes(dtype) == 4) return function(uint32_t{});
     if (item_bytes(dtype) == 8) return function(uint64_t{});
+    if (item_bytes(dtype) == 2) return function(uint16_t{});
     function(uint8_t{});
 }
 

@@ -10,11 +10,13 @@
 // X(the name of a kind of instruction). The function of that name says what it takes.
 // clang-format off
 #define RLTOOLS_PY_INSTRUCTIONS(X) \
-    X(map) X(copy) X(cast) X(check) X(select) X(scatter) X(reduce) X(argmax) X(take) X(put) \
-    X(choose) X(cumsum) X(argsort) X(uniform) X(column_sums) X(add_up) X(activate) \
-    X(activation_gradient) X(dense) X(dense_inputs) X(dense_weights) X(bias) X(dropout) \
-    X(layer_norm) X(draw) X(draw_normal) X(keys) X(squares) X(update) X(blend)  X(statistics) \
-    X(merge) X(place_rows) X(move_rows) X(count_rows) X(pick_rows) X(step)
+    X(map) X(copy) X(store) X(cast) X(check) X(pick) X(select) X(scatter) X(reduce) X(argmax) \
+    X(choose) X(cumsum) X(argsort) X(uniform) X(column_sums) X(add_up) X(matmul) X(take) X(put) \
+    X(locate) X(write_cells) X(put_sorted) X(activate) X(activation_gradient) X(dense) \
+    X(dense_inputs) X(dense_weights) X(bias) X(dropout) X(layer_norm) X(cell) X(draw) \
+    X(draw_normal) X(keys) X(shuffle) X(squares) X(update) X(blend) X(statistics) X(merge) \
+    X(place_rows) X(move_rows) X(count_rows) X(pick_windows) X(pick_rows) X(step) \
+    X(log_episodes)
 // clang-format on
 
 namespace rltools_py::cuda {
@@ -35,13 +37,18 @@ struct Launch {
     // all.
     int rows, tile_rows, tile_bytes, first_step, steps;
     bool stages_code;  // behind the tile, in shared memory
+    // The end of the code, which the last block to finish runs alone. `finished` counts the blocks.
+    int tail_bytes;
+    Address finished;
+    bool steps_quadrotors;  // its one instruction does, which has a kernel of its own
 };
 
-// c = a b, or with `adds` c += a b, by cuBLAS. All are row by row, and strides are in numbers.
+// c = a b, or with `adds` c += a b, by cuBLAS. All are row by row, and strides are in numbers. The
+// `count` matrices of a batch lie one after another.
 struct Gemm {
     Dtype dtype;
     bool tf32, transposes_a, transposes_b, adds;
-    int rows, columns, depth;
+    int count, rows, columns, depth;
     Address a;
     int a_stride;
     Address b;
@@ -78,6 +85,7 @@ struct Advantages {
     Address chunks;  // scratch, of two numbers for every CHUNK steps
     double gamma, lambda;
     int fault;  // for offsets that are wrong, or a truncated step with no final value
+    Address gamma_at, lambda_at;  // float64 on the GPU, which then stand for the two above
 };
 inline constexpr int CHUNK = THREADS * 8;
 
@@ -90,9 +98,10 @@ inline constexpr char OUT_OF_MEMORY[] = "out of memory";
 class Gpu {
 public:
     int multiprocessors = 0, shared_bytes = 0;
+    bool has_tf32 = false;
 
     virtual const char* allocate(size_t bytes, bool pinned, Address* made) noexcept = 0;
-    virtual const char* release(Address memory, bool pinned) noexcept = 0;
+    virtual const char* release(Address memory, size_t bytes, bool pinned) noexcept = 0;
     virtual const char* clear(Address memory, size_t bytes) noexcept = 0;
     // The source may change as soon as it returns.
     virtual const char* upload(Address target, const void* source, size_t bytes) noexcept = 0;
@@ -109,6 +118,8 @@ public:
     // For an event, or with 0 for all work on the GPU.
     virtual const char* wait(Address event) noexcept = 0;
     virtual const char* make_wait(Address stream, Address event) noexcept = 0;
+    // Later work on the default stream waits for what all other streams have so far.
+    virtual const char* join_streams() noexcept = 0;
     virtual const char* drop_event(Address event) noexcept = 0;
 
     // The first that a kernel has reported so far, or 0. While there is one, no component changes.

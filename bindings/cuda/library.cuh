@@ -4,6 +4,7 @@
 #include "cuda/commands.cuh"
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <memory>
 
@@ -14,8 +15,8 @@ namespace rltools_py::cuda {
 class OpenCard final : public Gpu {
     // An upload is staged in a ring of pinned pieces, so that it need not wait for the stream.
     static constexpr size_t PIECES = 8, PIECE = 2 << 20;
-    static constexpr size_t WORKSPACE = 32 << 20;    // as NVIDIA advises for cuBLAS on the H100
-    static constexpr uint64_t KEPT_BYTES = 1 << 30;  // of freed memory, for the next results
+    static constexpr size_t WORKSPACE = 32 << 20;   // as NVIDIA advises for cuBLAS on the H100
+    static constexpr int64_t KEPT_BYTES = 1 << 30;  // of freed memory, for the next results
 
 public:
     explicit OpenCard(int index) : index_(index) {}
@@ -27,6 +28,9 @@ public:
             check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, index_));
             check(cudaDeviceGetAttribute(&shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin,
                                          index_));
+            int major;
+            check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, index_));
+            has_tf32 = major >= 8;
             shared_bytes -= int(kernel.sharedSizeBytes);
             check(cudaFuncSetAttribute(run_program, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                        shared_bytes));
@@ -35,10 +39,9 @@ public:
             pool.allocType = cudaMemAllocationTypePinned;
             pool.location.type = cudaMemLocationTypeDevice, pool.location.id = index_;
             check(cudaMemPoolCreate(&pool_, &pool));
-            uint64_t kept = KEPT_BYTES;
-            check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &kept));
 
             check(cudaStreamCreateWithFlags(&capturing_, cudaStreamNonBlocking));
+            check(cudaEventCreateWithFlags(&joined_, cudaEventDisableTiming));
             for (cudaEvent_t& event : staged_)
                 check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
             staging_ = static_cast<char*>(memory(PIECES * PIECE, true));
@@ -52,9 +55,12 @@ public:
         return attempt([&] { *made = Address(memory(bytes, pinned)); });
     }
 
-    const char* release(Address given, bool pinned) noexcept override {
+    const char* release(Address given, size_t bytes, bool pinned) noexcept override {
         return attempt([&] {
-            if (!pinned) return check(cudaFreeAsync(pointer<void>(given), cudaStreamLegacy));
+            if (!pinned) {
+                check(cudaFreeAsync(pointer<void>(given), cudaStreamLegacy));
+                return count_live_bytes(-int64_t(bytes));
+            }
             check(cudaStreamSynchronize(cudaStreamLegacy));
             check(cudaFreeHost(pointer<void>(given)));
         });
@@ -146,6 +152,16 @@ public:
             [&] { check(cudaStreamWaitEvent(stream_of(stream), cudaEvent_t(event), 0)); });
     }
 
+    // It names no stream, since another library may have destroyed its own by now.
+    const char* join_streams() noexcept override {
+        return attempt([&] {
+            const auto record = from_driver<int(void*, cudaEvent_t)>("cuCtxRecordEvent");
+            if (!record || record(context_, joined_))  // it came with CUDA 12.5
+                return check(cudaDeviceSynchronize());
+            check(cudaStreamWaitEvent(cudaStreamLegacy, joined_, 0));
+        });
+    }
+
     const char* drop_event(Address event) noexcept override {
         return attempt([&] { check(cudaEventDestroy(cudaEvent_t(event))); });
     }
@@ -167,21 +183,35 @@ private:
         return status == cudaSuccess;
     }
 
-    // Runs it on this GPU, and leaves the thread on the one that it had.
+    template <class Function>
+    static Function* from_driver(const char* name) {
+        return reinterpret_cast<Function*>(driver_function(name));
+    }
+
+    // Runs it on this GPU, and leaves the thread in the context that it had, or in none. Going back
+    // by cudaSetDevice would make a context on GPU 0.
     template <class Function>
     const char* attempt(Function function) noexcept {
-        int before = index_;
+        static const auto get_context = from_driver<int(void**)>("cuCtxGetCurrent");
+        static const auto set_context = from_driver<int(void*)>("cuCtxSetCurrent");
+        if (!get_context || !set_context) return "there is no NVIDIA driver";
+        void* before = nullptr;
+        get_context(&before);
         const char* error = nullptr;
         try {
-            check(cudaGetDevice(&before));
-            if (before != index_) check(cudaSetDevice(index_));
+            if (!context_) {
+                check(cudaSetDevice(index_));
+                get_context(&context_);
+            } else if (before != context_) {
+                set_context(context_);
+            }
             function();
         } catch (const Error& failure) {
             error = failure.message;
         } catch (...) {
             error = OUT_OF_MEMORY;
         }
-        if (before != index_) cudaSetDevice(before);
+        if (before != context_) set_context(before);
         return error;
     }
 
@@ -190,7 +220,17 @@ private:
         void* made = nullptr;
         check(pinned ? cudaHostAlloc(&made, bytes, cudaHostAllocMapped | cudaHostAllocPortable)
                      : cudaMallocFromPoolAsync(&made, bytes, pool_, cudaStreamLegacy));
+        if (!pinned) count_live_bytes(int64_t(bytes));
         return made;
+    }
+
+    // At each wait the pool gives back what it has beyond its threshold, which counts live memory
+    // too. So the threshold follows that.
+    void count_live_bytes(int64_t change) {
+        const int64_t wanted = (live_bytes_ += change) + KEPT_BYTES;
+        if (std::abs(wanted - threshold_) < KEPT_BYTES / 4) return;
+        auto threshold = uint64_t(threshold_ = wanted);
+        check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &threshold));
     }
 
     void reset_faults() {
@@ -219,7 +259,10 @@ private:
     }
 
     const int index_;
+    void* context_ = nullptr;
     cudaMemPool_t pool_ = nullptr;
+    int64_t live_bytes_ = 0, threshold_ = 0;
+    cudaEvent_t joined_ = nullptr;
     cudaStream_t capturing_ = nullptr;
     cublasHandle_t cublas_ = nullptr;
     void* workspace_ = nullptr;

@@ -50,26 +50,65 @@ __device__ void copy(const Execution& run) {
     });
 }
 
+// (x, y) copies into a component, unless an error has been reported.
+template <class T>
+__device__ void store(const Execution& run) {
+    if (!run.faults.any()) copy<T>(run);
+}
+
+__device__ inline double number_at(const char* row, int i, Dtype dtype) {
+    const auto as = [&](auto zero) {
+        return double(reinterpret_cast<const decltype(zero)*>(row)[i]);
+    };
+    switch (dtype) {
+        case Dtype::FLOAT32:
+            return as(float{});
+        case Dtype::FLOAT64:
+            return as(double{});
+        case Dtype::INT64:
+            return as(int64_t{});
+        case Dtype::INT32:
+            return as(int32_t{});
+        case Dtype::UINT32:
+            return as(uint32_t{});
+        case Dtype::INT16:
+            return as(int16_t{});
+        case Dtype::UINT16:
+            return as(uint16_t{});
+        case Dtype::INT8:
+            return as(int8_t{});
+        default:
+            return as(uint8_t{});
+    }
+}
+
 // (x, y)
 template <class>
 __device__ void cast(const Execution& run) {
     const Dtype from = run.slot(0).dtype, to = run.slot(1).dtype;
     const auto x = run.view<char>(0), y = run.view<char>(1);
     run.for_each(y.width, [&](int r, int i) {
-        const auto at = [&](View<char> view, auto zero) -> decltype(zero)& {
-            return reinterpret_cast<decltype(zero)*>(view.row(r))[i];
-        };
-        double number = from == Dtype::FLOAT32   ? double(at(x, float{}))
-                        : from == Dtype::FLOAT64 ? at(x, double{})
-                        : from == Dtype::INT64   ? double(at(x, int64_t{}))
-                                                 : double(at(x, uint8_t{}));
+        double number = number_at(x.row(r), i, from);
         if ((from == Dtype::INT64 || to == Dtype::INT64) && !(fabs(number) < 0x1p53))
             run.fail(), number = 0;
         if (from == Dtype::BOOL || to == Dtype::BOOL) number = number != 0;
-        if (to == Dtype::FLOAT32) at(y, float{}) = float(number);
-        if (to == Dtype::FLOAT64) at(y, double{}) = number;
-        if (to == Dtype::INT64) at(y, int64_t{}) = int64_t(number);
-        if (to == Dtype::BOOL) at(y, uint8_t{}) = uint8_t(number);
+        const auto write = [&](auto item) {
+            reinterpret_cast<decltype(item)*>(y.row(r))[i] = item;
+        };
+        if (to == Dtype::FLOAT32) return write(float(number));
+        if (to == Dtype::FLOAT64) return write(number);
+        with_size(to, [&](auto zero) { write(decltype(zero)(int64_t(number))); });
+    });
+}
+
+// (flags, yes, no, y) is `where` for items of any dtype. The flags are bytes.
+template <class>
+__device__ void pick(const Execution& run) {
+    const auto flags = run.view<uint8_t>(0);
+    with_size(run.slot(3).dtype, [&](auto zero) {
+        using Item = decltype(zero);
+        const auto yes = run.view<Item>(1), no = run.view<Item>(2), y = run.view<Item>(3);
+        run.for_each(y.width, [&](int r, int i) { y(r, i) = flags(r, i) ? yes(r, i) : no(r, i); });
     });
 }
 
@@ -84,12 +123,15 @@ __device__ void check(const Execution& run) {
 }
 
 // (x, columns, y). A column of -1 gives 0.
-template <class T>
+template <class>
 __device__ void select(const Execution& run) {
-    const auto x = run.view<T>(0), y = run.view<T>(2);
-    const int64_t* columns = run.view<int64_t>(1).row(0);
-    run.for_each(y.width,
-                 [&](int r, int i) { y(r, i) = columns[i] < 0 ? 0 : x(r, int(columns[i])); });
+    const int64_t* columns = run.global_view<int64_t>(1).row(0);
+    with_size(run.slot(2).dtype, [&](auto zero) {
+        const auto x = run.view<decltype(zero)>(0), y = run.view<decltype(zero)>(2);
+        run.for_each(y.width, [&](int r, int i) {
+            y(r, i) = columns[i] < 0 ? zero : x(r, int(columns[i]));
+        });
+    });
 }
 
 // (d, starts, columns, y). Column i sums the columns listed from starts[i] up to starts[i + 1].
@@ -154,36 +196,18 @@ __device__ void argmax(const Execution& run) {
     });
 }
 
-__device__ inline int checked_place(const Execution& run, double index, int length) {
-    if (index >= -length && index < length) return int(index < 0 ? index + length : index);
-    return run.fail(), 0;
-}
-
-// (x, indices, y; length, inner, taken)
+// (a, b, y; lines, depth, columns, and each factor's two strides), for small matrices.
 template <class T>
-__device__ void take(const Execution& run) {
-    const auto x = run.view<T>(0), y = run.view<T>(2);
-    const auto indices = run.view<double>(1);
-    const Axis axis = axis_of(run), taken{run.size(2), axis.inner};
+__device__ void matmul(const Execution& run) {
+    const auto a = run.view<T>(0), b = run.view<T>(1), y = run.view<T>(2);
+    const int lines = run.size(0), depth = run.size(1), columns = run.size(2);
+    const int a_step = run.size(4), b_step = run.size(6);
     run.for_each(y.width, [&](int r, int i) {
-        y(r, i) =
-            x(r, axis.column(taken.line_of(i), checked_place(run, indices(r, i), axis.length)));
-    });
-}
-
-// (d, indices, y; taken, inner, length)
-template <class T>
-__device__ void put(const Execution& run) {
-    const auto d = run.view<T>(0), y = run.view<T>(2);
-    const auto indices = run.view<double>(1);
-    const Axis taken = axis_of(run), axis{run.size(2), taken.inner};
-    run.for_each(y.width, [&](int r, int i) {
+        const int matrix = i / (lines * columns);
+        const T* left = a.row(r) + matrix * lines * depth + i / columns % lines * run.size(3);
+        const T* right = b.row(r) + matrix * depth * columns + i % columns * run.size(5);
         T sum = 0;
-        for (int k = 0; k < taken.length; k++) {
-            const int from = taken.column(axis.line_of(i), k);
-            if (checked_place(run, indices(r, from), axis.length) == axis.position_of(i))
-                sum += d(r, from);
-        }
+        for (int k = 0; k < depth; k++) sum += left[k * a_step] * right[k * b_step];
         y(r, i) = sum;
     });
 }
@@ -243,7 +267,7 @@ __device__ void uniform(const Execution& run) {
 // A block's partial sum is its own. The atomic only saves waiting for a load.
 template <class T>
 __device__ void accumulate(View<T> partial, int column, T number) {
-    atomicAdd(partial.row(0) + column, number);
+    add_in_global_memory(partial.row(0) + column, number);
 }
 
 template <class Sum, class T>

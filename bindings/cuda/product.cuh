@@ -7,9 +7,6 @@
 
 namespace rltools_py::cuda {
 
-// FLOAT32 splits each operand into two TF32 numbers and takes three products: float32's accuracy.
-enum Precision { FLOAT32, TF32 };
-
 // Element (i, k) is at[i * stride + k] if ALONG_K, and else at[k * stride + i].
 template <class T, bool ALONG_K>
 struct Factor {
@@ -40,54 +37,63 @@ struct Factor {
     }
 };
 
-#ifdef RLTOOLS_PY_TENSOR_CORES
-__device__ inline float rounded(float x) {
-    return __uint_as_float((__float_as_uint(x) + 0x1000) & 0xffffe000);
-}
-
-template <Precision P>
+// Without TF32, each operand is split into two such numbers, and three products give float32's
+// accuracy. Tensor cores truncate their sums, so those start at 0, and the total is added to apart.
+template <bool TF32>
 __device__ void multiply_add(float (&c)[4], const float (&a)[4], const float (&b)[2]) {
-    const float high_a[4] = {rounded(a[0]), rounded(a[1]), rounded(a[2]), rounded(a[3])};
-    const float high_b[2] = {rounded(b[0]), rounded(b[1])};
-    if (P == FLOAT32) {
-        mma(c, {a[0] - high_a[0], a[1] - high_a[1], a[2] - high_a[2], a[3] - high_a[3]}, high_b);
-        mma(c, high_a, {b[0] - high_b[0], b[1] - high_b[1]});
+    const float high_a[4] = {to_tf32(a[0]), to_tf32(a[1]), to_tf32(a[2]), to_tf32(a[3])};
+    const float high_b[2] = {to_tf32(b[0]), to_tf32(b[1])};
+    if constexpr (TF32) {
+        mma(c, high_a, high_b);
+    } else {
+        float part[4] = {};
+        mma(part, {a[0] - high_a[0], a[1] - high_a[1], a[2] - high_a[2], a[3] - high_a[3]}, high_b);
+        mma(part, high_a, {b[0] - high_b[0], b[1] - high_b[1]});
+        mma(part, high_a, high_b);
+#pragma unroll
+        for (int e = 0; e < 4; e++) c[e] += part[e];
     }
-    mma(c, high_a, high_b);
 }
 
-// Sixteen values of k. A lane holds four adjoining ones: any order does, if both operands agree.
-template <Precision P, int TALL, bool WHOLE, class A, class B>
-__device__ void take_sixteen(float (&c)[TALL][2][4], A a, B b, int m, int n, int k, int depth) {
-    float left[2 * TALL][4], right[2][4];
-#pragma unroll
-    for (int i = 0; i < 2 * TALL; i++) a.template load<WHOLE>(m + 8 * i, k, depth, left[i]);
-#pragma unroll
-    for (int j = 0; j < 2; j++) b.template load<WHOLE>(n + 8 * j, k, depth, right[j]);
+template <bool TF32, int TALL>
+__device__ void multiply_add(float (&c)[TALL][2][4], const float (&left)[2 * TALL][4],
+                             const float (&right)[2][4]) {
 #pragma unroll
     for (int step = 0; step < 4 * TALL; step++) {
         const int j = step % 2, i = step / 2 % TALL, h = step / (2 * TALL) * 2;
-        multiply_add<P>(
+        multiply_add<TF32>(
             c[i][j],
             {left[2 * i][h], left[2 * i + 1][h], left[2 * i][h + 1], left[2 * i + 1][h + 1]},
             {right[j][h], right[j][h + 1]});
     }
 }
 
-template <Precision P, int TALL, class A, class B, class Out>
-__device__ void product_in_patches(A a, B b, int depth, Out out) {
+// Sixteen values of k. A lane holds four adjoining ones: any order does, if both operands agree.
+template <int TALL, bool WHOLE, class A, class B>
+__device__ void take_sixteen(bool tf32, float (&c)[TALL][2][4], A a, B b, int m, int n, int k,
+                             int depth) {
+    float left[2 * TALL][4], right[2][4];
+#pragma unroll
+    for (int i = 0; i < 2 * TALL; i++) a.template load<WHOLE>(m + 8 * i, k, depth, left[i]);
+#pragma unroll
+    for (int j = 0; j < 2; j++) b.template load<WHOLE>(n + 8 * j, k, depth, right[j]);
+    tf32 ? multiply_add<true, TALL>(c, left, right) : multiply_add<false, TALL>(c, left, right);
+}
+
+template <int TALL, class A, class B, class Out>
+__device__ void product_in_patches(bool tf32, A a, B b, int depth, Out out) {
     const int group = threadIdx.x % WARP / 4, member = threadIdx.x % 4;
     const int down = (a.count + 16 * TALL - 1) / (16 * TALL), across = (b.count + 15) / 16;
     const int whole = a.aligned() && b.aligned() ? depth / 16 * 16 : 0;
     for (int patch = threadIdx.x / WARP; patch < down * across; patch += WARPS) {
         const int m = patch % down * 16 * TALL + group, n = patch / down * 16;
         float c[TALL][2][4] = {};
-#pragma unroll 2
+#pragma unroll 1
         for (int k = 0; k < whole; k += 16)
-            take_sixteen<P, TALL, true>(c, a, b, m, n + group, k + 4 * member, depth);
+            take_sixteen<TALL, true>(tf32, c, a, b, m, n + group, k + 4 * member, depth);
 #pragma unroll 1
         for (int k = whole; k < depth; k += 16) {
-            take_sixteen<P, TALL, false>(c, a, b, m, n + group, k + 4 * member, depth);
+            take_sixteen<TALL, false>(tf32, c, a, b, m, n + group, k + 4 * member, depth);
         }
 #pragma unroll
         for (int e = 0; e < 8 * TALL; e++) {
@@ -98,30 +104,25 @@ __device__ void product_in_patches(A a, B b, int depth, Out out) {
     }
 }
 
-template <Precision P, class A, class B, class Out>
-__device__ void product_on_tensor_cores(A a, B b, int depth, Out out) {
-    if (a.count > 16 && a.count * b.count >= 32 * 16 * WARPS)
-        return product_in_patches<P, 2>(a, b, depth, out);
-    product_in_patches<P, 1>(a, b, depth, out);
-}
-#endif
-
-// Calls out(m, n, the sum over k of a(m, k) * b(n, k)).
+// Calls out(m, n, the sum over k of a(m, k) * b(n, k)). Without tensor cores it is a plain loop, to
+// which only the smallest layers are left.
 template <class T, class A, class B, class Out>
 __device__ void product([[maybe_unused]] bool tf32, A a, B b, int depth, Out out) {
-#ifdef RLTOOLS_PY_TENSOR_CORES
-    if constexpr (std::is_same_v<T, float>) {
-        tf32 ? product_on_tensor_cores<TF32>(a, b, depth, out)
-             : product_on_tensor_cores<FLOAT32>(a, b, depth, out);
-    } else
-#endif
-    {
+    const auto plainly = [&] {
         for (int i = threadIdx.x; i < a.count * b.count; i += THREADS) {
             const int m = i % a.count, n = i / a.count;
             T sum = 0;
             for (int k = 0; k < depth; k++) sum += a(m, k) * b(n, k);
             out(m, n, sum);
         }
+    };
+    if constexpr (std::is_same_v<T, float>) {
+        const bool is_large = a.count > 16 && a.count * b.count >= 32 * 16 * WARPS;
+        if (!has_tensor_cores()) return plainly();
+        is_large ? product_in_patches<2>(tf32, a, b, depth, out)
+                 : product_in_patches<1>(tf32, a, b, depth, out);
+    } else {
+        plainly();
     }
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/environments.cuh"
+#include "cuda/indexing.cuh"
 #include "cuda/layers.cuh"
 #include "cuda/normalizer.cuh"
 #include "cuda/optimizers.cuh"
@@ -39,12 +40,24 @@ __device__ inline const char* stage_code(const Launch& launch) {
     return reinterpret_cast<const char*>(to);
 }
 
+// True in the one block that gets here last, which then sees what all the others wrote.
+__device__ inline bool is_last_block(Address finished) {
+    unsigned* count = in_global_memory(reinterpret_cast<unsigned*>(finished));
+    __threadfence();
+    __syncthreads();
+    const bool is_last = !threadIdx.x && atomicAdd(count, 1u) == gridDim.x - 1;
+    if (is_last) *count = 0, __threadfence();
+    return block_sum(is_last) > 0;
+}
+
+__device__ inline const Instruction* at(const char* code) {
+    return reinterpret_cast<const Instruction*>(code);
+}
+
 __global__ void __launch_bounds__(THREADS, 2)
     run_program(const __grid_constant__ Launch launch, const Faults faults) {
     const char *code = stage_code(launch), *end = code + launch.code_bytes;
-    const auto at = [](const char* address) {
-        return reinterpret_cast<const Instruction*>(address);
-    };
+    const char* tail = launch.tail_bytes ? end - launch.tail_bytes : nullptr;
     Execution run{
         nullptr, reinterpret_cast<const Address*>(launch.arguments), faults, 0, 0, 0, threadIdx.x,
         THREADS};
@@ -57,7 +70,7 @@ __global__ void __launch_bounds__(THREADS, 2)
         end = code + at(code)->bytes;
         run.thread += block * THREADS, run.threads *= at(code)->blocks;
     }
-    for (; tile < tiles; tile += gridDim.x) {
+    while (tile < tiles) {
         run.first = tile * launch.tile_rows;
         for (run.step = launch.first_step; run.step < launch.first_step + launch.steps;
              run.step++) {
@@ -69,7 +82,32 @@ __global__ void __launch_bounds__(THREADS, 2)
                 if (run.op->waits) __syncthreads();
             }
         }
+        if (tail && is_last_block(launch.finished)) {
+            code = tail, end = tail + launch.tail_bytes, tail = nullptr;
+            run.thread = threadIdx.x, run.threads = THREADS;
+        } else {
+            tile += gridDim.x;
+        }
     }
+}
+
+inline constexpr int QUADROTORS = 64;  // in a block
+
+// The instruction `step` for them. In the kernel above, its stack would slow every program.
+__global__ void __launch_bounds__(QUADROTORS)
+    step_quadrotors(const __grid_constant__ Launch launch, const Faults faults) {
+    const Execution run{at(reinterpret_cast<const char*>(launch.code)),
+                        reinterpret_cast<const Address*>(launch.arguments),
+                        faults,
+                        0,
+                        launch.rows,
+                        launch.first_step,
+                        blockIdx.x * QUADROTORS + threadIdx.x,
+                        gridDim.x * QUADROTORS};
+    run.for_each(1, [&](int r, int) {
+        run.op->is_double ? instructions::step_one<components::Quadrotor<double>>(run, r)
+                          : instructions::step_one<components::Quadrotor<float>>(run, r);
+    });
 }
 
 }  // namespace rltools_py::cuda

@@ -70,6 +70,26 @@ __device__ void draw_normal(const Execution& run) {
     });
 }
 
+// (positions, heads, links[, y]) gives the order that Generator::shuffle makes, whose step i moves
+// the item at positions[i] to i, and puts item i there. A first pass, without y, links the steps
+// that name each position into a list. The second follows each place back to the item that reached
+// it.
+template <class>
+__device__ void shuffle(const Execution& run) {
+    const auto positions = run.view<double>(0);
+    const auto heads = run.global_view<int>(1), links = run.view<int>(2);
+    run.for_each(1, [&](int i, int) {
+        if (run.op->slots == 3) return void(links(i) = atomicExch(&heads(int(positions(i))), i));
+        int item = -1;
+        for (int place = i, before = run.rows; item < 0;
+             before = place, place = int(positions(place))) {
+            for (int step = heads(place); step >= 0; step = links(step))
+                item = step < before && step > item ? step : item;
+        }
+        run.view<double>(3)(i) = item;
+    });
+}
+
 // (each row's generator, flags, keys). A generator moves on only where its flag is set.
 template <class T>
 __device__ void keys(const Execution& run) {

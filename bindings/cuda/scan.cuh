@@ -45,6 +45,13 @@ struct Problem : rl::Gae<T> {
     GaeTerm<T>* chunks;
     Faults faults;
     int fault;
+    const double *gamma_at, *lambda_at;
+
+    __device__ rl::Gae<T> with_rates() const {
+        rl::Gae<T> made = *this;
+        if (gamma_at) made.gamma = T(*gamma_at), made.lambda = T(*lambda_at);
+        return made;
+    }
 
     __device__ ScanStep<T> time_first(size_t at) const {
         if (this->mask && !this->mask[at]) return {{0, 1}, 0, false};
@@ -56,11 +63,11 @@ struct Problem : rl::Gae<T> {
         if (truncated && !terminated && !this->final_values) faults.report(fault);
         const T value = this->values[at], later = this->values[next];
         const T last = this->more_flags && this->final_values ? this->final_values[at] : 0;
-        return {this->term(at, value,
-                           terminated  ? 0
-                           : truncated ? last
-                                       : later,
-                           terminated | truncated),
+        return {with_rates().term(at, value,
+                                  terminated  ? 0
+                                  : truncated ? last
+                                              : later,
+                                  terminated | truncated),
                 value, true};
     }
 
@@ -117,7 +124,7 @@ __device__ ScanStep<T> step_in_row(const Problem<T>& g, size_t row, size_t t) {
     const rl::GaeSpan span = Rule::span(g, row);
     const size_t position = t - span.first;
     if (position >= span.length) return {{0, 0}, 0, false};
-    const GaeTerm<T> term = Rule::term(g, row, span, position);
+    const GaeTerm<T> term = Rule::term(g.with_rates(), row, span, position);
     return {{term.delta, position + 1 == span.length ? 0 : term.carry},
             g.values[span.first_value + position],
             true};

@@ -198,8 +198,14 @@ public:
     // Empties the log.
     Any take_episodes() { return summary(std::exchange(log.entries, {})); }
 
-    void log_episodes(const std::vector<double>& returns, const std::vector<int64_t>& lengths) {
-        for (size_t i = 0; i < returns.size(); i++) log.add({returns[i], lengths.at(i), 0, 0});
+    // Each row is a return, a length and the infos.
+    void log_episodes(nb::handle given) {
+        const Input<double> rows({"log_episodes", "rows"}, given);
+        const size_t width = 2 + sizes.infos;
+        for (size_t first = 0; first + width <= rows.size(); first += width) {
+            const double* row = rows.data() + first;
+            log.add({row[0], int64_t(row[1]), 0, 0, {row + 2, row + width}});
+        }
     }
 
 private:

@@ -55,17 +55,18 @@ void bind_commands(nb::module_ module) {
     using nb::arg;
     using A = Address;
     nb::class_<Launch>(module, "Launch")
-        .def(nb::init<A, int, A, int, int, int, int, int, int, bool>(), arg("code"),
+        .def(nb::init<A, int, A, int, int, int, int, int, int, bool, int, A, bool>(), arg("code"),
              arg("code_bytes"), arg("arguments"), arg("blocks"), arg("rows"), arg("tile_rows"),
-             arg("tile_bytes"), arg("first_step"), arg("steps"), arg("stages_code"));
+             arg("tile_bytes"), arg("first_step"), arg("steps"), arg("stages_code"),
+             arg("tail_bytes"), arg("finished"), arg("steps_quadrotors"));
     nb::class_<Gemm>(module, "Gemm")
-        .def(nb::init<Dtype, bool, bool, bool, bool, int, int, int, A, int, A, int, A, int>());
+        .def(nb::init<Dtype, bool, bool, bool, bool, int, int, int, int, A, int, A, int, A, int>());
     nb::class_<Strided>(module, "Strided").def(nb::init<A, char, int, Axes>());
     nb::class_<Conversion>(module, "Conversion")
         .def(nb::init<Strided, Strided, int, Axes, A, int>());
     nb::class_<Advantages>(module, "Advantages")
         .def(nb::init<Dtype, rl::Layout, size_t, size_t, A, A, A, A, A, A, A, A, A, A, double,
-                      double, int>());
+                      double, int, A, A>());
 
 #define RLTOOLS_PY_KIND(name) #name,
 #define RLTOOLS_PY_FUNCTION(name, Type) #name,
@@ -81,11 +82,12 @@ void bind_commands(nb::module_ module) {
 void init_cuda(nb::module_ module) {
     using Self = BoundGpu;
     bind_commands(module);
-    // What frees something reports no error: it runs as objects die, perhaps after the GPU has.
+    // What frees something reports no error: nothing could be done about it.
     nb::class_<Self>(module, "Gpu")
         .def(nb::init<const Instantiation&, int>())
         .def_prop_ro("multiprocessors", [](Self& self) { return self.gpu->multiprocessors; })
         .def_prop_ro("shared_bytes", [](Self& self) { return self.gpu->shared_bytes; })
+        .def_prop_ro("has_tf32", [](Self& self) { return self.gpu->has_tf32; })
         .def_prop_ro("fault", [](Self& self) { return self.gpu->fault(); })
         .def("forget_fault",
              [](Self& self) { without_the_gil([&] { return self.gpu->forget_fault(); }); })
@@ -94,8 +96,8 @@ void init_cuda(nb::module_ module) {
                  Address made;
                  return check(self.gpu->allocate(bytes, pinned, &made)), made;
              })
-        .def("release",
-             [](Self& self, Address memory, bool pinned) { self.gpu->release(memory, pinned); })
+        .def("release", [](Self& self, Address memory, size_t bytes,
+                           bool pinned) { self.gpu->release(memory, bytes, pinned); })
         .def("clear", [](Self& self, Address memory,
                          size_t bytes) { check(self.gpu->clear(memory, bytes)); })
         .def("upload",
@@ -132,6 +134,8 @@ void init_cuda(nb::module_ module) {
                         Address event) { without_the_gil([&] { return self.gpu->wait(event); }); })
         .def("make_wait", [](Self& self, Address stream,
                              Address event) { check(self.gpu->make_wait(stream, event)); })
+        .def("join_streams",
+             [](Self& self) { without_the_gil([&] { return self.gpu->join_streams(); }); })
         .def("drop_event", [](Self& self, Address event) { self.gpu->drop_event(event); });
     // The host's bytes at an address, which `owner` keeps valid.
     module.def(

@@ -13,9 +13,7 @@ namespace {
 Any shuffled(BoundGenerator& generator, nb::handle values) {
     const Input<int64_t> input({"shuffled", "values"}, values);
     const Output<int64_t> output({input.size()});
-    // A runner's generator may refuse calls because of its noise, which this does not draw from.
-    const std::vector<Claim> claims{{&generator}};
-    const Claimed claimed("Rollout.minibatches", claims, Refusals::IGNORED);
+    const Guard guard("Rollout.minibatches", generator);
     {
         LongCall call(input.size() * 8 * MOVE);
         const auto item = [in = input.data()](size_t index) { return in[index]; };

@@ -150,6 +150,7 @@ private:
                 runner.episode_step._data = &episode_steps_[first];
                 runner.reset._data = staging.ended;
                 function(first, tile, runner);
+                for (Index i = 0; i < tile.count; i++) Repair<Env>::state(states_[first + i]);
             }
             return nullptr;
         } catch (const Failure& failure) {

@@ -55,8 +55,14 @@ struct Repair<Flag<T>> {
 
 template <class T>
 struct Repair<Bottleneck<T>> {
+    // Its rays are copied from the stack with their padding, which must not get into a checkpoint.
     static void state(typename Bottleneck<T>::State& state) {
-        for (auto& agent : state.agent_states) *reinterpret_cast<unsigned char*>(&agent.dead) &= 1;
+        for (auto& agent : state.agent_states) {
+            *reinterpret_cast<unsigned char*>(&agent.dead) &= 1;
+            for (auto& ray : agent.lidar)
+                std::fill(reinterpret_cast<char*>(&ray.intersects + 1),
+                          reinterpret_cast<char*>(ray.point), 0);
+        }
     }
 };
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rltools_py import _compile, _devices, _native
-from rltools_py._compile import cache, table, toolchain
+from rltools_py._compile import cache, cuda_toolkit, table, toolchain
 from rltools_py._errors import CompileError, DeviceError
 
 
@@ -28,7 +28,7 @@ def _info(_: argparse.Namespace) -> None:
         "rl-tools headers": _native.core.HEADER_DIGEST,
         "instruction set": f"{_native.INSTRUCTION_SET} ({_native.core.FLAGS})",
         "compiler": _or_why_not(lambda: shlex.join(toolchain.compiler())),
-        "CUDA compiler": _or_why_not(toolchain.find_nvcc),
+        "CUDA compiler": _or_why_not(lambda: ", ".join(cuda_toolkit.compilers())),
         "CUDA GPU": _or_why_not(lambda: _devices.ACCELERATORS["cuda"].describe("info", 0)),
         "cache": f"{cache.configured_folder()} ({len(libraries)} libraries, {size:.1f} MB)",
     }

@@ -4,9 +4,11 @@ import math
 from typing import Any
 
 from rltools_py import _checks
+from rltools_py._checks import Array
+from rltools_py._devices import residency
 from rltools_py._native import core
 from rltools_py._saving.component import Component, Peek, Pieces, saveable
-from rltools_py._trace.trace import Trace, active
+from rltools_py._trace.trace import FLOAT64, Trace, active
 from rltools_py._trace.tracer import Shape, Tracer, leading_axes
 
 
@@ -26,6 +28,17 @@ class Generator(Component):
         made, op = Tracer(trace, -1, shape, leading_axes(shape)), "draw_normal" if normal else "draw_uniform"
         (made.value,) = trace.effect(op, [], 1, generator=self._native, dtype=None, rows=made.rows, width=made.width)
         return made
+
+    def _emit_order(self, count: int, *valid: int) -> Tracer:
+        """The numbers below `count`, shuffled. `valid` may be a value of flags, all of which must be set."""
+        trace = active.trace
+        assert trace is not None
+        (value,) = trace.effect("shuffle", valid, 1, generator=self._native, count=count)
+        return Tracer(trace, value, (count,), (0,), "i", FLOAT64)
+
+    def _shuffled(self, call: str, items: Array) -> Array:
+        with residency.host_locks(call, [], [self._native]):
+            return self._native.shuffled(items)
 
     def _settings(self) -> dict[str, Any]:
         return {}

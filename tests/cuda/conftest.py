@@ -22,9 +22,10 @@ def emulator():
 
 @pytest.fixture(params=["forwards", "backwards"])
 def _both_orders(request):
-    """A missing barrier shows in at least one order of the threads."""
+    """A missing barrier shows in at least one order of the threads. Backwards, the work is also done eagerly."""
     if emulating.NO_GPU:
-        request.getfixturevalue("emulator").backwards = request.param == "backwards"
+        emulator = request.getfixturevalue("emulator")
+        emulator.backwards = emulator.eager = request.param == "backwards"
     elif request.param == "backwards":
         pytest.skip("a GPU has its own order")
 

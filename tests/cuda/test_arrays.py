@@ -12,6 +12,7 @@ from helpers import close, on_gpu, same
 from optional import torch
 from rltools_py._devices import array as device_array
 from rltools_py._devices.cuda import gpu
+from rltools_py._native import core
 
 EPISODES = [(45, True), (1, False), (700, False), (600, True), (800, True), (7, True)]
 needs_torch_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch has no GPU")
@@ -61,6 +62,36 @@ def test_any_librarys_array_goes_in_with_any_strides(dtype):
     assert set(given.streams) == {1}
 
 
+class Interfaced:
+    """Another library's array, which has `__cuda_array_interface__` alone."""
+
+    def __init__(self, array, **changes):
+        self.array, self.__cuda_array_interface__ = array, array.__cuda_array_interface__ | changes
+
+
+def test_the_cuda_array_interface_goes_both_ways():
+    x = on_gpu(np.arange(12, dtype=np.int32).reshape(3, 4))
+    given = {"shape": (3, 4), "typestr": "<i4", "strides": None, "data": (x._address, False), "stream": 1, "version": 3}
+    assert x.__cuda_array_interface__ == given and x[:0].__cuda_array_interface__["data"] == (0, False)
+    assert device_array.imported("", "", Interfaced(x), x._device)._address == x._address
+    same(rlt.jit(lambda x: x + 1)(Interfaced(x[::-1, 1::2])), x.numpy()[::-1, 1::2] + 1)
+    close(
+        rlt.gae(*map(Interfaced, (x[:2], x, on_gpu(np.zeros((2, 4))))))[0],
+        rlt.gae(x.numpy()[:2], x.numpy(), np.zeros((2, 4)))[0],
+        1e-4,
+    )
+    for changes in {"typestr": "<c8"}, {"typestr": ">i4"}, {"mask": x}:
+        with pytest.raises(TypeError, match="real numbers"):
+            rlt.jit(lambda x: x)(Interfaced(x, **changes))
+
+
+def test_we_wait_for_the_stream_that_the_interface_names(emulator):
+    source, x, stream = on_gpu(np.arange(4.0)), on_gpu(np.zeros(4)), emulating.new_stream()
+    x.numpy()
+    x._device.native.run(gpu.conversion(source, x), stream)
+    same(rlt.jit(lambda x: x + 1)(Interfaced(x, stream=stream)), [1, 2, 3, 4])
+
+
 def test_bfloat16_is_read_as_float32():
     tensor = torch.tensor([1.5, -2e20, 0]).bfloat16()
     x = on_gpu(tensor.view(torch.int16).numpy())
@@ -70,11 +101,8 @@ def test_bfloat16_is_read_as_float32():
 
 def test_memory_is_shared_and_outlives_its_first_owner():
     x = on_gpu(np.arange(4.0))
-    seen, copied = (
-        device_array.imported("", "", Foreign(x), x._device),
-        gpu._Borrowed(x._device, x.__dlpack__(copy=True)),
-    )
-    assert seen._address == x._address != copied.native.layout()[0]
+    seen, copied = device_array.imported("", "", Foreign(x), x._device), core.Imported(x.__dlpack__(copy=True))
+    assert seen._address == x._address != copied.layout()[0]
     del x
     gc.collect()
     same(seen, np.arange(4.0))

@@ -10,6 +10,7 @@ import pytest
 import rltools_py as rlt
 from helpers import close, mlp, on_gpu, same, values
 from rltools_py import envs, nn, optim
+from rltools_py.examples import locomotion
 
 
 def test_a_model_moves_in_place_and_old_views_stay_safe(random):
@@ -76,8 +77,9 @@ def _opens(index):
     [
         (lambda: envs.Flag(1).to("cuda"), "envs.Flag"),
         (lambda: envs.MuJoCo("Hopper-v5", 1).to("cuda"), "envs.MuJoCo"),
+        (lambda: locomotion.Task(locomotion.Config()).make(1).to("cuda"), "with Physics"),
         (lambda: rlt.ReplayBuffer(1, 1, 4, sampler=rlt.Prioritized()).to("cuda"), "priorities"),
-        (lambda: rlt.ReplayBuffer(1, 1, 4).to("cuda").sample_sequences(1, 2), "sample_sequences"),
+        (lambda: rlt.ReplayBuffer(1, 1, 4).to("cuda").sample_sequences(1, 2).rewards.numpy(), "no whole window"),
         (lambda: nn.GaussianPolicy(np.sin).to("cuda"), "not an nn.Sequential"),
         (lambda: mlp().to("cuda").forward(np.zeros(3)), "Sequential.forward"),
         (lambda: mlp().to("cuda").to_torch(), "to_torch"),
@@ -116,6 +118,7 @@ def test_memory_is_given_back(emulator):
     for _ in range(2):
         train()
         gc.collect()
+        on_gpu(0).numpy()  # a call, which frees what has died
         held.append(emulator.bytes_held)
     assert held[0] == held[1]
 
@@ -221,3 +224,27 @@ def test_what_is_saved_on_a_gpu_loads_on_the_cpu(tmp_path):
         same(again, returns), close(loaded["runner"].collect().observations, following, 1e-4)
     policy.load_state_dict(nn.GaussianPolicy(mlp(seed=5)).state_dict())
     same(values(policy.model), values(mlp(seed=5)))
+
+
+@pytest.mark.usefixtures("_both_orders")
+@pytest.mark.parametrize(("length", "count"), [(2, 300), (4, 20), (14, 9)], ids=["common", "fewer", "rare"])
+@pytest.mark.parametrize("options", [{}, {"time_first": True, "n_step": 3}, {"cross_episodes": True}])
+def test_sequences_are_the_cpus(length, count, options, random):
+    theirs = rlt.ReplayBuffer(2, 1, 1200, num_envs=3, seed=0)
+    for _ in range(500):
+        x = random.normal(size=(3, 2))
+        theirs.add(x, x[:, :1], x[:, 0], -x, random.random(3) < 0.2, mask=random.random(3) < [0.2, 1, 1])
+    ours = copy.deepcopy(theirs).to("cuda")
+    for _ in range(2):
+        found, expected = (buffer.sample_sequences(count, length, **options) for buffer in (ours, theirs))
+        for name in "observations", "rewards", "next_observations", "terminated", "discounts", "indices":
+            close(getattr(found, name), getattr(expected, name))
+        if "cross_episodes" in options:
+            same(found.is_first, expected.is_first)
+
+
+def test_episodes_that_are_all_too_short_hold_no_window():
+    buffer = rlt.ReplayBuffer(1, 1, 20)
+    buffer.extend(*np.ones((2, 9, 1)), np.ones(9), np.ones((9, 1)), np.arange(9) % 2)
+    with pytest.raises(ValueError, match="no whole window of length 3"):
+        buffer.to("cuda").sample_sequences(4, 3).rewards.numpy()

@@ -1,38 +1,37 @@
 """The emulator catches the faults that it is there for."""
 
 import gc
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import rltools_py as rlt
-from helpers import close, mlp, on_gpu, python
+from emulating import in_a_new_process
+from helpers import close, mlp, on_gpu
 from rltools_py import envs, nn
-from rltools_py._devices.cuda import launches
+from rltools_py._devices.cuda import launches, ordering
 
-PRELUDE = f"""
-import sys
-sys.path.insert(0, {str(Path(__file__).parents[1])!r})
-import numpy as np, emulating
+PRELUDE = """
+import numpy as np
 from rltools_py._devices import array
 from rltools_py._devices.cuda.device import Cuda
 from rltools_py._native import core
-emulating.install()
 x = array.uploaded(Cuda.open("", 0), np.zeros(4))
 """
 
 
 def test_a_removed_barrier_between_instructions(emulator, monkeypatch, random):
-    x, barriers = random.normal(size=(40, 3)), launches._barriers
+    x = random.normal(size=(40, 3))
     expected = mlp()(x)
     close(mlp().to("cuda")(x), expected)
     for removed in range(3):  # after the copy of the input, and after each hidden layer
 
         def fewer(instructions, removed=removed):
-            return [waits and place != removed for place, waits in enumerate(barriers(instructions))]
+            levels = ordering.in_levels(instructions)
+            levels[removed : removed + 2] = [[each for level in levels[removed : removed + 2] for each in level]]
+            return levels
 
-        monkeypatch.setattr(launches, "_barriers", fewer)
+        monkeypatch.setattr(launches, "in_levels", fewer)
         found = []
         for emulator.backwards in False, True:
             found.append(mlp().to("cuda")(x).numpy())
@@ -67,5 +66,5 @@ def test_a_removed_wait(emulator):
     ids=["nothing", "an index out of range", "freed memory", "the host reading the device's memory"],
 )
 def test_a_wrong_access(code, status):
-    done = python(PRELUDE + code, check=False)
+    done = in_a_new_process(PRELUDE + code, check=False)
     assert done.returncode == status and ("out of range" in done.stderr) == (status == 70)

@@ -5,7 +5,7 @@ import pytest
 
 from examples.test_algorithms import small
 from helpers import close, values
-from rltools_py.examples import dqn, iql, ppo, ppo_recurrent, sac, td3, tqc
+from rltools_py.examples import dqn, iql, mappo, ppo, ppo_recurrent, pqn, sac, self_play, td3, tdmpc, tqc
 
 FEW = {"total_steps": 8, "warmup_steps": 4}
 
@@ -15,9 +15,11 @@ FEW = {"total_steps": 8, "warmup_steps": 4}
     [
         (ppo, {"total_steps": 64, "steps": 8, "reward_scale": 0.5, "anneal_lr": True}),
         (ppo, {"total_steps": 64, "steps": 8, "env": "CartPole-v1"}),
+        (ppo_recurrent, {"total_steps": 64, "steps": 8}),
         (sac, FEW),
         (td3, FEW),
         (tqc, FEW),
+        (tdmpc, {"total_steps": 14, "warmup_steps": 12, "iterations": 1}),
         (dqn, {"total_steps": 16, "train_every": 8, "prioritized": False}),
         (iql, {"total_steps": 2, "eval_every": 1, "batch_size": 16}),
     ],
@@ -31,6 +33,11 @@ def test_it_trains_the_cpus_weights(example, changes, tmp_path):
     close(values(found.policy), values(expected.policy), 1e-4)
 
 
-def test_a_recurrent_one_is_refused_by_name():
-    with pytest.raises(ValueError, match="GRU"):
-        ppo_recurrent.train(small(ppo_recurrent, device="cuda"))
+@pytest.mark.parametrize(
+    ("example", "changes"),
+    [(pqn, {"minibatches": 2}), (self_play, {"hidden": (16,), "opponent_every": 30}), (mappo, {"hidden": (16,)})],
+)
+def test_a_games_example_trains_the_cpus_weights(example, changes):
+    sizes = {"total_steps": 64, "num_envs": 4, "steps": 8, "epochs": 1, "progress": False}
+    found, expected = (example.train(example.Config(device=device, **sizes, **changes)) for device in ("cuda", "cpu"))
+    close(values(found.policy), values(expected.policy), 1e-3)

@@ -35,16 +35,65 @@ def compare(model, x, tolerance, **options):
 
 @pytest.mark.parametrize(("dtype", "tolerance", "rows"), [("float64", 1e-10, 150), ("float32", 1e-4, 9)])
 @pytest.mark.parametrize("name", PAIRS)
-def test_every_layer_trains_as_on_the_cpu_or_is_refused_by_name(name, dtype, tolerance, rows, random):
-    model = model_of(name, random, dtype)
-    if name in ("memory", "tokens", "transformer"):
-        with pytest.raises(
-            ValueError, match=r"layer .*(GRU|LSTM|Dense|Attention|TransformerBlock).* cannot run on a GPU"
-        ):
-            model.to("cuda")
-        assert model.device == "cpu"
-    else:
-        compare(model, inputs_for(name, random, rows), tolerance)
+def test_every_layer_trains_as_on_the_cpu(name, dtype, tolerance, rows, random):
+    rows = rows // 3 if name == "transformer" else rows
+    compare(model_of(name, random, dtype), inputs_for(name, random, rows), tolerance)
+
+
+@pytest.mark.parametrize(
+    "layer", [nn.GRU(20), nn.GRU(7, fast_tanh=True), nn.LSTM(12), nn.GRU(80), nn.LSTM(128)], ids=repr
+)
+@pytest.mark.parametrize(("steps", "batch"), [(5, 70), (1, 3), (3, 1)])
+def test_sequences_with_a_state_and_resets(layer, steps, batch, random):
+    model = nn.Sequential(3, layer, seed=0)
+    x, reset = random.normal(size=(steps, batch, 3)), random.random((steps, batch)) < 0.3
+    state = random.normal(size=(batch, model.state_dim))
+
+    def run(model):
+        @rlt.jit
+        def slopes(x, state, reset):
+            y = model(x, state=state, reset=reset)
+            rlt.backward(np.sin(y).mean(), model)
+            return y, *rlt.grad(np.sin(y).sum(), [x, state])
+
+        return *slopes(x, state, reset), gradients(model), *model.step(x[0], state, reset=reset[0])
+
+    for found, expected in zip(run(copy.deepcopy(model).to("cuda")), run(model), strict=True):
+        close(found, expected, 1e-5)
+
+
+def test_a_sequence_takes_as_many_launches_however_long_it_is(emulator):
+    model = nn.Sequential(3, nn.LSTM(16)).to("cuda")
+    step = rlt.jit(lambda x: rlt.backward(model(x).sum(), model))
+    assert len({emulator.counted(lambda n=n: step(np.ones((n, 40, 3))))["launches"] for n in (4, 12)}) == 1
+
+
+@pytest.mark.parametrize("mask", [None, "causal", (3, 2, 9, 30), (3, 1, 1, 30), (9, 30), (2, 9, 30)], ids=str)
+@pytest.mark.parametrize("depth", [4, 17])
+def test_attention_with_each_kind_of_mask(mask, depth, random):
+    given = [random.normal(size=(3, 2, *shape)) for shape in ((9, depth), (30, depth), (30, depth + 1))]
+    if isinstance(mask, tuple):
+        given.append(np.where(random.random(mask) < 0.7, random.normal(size=mask), -np.inf))
+        given[-1].reshape(-1, 30)[0] = -np.inf
+
+    @rlt.jit
+    def attend(*arrays):
+        result = rlt.attention(*arrays[:3], mask=(*arrays, None)[3], causal=mask == "causal")
+        return result, *rlt.grad(np.sin(result).sum(), arrays)
+
+    for found, expected in zip(attend(*map(on_gpu, given)), attend(*given), strict=True):
+        close(found, expected, 1e-10)
+
+
+def test_a_large_embedding_with_repeated_tokens(random):
+    model = nn.Sequential(5, nn.Embedding(3000, 12), nn.Flatten(), nn.Dense(2), seed=0)
+    compare(model, random.choice([0, 7, 2999, *range(100, 300)], (70, 5)), 1e-5)
+
+
+def test_layers_on_several_images_in_a_row(random):
+    parts = {"net": nn.Sequential((2, 6, 6), nn.Conv2d(3, 3, padding=1), nn.MaxPool2d(2), nn.AvgPool2d(3), seed=0)}
+    model = nn.Functional(lambda x, net: net(x).reshape(len(x), -1), (4, 2, 6, 6), **parts)
+    compare(model, random.normal(size=(5, 4, 2, 6, 6)), 1e-5)
 
 
 @pytest.mark.parametrize("activation", [*networks.ACTIVATIONS, "silu", "elu", "leaky_relu", "mish", "gelu"])

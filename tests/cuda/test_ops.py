@@ -7,7 +7,7 @@ from hypothesis import given, settings
 import differentiating
 import rltools_py as rlt
 from helpers import close, on_gpu, same
-from tracing import test_functions, test_integers, test_writing
+from tracing import test_functions, test_integers, test_random_functions, test_random_writes, test_writing
 from tracing import test_ops as on_cpu
 from tracing.test_random_programs import PROGRAMS, SHAPES, check_program
 
@@ -41,6 +41,18 @@ def test_a_reduction(ours, axis):
 @pytest.mark.usefixtures("_both_orders")
 def test_a_random_program():
     settings(max_examples=60)(given(PROGRAMS, SHAPES, SHAPES)(check_program))()
+
+
+@pytest.mark.usefixtures("_both_orders")
+def test_random_programs_of_all_functions():
+    for seed in range(0, len(test_random_functions.PAIRS), 5):
+        test_random_functions.check_seed(seed)
+
+
+@pytest.mark.usefixtures("_both_orders")
+def test_random_programs_with_writes():
+    for seed in range(100):
+        test_random_writes.check_seed(seed, on_gpu)
 
 
 @pytest.mark.parametrize("name", on_cpu.UNARY)

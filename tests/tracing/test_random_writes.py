@@ -88,7 +88,7 @@ def run(seed, picks, *arrays):
     return values
 
 
-def check_seed(seed):
+def check_seed(seed, placed=np.asarray):
     """The floats are multiples of a quarter, so every result is exact."""
     numbers, floats = np.random.default_rng(seed), ["float32", "float64"][seed % 2]
     shapes = [numbers.choice([1, 2, 3, 5, 9], numbers.integers(1, 5)) for _ in range(2)]
@@ -101,7 +101,8 @@ def check_seed(seed):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "jit: this result is")
         for picks in numbers.integers(99, size=(2, 3)):
-            for actual, expected in zip(function(seed, picks, *arrays), run(seed, picks, *arrays), strict=True):
+            results = map(np.asarray, function(seed, picks, *map(placed, arrays)))
+            for actual, expected in zip(results, run(seed, picks, *arrays), strict=True):
                 assert actual.dtype == (floats if expected.dtype.kind == "f" else expected.dtype), seed
                 np.testing.assert_array_equal(actual, expected.astype(actual.dtype), f"seed {seed}", strict=True)
 

@@ -41,9 +41,13 @@ def _sources_digest() -> str:
 
 
 def key(template: Template) -> str:
-    """Covers all that decides the code, but not the compiler: a hit must not need one."""
+    """Covers all that decides the code, but not the C++ compiler: a hit must not need one.
+
+    A CUDA toolkit counts, since the library runs on its cuBLAS, and only with a driver that is new enough for it.
+    """
     machine = [sys.platform, platform.machine(), *toolchain.flags(template), *map(str, toolchain.libraries(template))]
     parts = [library_source(template), _sources_digest(), core.HEADER_DIGEST, *machine]
+    parts += [*template.toolkit.command, template.toolkit.version] if template.toolkit else []
     return hashlib.sha256(os.fsencode("\0".join(parts))).hexdigest()[:32]
 
 
@@ -155,7 +159,7 @@ def _open(library: Path) -> Any:
 def _build(template: Template, folder: Path) -> Any:
     import filelock  # slow to import, and a hit does not need it
 
-    compiler = toolchain.nvcc(template.architecture) if template.architecture else toolchain.compiler()
+    compiler = list(template.toolkit.command) if template.toolkit else toolchain.compiler()
     stem = folder / key(template)
     with filelock.FileLock(stem.with_suffix(".lock")):
         if loaded := _open(_library(template, folder)):  # another process has built it meanwhile

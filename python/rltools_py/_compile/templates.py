@@ -19,6 +19,11 @@ class UsersCode(NamedTuple):
     libraries: tuple[str | Path, ...]  # names and files, to link
 
 
+class Toolkit(NamedTuple):
+    command: tuple[str, ...]  # nvcc, with what it needs to find cuBLAS
+    version: str
+
+
 class Template(NamedTuple):
     type: str  # also its name among those that are built in
     header: str
@@ -27,6 +32,7 @@ class Template(NamedTuple):
     architecture: int = 0  # a GPU's compute capability, if it is CUDA code
     users: UsersCode | None = None
     definitions: str = ""  # C++ that the type needs beside the headers
+    toolkit: Toolkit | None = None  # for CUDA code
 
 
 def replay(dtype: str, observations: int, actions: int, privileged: int) -> Template:
@@ -55,10 +61,9 @@ def custom_environment(dtype: str, name: str, users: UsersCode) -> Template:
     return Template(whole, "environment.h", f"a {dtype} {name}", users=users)
 
 
-def cuda_library(architecture: int) -> Template:
-    return Template(
-        "cuda::Library", "library.cuh", f"the CUDA library for sm_{architecture}", architecture=architecture
-    )
+def cuda_library(architecture: int, toolkit: Toolkit | None) -> Template:
+    label = f"the CUDA library for sm_{architecture}"
+    return Template("cuda::Library", "library.cuh", label, architecture=architecture, toolkit=toolkit)
 
 
 def always_built() -> list[Template]:

@@ -46,55 +46,12 @@ def libraries(template: Template) -> tuple[str | Path, ...]:
     return template.users.libraries if template.users else ()
 
 
-def _pip_toolkits() -> list[Path]:
-    """Where the extra 'cuda' puts NVIDIA's packages."""
-    found = importlib.util.find_spec("nvidia")
-    roots = [Path(folder, "cu13") for folder in (found.submodule_search_locations or [] if found else [])]
-    return [root for root in roots if root.is_dir()]
-
-
-def find_nvcc() -> str:
-    home = os.environ.get("CUDA_HOME")
-    candidates = [f"{home}/bin/nvcc"] if home else ["nvcc", *(f"{root}/bin/nvcc" for root in _pip_toolkits())]
-    if not (program := next(filter(None, map(shutil.which, candidates)), None)):
-        raise DeviceError("There is no CUDA toolkit: nvcc was not found. Install the extra 'cuda', or set CUDA_HOME.")
-    return program
-
-
-def nvcc(architecture: int) -> list[str]:
-    """The CUDA compiler, with what it needs to find cuBLAS. A toolkit that CUDA_HOME names is used alone."""
-    program, home = find_nvcc(), os.environ.get("CUDA_HOME")
-    wheels = [] if home else _pip_toolkits()
-
-    def says(option: str) -> str:
-        return subprocess.run([program, option], capture_output=True, text=True, timeout=60).stdout
-
-    known = sorted(map(int, re.findall(r"^sm_(\d+)$", says("--list-gpu-code"), re.M)))
-    if known and architecture not in known:
-        raise DeviceError(
-            f"The GPU is too {'old' if architecture < known[0] else 'new'} for {program}: it is sm_{architecture}, and "
-            f"that compiles for sm_{known[0]} to sm_{known[-1]}. Set CUDA_HOME to a toolkit that supports it."
-        )
-    roots = [root for root in wheels if (root / "lib" / "libcublas.so.13").exists()]
-    if not roots or "release 13." not in says("--version"):
-        return [program, *(_found_at_run_time(Path(home, "lib64")) if home else []), "-lcublas"]
-    folder = roots[0] / "lib"  # the wheel has no unversioned name for the library
-    return [
-        program,
-        "-isystem",
-        f"{roots[0]}/include",
-        *_found_at_run_time(folder),
-        f"-L{folder}",
-        "-l:libcublas.so.13",
-    ]
-
-
-def _found_at_run_time(folder: Path) -> list[str]:
+def found_at_run_time(folder: Path) -> list[str]:
     return ["-Xlinker", "-rpath", "-Xlinker", str(folder)]
 
 
 def _linking(library: str | Path) -> list[str]:
-    return [f"-l{library}"] if isinstance(library, str) else [str(library), *_found_at_run_time(library.parent)]
+    return [f"-l{library}"] if isinstance(library, str) else [str(library), *found_at_run_time(library.parent)]
 
 
 def compiler() -> list[str]:
@@ -117,11 +74,23 @@ def compiler() -> list[str]:
     )
 
 
+def _host_compiler(folder: Path) -> list[str]:
+    """nvcc's option for CXX. It takes one program, and CXX may be a command with arguments."""
+    if not os.environ.get("CXX", "").strip():
+        return []
+    script = folder / "host-compiler"
+    script.write_text(f'#!/bin/sh\nexec {shlex.join(compiler())} "$@"\n')
+    script.chmod(0o700)
+    return ["-ccbin", str(script)]
+
+
 def build(command: list[str], template: Template, source: Path, library: Path, log: Path) -> None:
     """Compile `source` to `library`, and list in `source.d` the headers of a user's that it read.
 
     If that fails, the compiler's output is left in `log`.
     """
+    if template.toolkit:
+        command = [*command, *_host_compiler(source.parent)]
     includes = ["-I", str(INCLUDE), "-isystem", str(INCLUDE / "third_party")]
     command = [*command, *flags(template), *includes, str(source), "-o", str(library)]
     command += [word for each in libraries(template) for word in _linking(each)]
@@ -134,6 +103,11 @@ def build(command: list[str], template: Template, source: Path, library: Path, l
         said = next((line for line in log.read_text(errors="replace").splitlines()[1:] if "error" in line), "")
         if template.architecture and "cublas" in said:
             raise DeviceError(f"The CUDA toolkit lacks cuBLAS, which the extra 'cuda' installs: {said}")
+        if template.architecture and "exception specification" in said and re.search("rsqrt|cospi|sinpi", said):
+            raise DeviceError(
+                "This CUDA toolkit's headers clash with those of a newer glibc, as CUDA 13.0's rsqrt does with glibc "
+                f"2.42. Set CUDA_HOME to a newer toolkit, or CXX to a compiler with an older glibc's headers: {said}"
+            )
         raise CompileError(
             f"Compiling {template.label} failed: {command[0]} {problem or 'wrote no library'}. "
             f"Its output is in {log}. CXX names the compiler, which must know C++17. {said[:300]}".rstrip()

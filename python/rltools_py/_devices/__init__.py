@@ -13,7 +13,6 @@ from rltools_py._devices.cuda.device import Cuda
 from rltools_py._devices.interface import Accelerator, Device
 
 ACCELERATORS: dict[str, type[Accelerator]] = {Cuda.kind: Cuda}
-_BY_DLPACK_TYPE = {number: kind for kind in ACCELERATORS.values() for number in kind.dlpack_types}
 
 
 def parse(call: str, device: object, more_kinds: Collection[str] = ()) -> tuple[str, int | None]:
@@ -26,14 +25,14 @@ def parse(call: str, device: object, more_kinds: Collection[str] = ()) -> tuple[
 
 def accelerator_kind_of(value: object) -> type[Accelerator] | None:
     """For any library's array; None for all that is on the host."""
-    if type(value) is np.ndarray or not hasattr(value, "__dlpack_device__"):
+    if type(value) is np.ndarray:
         return None
-    return _BY_DLPACK_TYPE.get(value.__dlpack_device__()[0])
+    return next((kind for kind in ACCELERATORS.values() if kind.index_of(value) is not None), None)
 
 
 def device_of(call: str, value: Any) -> Device[Any]:
     kind = accelerator_kind_of(value)
-    return kind.open(call, value.__dlpack_device__()[1]) if kind else CPU
+    return kind.open(call, kind.index_of(value) or 0) if kind else CPU
 
 
 def any_array(call: str, name: str, value: Any) -> Any:

@@ -8,12 +8,11 @@ import numpy as np
 
 from rltools_py import _checks
 from rltools_py._checks import Array
-from rltools_py._devices.interface import Accelerator, Shape, StridedMemory, mixed_devices
+from rltools_py._devices.interface import DLPACK_TYPE_CODES, Accelerator, Shape, StridedMemory, mixed_devices
 from rltools_py._native import core
 
 BFLOAT16 = np.dtype("V2")  # only until it is converted
-_DLPACK_CPU = 1
-_DLPACK_TYPE_CODES = {"i": 0, "u": 1, "f": 2, "V": 4, "b": 6}
+_DLPACK_CPU, _ANY_STREAM = 1, -1
 NOT_FLAGS = "holds other numbers, expected bools, or 0 and 1."
 
 
@@ -24,8 +23,10 @@ def _dense_strides(shape: Shape, dtype: np.dtype[Any]) -> Shape:
 class DeviceArray(StridedMemory):
     """An array on a GPU: a view or a result of a component that is there. It has no arithmetic outside `rlt.jit`.
 
-    `torch.from_dlpack`, and JAX's and CuPy's, see the same memory. `numpy()`, `np.asarray` and `float()` wait for the
-    GPU, and copy to the host. Integers and slices index it as views, which can be assigned to.
+    Other libraries see the same memory, by DLPack or by `__cuda_array_interface__`. `numpy()`, `np.asarray` and
+    `float()` wait for the GPU, and copy to the host.
+
+    Integers and slices index it as views, which can be assigned to.
     """
 
     shape: Shape
@@ -138,10 +139,16 @@ class DeviceArray(StridedMemory):
         layout = (
             array.shape,
             [stride // size for stride in array._strides],
-            _DLPACK_TYPE_CODES[self.dtype.kind],
+            DLPACK_TYPE_CODES[self.dtype.kind],
             8 * size,
         )
         return core.exported(array, array._address, *layout, self._device.index).__dlpack__(max_version=max_version)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        self._device.export(self, _ANY_STREAM)
+        layout = {"shape": self.shape, "typestr": self.dtype.str, "strides": None if self._is_dense else self._strides}
+        return layout | {"data": (self._address if self.size else 0, False), "stream": 1, "version": 3}
 
     def __repr__(self) -> str:
         return f"DeviceArray(shape={self.shape}, dtype={self.dtype.name}, device={self.device!r})"
@@ -191,30 +198,21 @@ def converted(source: DeviceArray, dtype: Any, rows: DeviceArray | None = None, 
     return made
 
 
-def index_among(device: Accelerator, value: object) -> int | None:
-    """If any library's array is on a device of that kind, that one's index."""
-    kind, index = getattr(value, "__dlpack_device__", lambda: (_DLPACK_CPU, 0))()
-    return index if kind in device.dlpack_types else None
-
-
 def imported(call: str, name: str, value: Any, device: Accelerator) -> DeviceArray:
     """Any library's array that is on that device, with no copy."""
     if isinstance(value, DeviceArray):
         return value
-    owner, native = device.borrow(value.detach() if getattr(value, "requires_grad", False) else value)
-    address, shape, strides, code, bits, lanes = native.layout()
-    kind = next((kind for kind, number in _DLPACK_TYPE_CODES.items() if number == code), None)
-    if kind is None or lanes != 1 or bits not in (8, 16, 32, 64):
+    owner, layout = device.borrow(value.detach() if getattr(value, "requires_grad", False) else value)
+    if layout is None:
         raise _checks.wrong_type(call, name, value, "real numbers")
-    dtype = np.dtype(f"{kind}{bits // 8}")
-    made = DeviceArray(device, owner, address, tuple(shape), dtype, tuple(each * dtype.itemsize for each in strides))
-    return converted(made, np.float32) if dtype == BFLOAT16 else made
+    made = DeviceArray(device, owner, *layout)
+    return converted(made, np.float32) if made.dtype == BFLOAT16 else made
 
 
 def to_device(call: str, name: str, value: Any, device: Accelerator, dtype: Any) -> DeviceArray:
     """An argument as a dense array of that dtype. One that is so already is not copied."""
     not_flags = f"{call}: {name} {NOT_FLAGS}" if np.dtype(dtype).kind == "b" else ""
-    if (index := index_among(device, value)) is None:
+    if (index := device.index_of(value)) is None:
         host = _checks.array(call, name, value)
         if not_flags and host.dtype.kind != "b" and not ((host == 0) | (host == 1)).all():
             raise ValueError(not_flags)

@@ -1,6 +1,7 @@
 """What a device must do. The rest of the package knows a device by these classes alone."""
 
 import abc
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
@@ -12,6 +13,7 @@ from rltools_py._native import core
 
 Shape = tuple[int, ...]
 Compiled = TypeVar("Compiled")
+DLPACK_TYPE_CODES = {"i": 0, "u": 1, "f": 2, "V": 4, "b": 6}  # by NumPy's kinds; V stands for bfloat16
 
 
 class StridedMemory(_checks.OnDevice):
@@ -25,6 +27,15 @@ class StridedMemory(_checks.OnDevice):
     _strides: Shape
 
 
+class Layout(NamedTuple):
+    """Of another library's array. Strides are in bytes, and None if it is dense."""
+
+    address: int
+    shape: Shape
+    dtype: np.dtype[Any]
+    strides: Shape | None
+
+
 class Port(NamedTuple):
     """An input or an output of a program. The first five fields are as in bindings/python/program.h."""
 
@@ -36,6 +47,19 @@ class Port(NamedTuple):
     needs_rows: bool = False  # an empty argument is an error
     array: StridedMemory | None = None  # on an accelerator: memory that every call uses, and so does not pass
     per_step: bool = False  # that memory has a first axis for the steps of a loop
+
+
+@dataclasses.dataclass(frozen=True)
+class Lowered:
+    """A device's graph with its ports.
+
+    On an accelerator it can be part of another program, as the `body` of the op `call`. That op has an input or an
+    output for each port without an array, and the host calls its `prepare` before each run of the whole program.
+    """
+
+    graph: Any
+    inputs: Sequence[Port]
+    outputs: Sequence[Port]
 
 
 class Device(abc.ABC, Generic[Compiled]):
@@ -112,6 +136,11 @@ class Accelerator(Device[AcceleratorProgram]):
     def is_in_use(cls) -> bool:
         """Whether any has been opened."""
 
+    @classmethod
+    @abc.abstractmethod
+    def index_of(cls, value: Any) -> int | None:
+        """If any library's array is on a device of this kind, that one's index."""
+
     @abc.abstractmethod
     def graph(self, call: str, *, rows: int = 0, steps: int | None = None, borrows: bool = False) -> core.Graph:
         """`rows` stands for ANY_ROWS. With `steps`, the program is a loop: its rows go through it that often.
@@ -154,8 +183,8 @@ class Accelerator(Device[AcceleratorProgram]):
         """Readies an array for another library, which names its stream as in DLPack."""
 
     @abc.abstractmethod
-    def borrow(self, array: Any) -> tuple[object, core.Imported]:
-        """Takes another library's array by DLPack. Returns what keeps its memory alive, and its layout."""
+    def borrow(self, array: Any) -> tuple[object, Layout | None]:
+        """Takes another library's array. Returns what keeps its memory alive, and its layout if it is real numbers."""
 
 
 def mixed_devices(call: str, what: str, device: object, others: str, expected: object) -> ValueError:

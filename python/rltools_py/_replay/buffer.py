@@ -260,6 +260,7 @@ class ReplayBuffer(Replay):
             out.observations[...], out.next_observations[...], out.rewards[...] = relabelled
         return batch
 
+    @traced_as()
     def sample_sequences(
         self,
         batch_size: int,
@@ -333,7 +334,8 @@ class ReplayBuffer(Replay):
             "frame_stack": self._storage.frames,
             "a horizon": self._horizon,
             "masks": self._columns["masks"].size,
-            "an observation_dtype other than uint8": self._storage.like.dtype not in (self._dtype, np.uint8),
+            "an observation_dtype other than uint8 and bool": self._storage.like.dtype
+            not in (self._dtype, np.uint8, bool),
         }
         return {feature: f"a buffer with {feature}" for feature, present in has.items() if present}
 

@@ -4,13 +4,9 @@ import collections
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from rltools_py._checks import Array
 from rltools_py._native import core
 from rltools_py._runners.collection import Loop
-
-_MOST_PENDING_STEPS = 1 << 22
 
 
 class Episodes(NamedTuple):
@@ -22,7 +18,7 @@ class Episodes(NamedTuple):
 
 
 class EpisodeLog:
-    """The collector keeps its episodes. This adds Gymnasium's infos, and the episodes of a GPU.
+    """The collector keeps its episodes. This adds Gymnasium's infos.
 
     `names` are those of a native environment's infos to give, or None for all.
     """
@@ -33,8 +29,6 @@ class EpisodeLog:
         self._infos = collections.deque[dict[str, Any]](maxlen=core.MOST_LOGGED_EPISODES)
         self.count: Array = collector.episode_count  # a view of how many have ever ended
         self._with_infos = 0  # of those
-        self._pending: list[tuple[Any, Any]] = []
-        self._pending_steps = 0
 
     def add_infos(self, infos: Sequence[dict[str, Any]]) -> None:
         """Of a call's episodes. After an error, the collector may have logged only the first of them."""
@@ -42,20 +36,7 @@ class EpisodeLog:
             self._infos.extend(infos[: int(self.count) - self._with_infos])
             self._with_infos = int(self.count)
 
-    def add_from_device(self, returns: Any, lengths: Any, steps: int) -> None:
-        """They are fetched only when they have piled up, since that waits for the device."""
-        self._pending.append((returns, lengths))
-        self._pending_steps += max(steps, 4096)
-        if self._pending_steps > _MOST_PENDING_STEPS:
-            self.fetch()
-
-    def fetch(self) -> None:
-        pending, self._pending, self._pending_steps = self._pending, [], 0
-        for returns, lengths in pending:
-            self._collector.log_episodes(np.asarray(returns).tolist(), np.asarray(lengths).tolist())
-
     def take(self) -> Episodes:
-        self.fetch()
         returns, lengths, rows = self._collector.take_episodes()
         infos = list(self._infos) or self._loop.infos_of(rows, self._names)
         self._infos.clear()

@@ -122,6 +122,12 @@ class _TorchHalves(Halves):
             raise ValueError(f"{CALL}: the policy is on {self._device}, expected {kind}. Move it with `to`.")
         if self._backend.state_dim:  # its state goes by the host at each step
             return None
+        with torch.cuda.device(self._device) if kind == "cuda" else contextlib.nullcontext():
+            self._prepare(module, kind)  # which would otherwise make a context on the first GPU
+        return self
+
+    def _prepare(self, module: Any, kind: str) -> None:
+        torch = self._torch
         if not self._staged:
             options = ({"dtype": getattr(torch, dtype.name), "size": shape} for shape, dtype in self._layouts)
             self._staged = [torch.zeros(**each, pin_memory=kind == "cuda") for each in options]
@@ -132,7 +138,6 @@ class _TorchHalves(Halves):
             self._stream.wait_stream(torch.cuda.current_stream(self._device))  # for the last optimizer step
         if self._captures:
             self._capture([module.training, *(each.data_ptr() for each in module.state_dict().values())])
-        return self
 
     def _capture(self, state: list[Any]) -> None:
         """Again if the module's mode or memory has changed. A few calls come first, as torch asks."""
@@ -173,6 +178,8 @@ def model_on_device(backend: Backend, loop: Loop, kind: str, index: int | None, 
         return _TorchHalves(backend, loop, kind, index, graph).ready
     if isinstance(backend, NativeBackend) and (accelerator := _devices.ACCELERATORS.get(kind)):
         backend.model._require_support(CALL, accelerator)
+        if backend.state_dim:
+            raise ValueError(f"{CALL}: a native model with a GRU or an LSTM cannot act from {kind}. Use collect.")
         return _NativeHalves(backend, loop, accelerator.open(CALL, index or 0)).ready
     if kind != "cpu":
         raise ValueError(f"{CALL}: device is {kind!r}, where only a torch module or, for CUDA, a native model can run.")

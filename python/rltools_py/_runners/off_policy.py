@@ -6,15 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from rltools_py import _checks, _devices, _seeds
-from rltools_py._devices import array, residency
-from rltools_py._devices.interface import Accelerator
+from rltools_py import _checks, _seeds
+from rltools_py._devices import residency
 from rltools_py._devices.residency import host_locks
 from rltools_py._generator import Generator
 from rltools_py._native import core
 from rltools_py._normalizer import RunningNormalizer
 from rltools_py._replay.buffer import ReplayBuffer
-from rltools_py._runners import traced_loop
 from rltools_py._runners.actions import COLLECT, ActionSource
 from rltools_py._runners.collection import (
     Loop,
@@ -26,6 +24,8 @@ from rltools_py._runners.collection import (
     warn_if_out_of_range,
 )
 from rltools_py._runners.episodes import Episodes as Episodes  # pickles name it by this module
+from rltools_py._runners.filling import DeviceFiller
+from rltools_py._runners.on_device import DeviceLoop
 from rltools_py._runners.runner import Runner
 from rltools_py._saving.component import saveable
 from rltools_py._trace.blocks import Block
@@ -40,16 +40,6 @@ from rltools_py.nn._backends import NativeBackend
 from rltools_py.nn._policy import Policy
 
 _EXTRAS = "mask", "is_first"
-_TAKEN = (
-    "observations",
-    "final_observations",
-    "privileged",
-    "final_privileged",
-    "actions",
-    "rewards",
-    "terminated",
-    "truncated",
-)
 
 
 @saveable
@@ -70,7 +60,6 @@ class OffPolicyRunner(Runner):
     """
 
     _label = "OffPolicyRunner"
-    _device_policy: Policy | None = None  # that its loop on a GPU has
 
     def __init__(
         self,
@@ -176,8 +165,12 @@ class OffPolicyRunner(Runner):
             raise TypeError(f"{COLLECT}: arguments were given, but act is a policy, which takes none.")
         if active.trace:
             return self._emit_collect(active.trace, steps, arguments, random)
-        if residency.moves.count and (device := self._find_device()):
-            return self._collect_on(device, steps, arguments, random)
+        if residency.moves.count and (on_device := self._follow_parts()):
+            if random or not self._parts_in_python():
+                return self._filler(on_device).listed(
+                    run_as_program(OffPolicyRunner._fill, COLLECT, self, steps, arguments, random)
+                )
+            return self._filler(on_device).fill_from_python(steps, self._acting_function(arguments, random))
         with self._locked:
             act, more, locked = self._actor(arguments, random)
             resume = self._begin()
@@ -200,12 +193,31 @@ class OffPolicyRunner(Runner):
             self._running = True
         return Episodes(returns, lengths, self._loop.infos_of(rows) if source.is_native else infos)
 
-    def _find_device(self) -> Accelerator | None:
-        acting = self._act._locks if isinstance(self._act, Policy) else []
-        device = self._move_to_parts({"buffer": [self._buffer], "act": acting}, ("noise", "random"))
-        if device and self._normalizer:
-            raise ValueError(f"{COLLECT}: a normalizer cannot be used on {device}. Normalize in act instead.")
-        return device
+    def _follow_parts(self) -> DeviceLoop | None:
+        parts: dict[str, list[Any]] = {
+            "buffer": [self._buffer],
+            "act": self._act._locks if isinstance(self._act, Policy) else [],
+        }
+        parts["normalizer"] = self._normalizer._state_locks() if self._normalizer else []
+        return self._move_to(parts, self._buffer.end_episode)
+
+    def _filler(self, on_device: DeviceLoop) -> DeviceFiller:
+        known = vars(self).get("_known_filler")
+        if known is None or known.on_device is not on_device:
+            known = self._known_filler = DeviceFiller(
+                on_device, self._loop, self._buffer, self._normalizer, self._actions
+            )
+        return known
+
+    def _acting_function(self, arguments: tuple[Any, ...], random: bool) -> Callable[..., Any]:
+        """Of the observations, the masks and the flags for an episode's first step."""
+        return self._actions.random if random else lambda *inputs: self._call_act(*inputs, *arguments)
+
+    def _fill(self, steps: int, arguments: tuple[Any, ...], random: bool, lists: bool = True) -> Any:
+        """The ops of a `collect` on an accelerator."""
+        assert self._on_device is not None
+        act = self._act if isinstance(self._act, Policy) and not random else self._acting_function(arguments, random)
+        return self._filler(self._on_device).emit(steps, act, lists)
 
     def _parts_in_python(self) -> list[str]:
         act = self._act
@@ -213,7 +225,9 @@ class OffPolicyRunner(Runner):
         return super()._parts_in_python() + ([] if is_native else ["act"])
 
     def _emit_collect(self, trace: Trace, steps: int, arguments: tuple[Any, ...], random: bool) -> Any:
-        act, attributes = self._act, self._op_attributes(trace, unused="act" if random else "")
+        if self._prepare_trace(unused="act" if random else ""):
+            return self._fill(steps, arguments, random, lists=False)
+        act, attributes = self._act, self._op_attributes(trace)
         attributes |= {"buffer": self._buffer, "steps": steps, "bounds": self._actions.bounds}
         attributes["normalizer"] = self._normalizer and self._normalizer._native
         trace.use(self._buffer, self._buffer._dtype)
@@ -233,7 +247,7 @@ class OffPolicyRunner(Runner):
             for each in given:
                 each.is_read_only = True
             block.inputs = [each.value for each in given]
-            actions = self._actions.random(*given) if random else self._call_act(*given, *arguments)
+            actions = self._acting_function(arguments, random)(*given)
             block.outputs = [self._actions.checked(actions).in_order().cast(None).value]
         if block.written:
             raise TypeError(f"{COLLECT}: act writes to an array from outside. Keep that in an rlt.State.")
@@ -247,63 +261,6 @@ class OffPolicyRunner(Runner):
     def _policy_program(self, policy: Policy, has_model: bool) -> PolicyProgram:
         self._acting = self._acting or PolicyProgram(policy, self._loop, noisy=True, has_model=has_model)
         return self._acting
-
-    def _collect_on(self, device: Accelerator, steps: int, arguments: tuple[Any, ...], random: bool) -> Episodes:
-        policy = self._act if isinstance(self._act, Policy) and not random else None
-        with self._locked_on_device:
-            if self._traced_loop is None or self._device_policy is not policy:
-                self._traced_loop = traced_loop.TracedLoop(device, self._loop, self._env, self._generator, policy)
-                self._device_policy = policy
-            loop, episodes = self._traced_loop, array.empty(device, (steps, self._source.spec.num_envs, 2), np.float64)
-            if not self._begin():
-                self._buffer.end_episode()
-                loop.start_episodes()
-            arrays = {name: loop.arrays[name] for name in _TAKEN if name in loop.arrays}
-            for step in range(steps):
-                if policy is None:
-                    arrays["actions"][0] = self._acted(loop.arrays, arguments, random).reshape(
-                        arrays["actions"].shape[1:]
-                    )
-                loop.run()
-                episodes[step] = loop.episodes[0]
-                self._buffer.add(**run_as_program(OffPolicyRunner._transitions, COLLECT, self, arrays))
-            self._running = True
-        returns, lengths = traced_loop.summary(episodes, self._buffer._dtype)
-        self._log.add_from_device(returns, lengths, episodes.size // 2)
-        return Episodes(returns, lengths, traced_loop.NoInfos(lengths))
-
-    def _acted(self, arrays: dict[str, Any], arguments: tuple[Any, ...], random: bool) -> Any:
-        observations, is_first = arrays["next_observations"], None
-        if random:
-            return self._random(observations, None, None)
-        if self._extras:
-            is_first = run_as_program(OffPolicyRunner._is_first, COLLECT, self, arrays["running_lengths"])
-        if self._traced:
-            return self._traced(observations, None, is_first, *arguments)
-        given = _devices.any_array(
-            COLLECT, "act's result", self._call_act(observations.copy(), None, is_first, *arguments)
-        )
-        return self._checked(array.to_device(COLLECT, "act's result", given, observations._device, self._buffer._dtype))
-
-    def _is_first(self, lengths: Any) -> Any:
-        return lengths == 0
-
-    def _transitions(self, step: dict[str, Any]) -> dict[str, Any]:
-        """What the buffer gets of a rollout of one step: see bindings/rl/table_sink.h."""
-        made = {"reward": step["rewards"][0], "terminated": step["terminated"][0], "truncated": step["truncated"][0]}
-        made["action"] = step["actions"].reshape(self._actions.shape).clip(*self._actions.bounds)
-        ended, has_privileged = (
-            (made["terminated"] + made["truncated"])[:, None],
-            self._buffer._columns["privileged"].size,
-        )
-        for name, field in {
-            "observations": "observation",
-            **({"privileged": "privileged"} if has_privileged else {}),
-        }.items():
-            shape = (len(ended), *self._shape) if name == "observations" else step[name].shape[1:]
-            reached = np.where(ended, step[f"final_{name}"][0], step[name][1])
-            made |= {field: step[name][0].reshape(shape), f"next_{field}": reached.reshape(shape)}
-        return made if self._buffer._index.is_vector else {name: value[0] for name, value in made.items()}
 
     def _actor(self, arguments: tuple[Any, ...], random: bool) -> tuple[Any, Any, Any]:
         """What the collector's `fill` takes as `act` and `more`, and what to hold meanwhile."""

@@ -12,13 +12,13 @@ from rltools_py import _checks, _seeds
 from rltools_py._checks import Array
 from rltools_py._devices import residency
 from rltools_py._devices.cpu import CPU
-from rltools_py._devices.interface import Accelerator
 from rltools_py._devices.residency import host_locks
 from rltools_py._generator import Generator
 from rltools_py._native import core
 from rltools_py._normalizer import RunningNormalizer
-from rltools_py._runners import hybrid, rewards, traced_loop, values
+from rltools_py._runners import hybrid, rewards, values
 from rltools_py._runners.collection import Collection, check_parts, keys_for, require_shape, takes_images
+from rltools_py._runners.on_device import DeviceLoop, EndedEpisodes
 from rltools_py._runners.rollout import UNLISTED, Rollout
 from rltools_py._runners.runner import Runner
 from rltools_py._saving.component import Component, saveable
@@ -27,7 +27,7 @@ from rltools_py._trace.dispatch import run_as_program
 from rltools_py._trace.operands import constant
 from rltools_py._trace.products import as_rows
 from rltools_py._trace.storing import write_view
-from rltools_py._trace.trace import Trace, active, untraced
+from rltools_py._trace.trace import active, untraced
 from rltools_py._types import DeviceLike, EnvLike, ModelLike
 from rltools_py.envs import _sources
 from rltools_py.envs._gym import GymSource
@@ -148,7 +148,7 @@ class OnPolicyRunner(Runner):
             )
         if self._critic_normalizer:
             more["raw_privileged"] = (self._steps, count, self._critic_normalizer.dim), dtype
-        return more | ({"running_discounted": ((count,), np.float64)} if self._returns else {})
+        return more | (rewards.needed_arrays(self._steps, count) if self._returns else {})
 
     def collect(self) -> Rollout:
         """Run the policy for `steps` steps. After an error or Ctrl-C, the next call starts new episodes.
@@ -156,9 +156,10 @@ class OnPolicyRunner(Runner):
         Inside `jit`, the rollout does not list the episodes that ended: `episodes()` has them.
         """
         if active.trace:
-            return self._emit_collect(active.trace)
-        device = self._find_device() if residency.moves.count else None
-        return self._collect_on(device) if device else self._collect(None)
+            views, starts, _ = self._emit_collect()
+            return self._rollout(views, (UNLISTED, UNLISTED), starts, {})
+        on_device = self._follow_parts() if residency.moves.count else None
+        return self._collect_on(on_device) if on_device else self._collect(None)
 
     def collect_hybrid(self, device: DeviceLike = "cuda", graph: bool = False) -> Rollout:
         """As `collect`, and with the same noise, but only the policy's model runs on `device`.
@@ -168,7 +169,7 @@ class OnPolicyRunner(Runner):
         """
         key = *hybrid.parse(device), _checks.flag(hybrid.CALL, "graph", graph)
         if residency.moves.count:
-            self._find_device(on_host=True)
+            self._follow_parts(on_host=True)
         if key not in self._devices:
             self._devices[key] = hybrid.model_on_device(self._policy._backend, self._loop, *key)
         with host_locks(hybrid.CALL, [], self._normalizers_locks()):
@@ -183,21 +184,26 @@ class OnPolicyRunner(Runner):
             name for name, x in backends.items() if not isinstance(x, NativeBackend | None)
         ]
 
-    def _find_device(self, on_host: bool = False) -> Accelerator | None:
+    def _follow_parts(self, on_host: bool = False) -> DeviceLoop | None:
         parts = {"policy": self._policy._locks, "critic": self._critic.locks or [core.Lock()] if self._critic else []}
         parts["normalizer"] = self._normalizers_locks()
-        device = self._move_to_parts(parts, ("noise",), on_host=on_host)
-        if self._returns and self._returns._device is not (device or CPU):
-            self._returns.to((device or CPU).name)
-        return device
+        on_device = self._move_to(parts, on_host=on_host)
+        if self._returns and self._returns._device is not (device := on_device.device if on_device else CPU):
+            self._returns.to(device.name)
+        return on_device
+
+    def _starts(self, arrays: dict[str, Any]) -> dict[str, Any]:
+        """The recurrent models' states before a rollout."""
+        return {name: arrays[name].copy() if arrays[name].size else None for name in ("policy_state", "critic_state")}
+
+    def _masks(self, arrays: dict[str, Any]) -> dict[str, Any]:
+        return {"masks": arrays["action_means"] > -np.inf if self._spec._mask_dim else None}
 
     def _collect(self, on_device: hybrid.ModelOnDevice | None) -> Rollout:
         arrays = self._arrays
         with self._locked:
             model = on_device() if on_device else None
-            states = {
-                name: arrays[name].copy() if arrays[name].size else None for name in ("policy_state", "critic_state")
-            }
+            starts = self._starts(arrays)
             resume = self._begin()
             last_infos: list[dict[str, Any]] = []
             if isinstance(self._source, GymSource) and self._infos:
@@ -217,24 +223,31 @@ class OnPolicyRunner(Runner):
                 rewards.normalize(arrays, self._gamma, self._returns)
             self._running = True
         if isinstance(self._source, NativeSource) and self._infos:
-            infos = self._source.code.infos_by_name(episodes[2])
-            return self._rollout(arrays, episodes, states, {name: infos[name] for name in self._infos})
-        return self._rollout(arrays, episodes, states, {name: _entries(name, last_infos) for name in self._infos})
+            columns = self._source.code.infos_by_name(episodes[2])
+            infos = {name: columns[name] for name in self._infos}
+        else:
+            infos = {name: _entries(name, last_infos) for name in self._infos}
+        return self._rollout(arrays, episodes, starts | self._masks(arrays), infos)
 
     def _normalized_arrays(self, arrays: dict[str, Any]) -> list[tuple[RunningNormalizer, Any]]:
         """Each normalizer, with the rollout's raw rows for it."""
         found = [(self._normalizer, arrays["raw_observations"][:-1])] if self._normalizer else []
         return [*found, (self._critic_normalizer, arrays["raw_privileged"])] if self._critic_normalizer else found
 
-    def _emit_collect(self, trace: Trace) -> Rollout:
-        """The steps of `_collect`, as ops."""
-        arrays, normalizer, attributes = self._arrays, self._normalizer, self._op_attributes(trace)
+    def _emit_collect(self) -> tuple[dict[str, Any], dict[str, Any], Any]:
+        """The steps of `_collect`, as ops. Gives the views, the rollout's other arrays, and a device's episodes."""
+        trace, arrays, normalizer, on_device = active.trace, self._arrays, self._normalizer, self._prepare_trace()
+        assert trace is not None
         self._policy.model._architecture.use(trace)
         views = {name: constant(trace, array) if array.size else array for name, array in arrays.items()}
-        states = {name: views[name].copy() if arrays[name].size else None for name in ("policy_state", "critic_state")}
-        with untraced():
-            policy = self._loop.acting(noisy=True, has_model=True).program
-        trace.effect("collect_rollout", policy=policy, normalizer=normalizer and normalizer._native, **attributes)
+        starts, episodes = self._starts(views), None
+        if on_device:
+            episodes = on_device.emit(trace, self._policy, normalizer, for_a_buffer=False)
+        else:
+            with untraced():
+                policy = self._loop.acting(noisy=True, has_model=True).program
+            attributes = self._op_attributes(trace)
+            trace.effect("collect_rollout", policy=policy, normalizer=normalizer and normalizer._native, **attributes)
         if self._spec.discrete:
             write_view(trace, arrays["choices"], views["actions"])
         distribution = self._policy._live_distribution(as_rows(constant(trace, arrays["action_means"])))
@@ -243,56 +256,43 @@ class OnPolicyRunner(Runner):
         )
         if self._critic_normalizer:
             values.normalize_privileged(self._critic_normalizer, views)
-        if self._critic:
+        if self._critic and on_device:
+            values.emit_on_device(self._critic, views)
+        elif self._critic:
             values.emit_estimate(trace, self._critic, self._loop)
         for each, seen in self._normalized_arrays(arrays):
             scan(functools.partial(_update, each), None, each._in_batches(seen))
         if self._returns and self._gamma is not None:
             rewards.emit_normalize(trace, arrays, self._gamma, self._returns)
-        write_view(trace, self._loop.running, True)
-        return self._rollout(views, (UNLISTED, UNLISTED), states, {})
+        if not on_device:
+            write_view(trace, self._loop.running, True)
+        return views, starts | self._masks(views), episodes
 
-    def _collect_on(self, device: Accelerator) -> Rollout:
-        normalizer = self._normalizer
-        with self._locked_on_device:
-            loop = self._traced_loop = self._traced_loop or traced_loop.TracedLoop(
-                device, self._loop, self._env, self._generator, self._policy, normalizer, self._gamma
-            )
-            if not self._begin():
-                loop.start_episodes()
-            loop.run()
-            arrays: dict[str, Any] = dict(loop.arrays)
-            if self._critic_normalizer:
-                values.normalize_privileged(self._critic_normalizer, arrays)
-            if self._critic:
-                arrays["values"], arrays["final_values"] = values.on_device(self._critic, arrays)
-            for each, seen in self._normalized_arrays(arrays):
-                batches = each._in_batches(seen)
-                for index in range(len(batches)):
-                    each.update(batches[index])
-            if self._returns:
-                arrays["rewards"][...] = run_as_program(
-                    rewards.traced, _COLLECT, self._returns, arrays["discounted"], arrays["rewards"]
-                )
-            self._running = True
-        episodes = traced_loop.summary(loop.episodes.copy(), self._policy.dtype)
-        self._log.add_from_device(*episodes, loop.episodes.size // 2)
-        return self._rollout(arrays, episodes, dict.fromkeys(("policy_state", "critic_state")), {})
+    def _results_on_device(self) -> Any:
+        return self._emit_collect()[1:]
+
+    def _collect_on(self, on_device: DeviceLoop) -> Rollout:
+        assert isinstance(self._source, NativeSource)
+        others, episodes = run_as_program(OnPolicyRunner._results_on_device, _COLLECT, self)
+        ended, dtypes = EndedEpisodes(episodes), self._source.code.info_dtypes
+        infos = {name: ended.column(2 + [*dtypes].index(name), dtypes[name]) for name in self._infos}
+        listed = ended.column(0, self._policy.dtype), ended.column(1, np.int64)
+        return self._rollout(on_device.arrays, listed, others, infos)
 
     def _rollout(
-        self, arrays: dict[str, Any], episodes: Any, states: dict[str, Any], infos: dict[str, Array]
+        self, arrays: dict[str, Any], episodes: Any, others: dict[str, Any], infos: dict[str, Array]
     ) -> Rollout:
+        """`others` are its fields that are no views."""
         whole = ("action_means", "log_probs", "rewards", "terminated", "truncated", "reset", "valid")
         return Rollout(
             **{name: arrays[name][...] for name in whole},
-            **states,
+            **others,
             values=arrays["values"][...] if self._critic else None,
             final_values=arrays["final_values"][...] if self._critic else None,
             observations=self._policy._backend.as_given(arrays["observations"][:-1]),
             final_observations=self._policy._backend.as_given(arrays["final_observations"][...]),
             privileged=arrays["privileged"][:-1] if self._spec.privileged_dim else None,
             actions=arrays["choices" if self._spec.discrete else "actions"][...],
-            masks=arrays["action_means"] > -np.inf if self._spec._mask_dim else None,
             episode_infos=infos,
             episode_returns=episodes[0],
             episode_lengths=episodes[1],

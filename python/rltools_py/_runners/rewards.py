@@ -6,7 +6,6 @@ import numpy as np
 
 from rltools_py._advantages import TIME_FIRST, gae
 from rltools_py._checks import Array
-from rltools_py._native import zeros
 from rltools_py._normalizer import RunningNormalizer
 from rltools_py._trace.advantages import traced_gae
 from rltools_py._trace.broadcasting import in_float64
@@ -15,6 +14,12 @@ from rltools_py._trace.storing import write_view
 from rltools_py._trace.trace import FLOAT64, Trace
 
 _LEAST_DEVIATION = 1e-8
+
+
+def needed_arrays(steps: int, count: int) -> dict[str, Any]:
+    """The shapes and dtypes of those that it needs beside a rollout's."""
+    shapes = {"running_discounted": (count,), "returns_before": (steps + 1, count), "discounted": (steps, count)}
+    return {name: (shape, FLOAT64) for name, shape in shapes.items()}
 
 
 def normalize(arrays: dict[str, Array], gamma: float, statistics: RunningNormalizer) -> None:
@@ -36,7 +41,7 @@ def normalize(arrays: dict[str, Array], gamma: float, statistics: RunningNormali
 def emit_normalize(trace: Trace, arrays: dict[str, Array], gamma: float, statistics: RunningNormalizer) -> None:
     """The same as ops. The returns go through memory of their own, which keeps them float64 in any trace."""
     rewards, carried = arrays["rewards"], arrays["running_discounted"]
-    before, returns = zeros((len(rewards) + 1, len(carried)), FLOAT64), zeros(rewards.shape, FLOAT64)
+    before, returns = arrays["returns_before"], arrays["discounted"]
     write_view(trace, before[-1], carried)
     arguments = rewards[::-1], before, arrays["reset"][::-1], None, None, None, None, gamma, 1.0
     write_view(trace, returns[::-1], traced_gae(trace, "gae", TIME_FIRST, *arguments, FLOAT64)[1])
@@ -45,9 +50,3 @@ def emit_normalize(trace: Trace, arrays: dict[str, Array], gamma: float, statist
     deviation: Any = statistics.std
     divisor = in_float64("where", in_float64("less", _LEAST_DEVIATION, deviation), deviation, 1.0)
     write_view(trace, rewards, in_float64("divide", constant(trace, rewards), divisor))
-
-
-def traced(statistics: RunningNormalizer, returns: Any, rewards: Any) -> Any:
-    """The same for a GPU, given the returns."""
-    statistics.update(returns)
-    return rewards / np.where(statistics.std > _LEAST_DEVIATION, statistics.std, 1)

@@ -12,11 +12,13 @@ from rltools_py import _checks, _devices
 from rltools_py._advantages import gae
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._devices import array as device_array
+from rltools_py._devices import residency
 from rltools_py._devices.array import DeviceArray
 from rltools_py._generator import Generator
 from rltools_py._native import core
 from rltools_py._runners.shuffling import rows_of, shuffled_batches
 from rltools_py._saving.component import Component, Peek, Pieces, Shapes, require_shapes, saveable
+from rltools_py._trace.dispatch import run_as_program
 from rltools_py._trace.operands import constant
 from rltools_py._trace.trace import active
 from rltools_py._trace.tracer import Tracer
@@ -50,6 +52,16 @@ class _Unlisted:
 
 
 UNLISTED: Any = _Unlisted()
+
+
+def _take(x: Any, indices: Any, axis: int) -> Any:
+    """`x.take(indices, axis)`, on either kind of device."""
+    if not isinstance(x, DeviceArray):
+        return x.take(indices, axis)
+    made = device_array.empty(x._device, (*x.shape[:axis], len(indices), *x.shape[axis + 1 :]), x.dtype)
+    source, target = (each._viewed(lambda like: like.swapaxes(0, axis)) for each in (x, made))
+    x._device.copy(source, target, indices)
+    return made
 
 
 @saveable
@@ -130,10 +142,8 @@ class Rollout(Component):
         left out of a loss. The extras, and the copying, are as for `minibatches`.
         """
         call, states = "Rollout.sequences", ("policy_state", "critic_state")
-        if isinstance(self.valid, DeviceArray):
-            _checks.array(call, "the rollout", self.valid)  # which refuses it
         size, (steps, count) = _checks.size(call, "num_envs", num_envs), self.valid.shape
-        fields = self._for_batches(call, extra, "reset", "valid", *states)
+        fields: dict[str, Any] = self._for_batches(call, extra, "reset", "valid", *states)
         fields["indices"] = np.arange(steps * count).reshape(steps, count)
         if trace := active.trace:
 
@@ -145,12 +155,27 @@ class Rollout(Component):
 
             return shuffled_batches(trace, self._generator, count, size, batches)
 
-        def batch(columns: Array) -> Minibatch:
-            taken = {n: None if a is None else a.take(columns, 0 if n in states else 1) for n, a in fields.items()}
-            return Minibatch(**taken)
+        def batch(columns: Any) -> Minibatch:
+            return Minibatch(
+                **{n: None if x is None else _take(x, columns, int(n not in states)) for n, x in fields.items()}
+            )
 
-        order = self._generator._native.shuffled(np.arange(count))
+        order = self._order(call, count)
+        if isinstance(order, DeviceArray):
+            fields = {
+                n: x if x is None else device_array.to_device(call, n, x, order._device, x.dtype)
+                for n, x in fields.items()
+            }
         return iter([batch(order[first : first + size]) for first in range(0, count, size)])
+
+    def _order(self, call: str, count: int) -> Any:
+        """The numbers below `count`, shuffled, on the rollout's device."""
+        valid: Any = self.valid
+        if not isinstance(valid, DeviceArray):
+            return self._generator._shuffled(call, np.arange(count))
+        if residency.device_of(self._generator._native) is valid._device:
+            return run_as_program(Generator._emit_order, call, self._generator, count)
+        return device_array.uploaded(valid._device, self._generator._shuffled(call, np.arange(count)))
 
     def minibatches(self, batch_size: int, **extra: ArrayLike) -> Iterator[Minibatch]:
         """The valid rows, shuffled, in batches of which the last may be short.
@@ -177,15 +202,14 @@ class Rollout(Component):
         )
 
     def _shuffled(self, call: str, arrays: dict[str, Any]) -> tuple[Array, dict[str, Any]]:
-        """The order, and each array's rows in it. The host draws it, and on a GPU every row is valid."""
+        """The order, and each array's rows in it. On a GPU every row is valid."""
         valid: Any = self.valid
         if isinstance(valid, DeviceArray):
-            order = self._generator._native.shuffled(np.arange(valid.size))
-            rows = device_array.uploaded(valid._device, order)
+            rows = self._order(call, valid.size)
             dense = {name: device_array.to_device(call, name, x, valid._device, x.dtype) for name, x in arrays.items()}
             taken = [device_array.converted(x.reshape(valid.size, *x.shape[2:]), x.dtype, rows) for x in dense.values()]
-            return order, dict(zip(arrays, taken, strict=True), indices=rows)
-        order = self._generator._native.shuffled(np.flatnonzero(valid))
+            return rows, dict(zip(arrays, taken, strict=True), indices=rows)
+        order = self._generator._shuffled(call, np.flatnonzero(valid))
         taken = core.take_rows([np.ascontiguousarray(x, x.dtype.type) for x in arrays.values()], order)
         return order, dict(zip(arrays, taken, strict=True), indices=order)
 

@@ -1,5 +1,6 @@
 """What the two runners share: going on with episodes, and being saved."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from rltools_py._generator import Generator
 from rltools_py._native import core
 from rltools_py._runners.collection import Loop
 from rltools_py._runners.episodes import EpisodeLog, Episodes
-from rltools_py._runners.traced_loop import CARRIED, TracedLoop
+from rltools_py._runners.on_device import DeviceLoop
 from rltools_py._saving.component import Component, Peek, Pieces
 from rltools_py._trace.trace import Trace, untraced
 from rltools_py.envs import Custom, NativeEnv
@@ -25,9 +26,7 @@ class Runner(Component):
     _env: Any
     _loop: Loop
     _infos: list[str] | None = None  # the names of those to keep, if not all
-    _traced_loop: TracedLoop | None = None  # on an accelerator
-    _buffers: list[Any] | None = None  # its parts' device buffers, when that was made
-    _failures = 0  # of its accelerator, at the last call
+    _on_device: DeviceLoop | None = None
 
     def _use(self, generator: Generator) -> None:
         self._generator, source = generator, self._loop.source
@@ -35,7 +34,6 @@ class Runner(Component):
         self._locked = host_locks(
             source.call, [self._loop.native, *source.locks], [generator._native, *source.components]
         )
-        self._locked_on_device = core.Locks(source.call, [self._loop.native], [generator._native])
 
     @property
     def _running(self) -> bool:
@@ -51,25 +49,31 @@ class Runner(Component):
         This is how to get those of a traced `collect`. A saved or copied runner starts with none.
         """
         with core.Locks(f"{self._label}.episodes", [self._loop.native], []):
+            self._fetch_episodes()
             return self._log.take()
+
+    def _fetch_episodes(self) -> None:
+        if self._on_device:
+            self._loop.native.log_episodes(self._on_device.take_episodes().ravel())
 
     def _parts_in_python(self) -> list[str]:
         return [] if self._loop.source.is_native else ["env"]
 
-    def _find_device(self) -> Accelerator | None:
-        """That of its parts, to which it moves."""
+    def _follow_parts(self) -> DeviceLoop | None:
+        """Moves to the device of its parts; returns its loop there, or None on the CPU."""
         raise NotImplementedError
 
-    def _op_attributes(self, trace: Trace, unused: str = "") -> dict[str, Any]:
-        """What the op of a traced `collect` takes. The part `unused` need not be native."""
-        source = self._loop.source
+    def _prepare_trace(self, unused: str = "") -> DeviceLoop | None:
+        """For a traced `collect`. The part `unused` need not be native."""
         if outside := [part for part in self._parts_in_python() if part != unused]:
-            raise TypeError(
-                f"jit: {source.call} cannot be traced, since its {outside[0]} runs in Python. Call it outside."
-            )
+            call = self._loop.source.call
+            raise TypeError(f"jit: {call} cannot be traced, since its {outside[0]} runs in Python. Call it outside.")
         with untraced():
-            if residency.moves.count and (device := self._find_device()):
-                raise ValueError(f"jit: {source.call} cannot be traced on {device}. Call it outside the function.")
+            return self._follow_parts() if residency.moves.count else None
+
+    def _op_attributes(self, trace: Trace) -> dict[str, Any]:
+        """What the CPU's op of a traced `collect` takes."""
+        source = self._loop.source
         for component in source.components:
             trace.use(component)
         parts = {
@@ -79,29 +83,24 @@ class Runner(Component):
         }
         return parts | {"running": self._loop.running, "call": source.call}
 
-    def _move_to_parts(
-        self, parts: dict[str, list[core.Lock]], streams: tuple[str, ...], *, on_host: bool = False
-    ) -> Accelerator | None:
-        """Moves its own memory to the device of the environment and the other `parts`; returns that, or None.
-
-        Of its generator's state, only the `streams` move.
-        """
-        source, arrays, generator = self._loop.source, self._loop.arrays, self._generator._native
+    def _move_to(
+        self, parts: dict[str, list[core.Lock]], on_start: Callable[[], None] = lambda: None, *, on_host: bool = False
+    ) -> DeviceLoop | None:
+        """Moves its own memory to the device of the environment and the other `parts`."""
+        source, loop = self._loop.source, self._loop
         everything = {"env": self._env._state_locks() if isinstance(self._env, NativeEnv) else [core.Lock()]} | parts
         device = CPU if on_host else residency.common_device(source.call, everything)
-        now = [device, *(residency.buffers_of(lock) for locks in everything.values() for lock in locks)]
-        if now != self._buffers:
-            self._log.fetch()
-            own = residency.host_arrays([source.for_collector] if source.is_native else [])
-            own.append((self._loop.native, [arrays[name] for name in CARRIED if name in arrays]))
-            own.append((generator, [generator.state[name] for name in streams]))
-            residency.move(source.call, own, device)
-            self._buffers, self._traced_loop = now, None
-        if not isinstance(device, Accelerator):
-            return None
-        if device.failures != self._failures:
-            self._failures, self._running = device.failures, False
-        return device
+        if device is not (self._on_device.device if self._on_device else CPU):
+            self._fetch_episodes()
+            if self._on_device:
+                self._on_device.drop_failed_episodes()
+            arrays = {id(array): array for array in loop.arrays.values()}
+            own = residency.host_arrays([source.for_collector, self._generator._native])
+            residency.move(source.call, [*own, (loop.native, list(arrays.values()))], device)
+            self._on_device = None
+            if isinstance(device, Accelerator):
+                self._on_device = DeviceLoop(device, loop, self._env, self._generator, on_start)
+        return self._on_device
 
     def _begin(self) -> bool:
         """Whether the episodes go on. Those of this call do only if it sets `_running` at its end."""

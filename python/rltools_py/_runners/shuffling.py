@@ -6,7 +6,7 @@ from typing import Any
 from rltools_py._generator import Generator
 from rltools_py._trace.operands import constant, read_rows, unread_source
 from rltools_py._trace.repeating import StackedItems
-from rltools_py._trace.trace import BOOL, FLOAT64, Trace
+from rltools_py._trace.trace import BOOL, Trace
 from rltools_py._trace.tracer import Tracer
 
 
@@ -15,8 +15,7 @@ def shuffled_batches(
 ) -> StackedItems:
     """`batches` gets indices below `count`, as `[batches, size]`, and then those of a short last batch."""
     flags = [] if valid is None else [constant(trace, valid).reshape(count).with_rows((0,)).cast(BOOL).value]
-    (value,) = trace.effect("shuffle", flags, 1, generator=generator._native, count=count)
-    order, whole = Tracer(trace, value, (count,), (0,), "i", FLOAT64), count // size * size
+    order, whole = generator._emit_order(count, *flags), count // size * size
     stacks = [batches(order[:whole].reshape(-1, size))] if whole else []
     return StackedItems([*stacks, *([batches(order[None, whole:])] if whole < count else [])])
 

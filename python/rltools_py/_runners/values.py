@@ -10,12 +10,18 @@ from rltools_py._devices.cpu import CPU
 from rltools_py._native import core
 from rltools_py._normalizer import RunningNormalizer
 from rltools_py._runners.collection import Loop
+from rltools_py._trace.control import scan
 from rltools_py._trace.dispatch import run_as_program
 from rltools_py._trace.operands import ports
 from rltools_py._trace.trace import UINT8, Trace, untraced
+from rltools_py.envs._step_op import require_finite
 from rltools_py.nn._backends import Backend
 
 _COLLECT = "OnPolicyRunner.collect"
+_READ = (
+    *("observations", "final_observations", "privileged", "final_privileged"),
+    *("terminated", "truncated", "reset", "running_lengths", "critic_state"),
+)
 
 
 def _seen_by_the_critic(arrays: dict[str, Any]) -> list[Any]:
@@ -29,25 +35,36 @@ def _normalized(normalizer: RunningNormalizer, seen: Any, final: Any, terminated
 
 
 def normalize_privileged(normalizer: RunningNormalizer, arrays: dict[str, Any]) -> None:
-    """In place, on any device and in a trace. "raw_privileged" gets them as they were."""
+    """In place, also in a trace. "raw_privileged" gets them as they were."""
     seen, final = arrays["privileged"], arrays["final_privileged"]
     arrays["raw_privileged"][...] = seen[:-1]
     ends = arrays["terminated"], arrays["truncated"]
     seen[...], final[...] = run_as_program(_normalized, _COLLECT, normalizer, seen, final, *ends)
 
 
-def _traced_values(critic: Any, seen: Any, final: Any, terminated: Any, truncated: Any) -> Any:
-    """The values of all steps, and the final ones."""
+def _traced_values(critic: Any, arrays: dict[str, Any]) -> tuple[Any, Any, Any]:
+    """The values of all steps, the final ones, and a recurrent critic's next state."""
+    seen, final = (x.reshape(*x.shape[:2], *critic._architecture.input_shape) for x in _seen_by_the_critic(arrays))
+    ended, state = arrays["terminated"] + arrays["truncated"], arrays["critic_state"]
+    if not state.size:
+        return critic(seen)[..., 0], np.where(ended, critic(final)[..., 0], 0), state
 
-    def values(rows: Any) -> Any:
-        return critic(rows.reshape(*rows.shape[:2], *critic._architecture.input_shape))[..., 0]
+    def step(state: Any, rows: Any) -> Any:
+        values, state = critic.step(rows[0], state, reset=rows[2])
+        return state, (values[:, 0], critic.step(rows[1], state)[0][:, 0])
 
-    return values(seen), np.where(terminated + truncated, values(final), 0)
+    state, (values, final_values) = scan(step, state, (seen[:-1], final, arrays["reset"]))
+    last = critic.step(seen[-1], state, reset=arrays["running_lengths"] == 0)[0]
+    return np.concatenate([values, last.T]), np.where(ended, final_values, 0), state
 
 
-def on_device(critic: Backend, arrays: dict[str, Any]) -> Any:
-    ends = arrays["terminated"], arrays["truncated"]
-    return run_as_program(_traced_values, _COLLECT, critic.model, *_seen_by_the_critic(arrays), *ends)
+def emit_on_device(critic: Backend, views: dict[str, Any]) -> None:
+    """`estimate` in general ops."""
+    results = _traced_values(critic.model, views)
+    for name, result in zip(("values", "final_values", "critic_state"), results, strict=True):
+        if result.size:
+            require_finite(result.promoted(), f"{_COLLECT}: the critic's output")
+            views[name][...] = result
 
 
 def estimate(critic: Backend, arrays: dict[str, Array]) -> None:
@@ -56,7 +73,8 @@ def estimate(critic: Backend, arrays: dict[str, Array]) -> None:
     ended = np.logical_or(arrays["terminated"], arrays["truncated"])
     final_values.fill(0)
     if critic.locks and residency.buffers_of(critic.locks[0]):
-        values[...], final_values[...] = (each.numpy() for each in on_device(critic, arrays))
+        results = run_as_program(_traced_values, _COLLECT, critic.model, {name: arrays[name] for name in _READ})
+        values[...], final_values[...], arrays["critic_state"][...] = map(np.asarray, results)
     elif not critic.state_dim:  # all steps in one batch, which is faster than a call for each
         values[...] = _one_each(critic.evaluate(_COLLECT, seen))
         if ended.any():

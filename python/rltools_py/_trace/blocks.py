@@ -55,17 +55,18 @@ class Block:
 
     def lower(self) -> tuple[core.Program, list[int]]:
         """Its program, and the values there that are components' memory."""
-        scope, outer, graph = self.scope, self.scope.parent, core.Graph()
+        scope, outer, device = self.scope, self.scope.parent, self._trace.device
         assert outer is not None
-        if not self._trace.device.supports("loops"):
-            unroll_or_refuse(scope, f"it cannot run on {self._trace.device}. Use np.where, or rlt.scan")
+        if scope.loop is None and not device.supports("branches"):
+            raise ValueError(f"{scope.call}: it cannot run on {device}. Use np.where, or rlt.scan.")
+        graph = device.graph(self._trace.call)
         scope.lowered |= {value: graph.input(*outer.graph.type(outer.lowered[value])) for value in self.captured}
         self._trace.lower(scope, graph)
         inputs, outputs = (
             [Port(scope.lowered[v]) for v in each] for each in (self.inputs + self.captured, self.outputs)
         )
         program = CPU.compile(graph, inputs, outputs)
-        vars(program)["labels"] = labels_of(self._trace, scope, self.inputs + self.captured)
+        vars(program).update(graph=graph, labels=labels_of(self._trace, scope, self.inputs + self.captured))
         return program, [scope.lowered[value] for value in scope.views]
 
 

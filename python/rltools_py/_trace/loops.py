@@ -119,7 +119,7 @@ class ScanLoop:
         if max(trace.count - start, 1) * (self._length or 1) > _MOST_UNROLLED_VALUES:
             raise ValueError(
                 f"{self._call}: {self._length} turns are too many to trace one by one, as a gradient through the loop, "
-                "a value that is kept from it, an environment or a GPU needs."
+                "a value that is kept from it, or an environment needs."
             )
         return result
 

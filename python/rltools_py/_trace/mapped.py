@@ -50,7 +50,7 @@ class MappedTrace(Trace):
         return super().effect(name, inputs, outputs, **attributes)
 
     def can_share(self, value: int) -> bool:
-        return self.keeps_dtypes and value not in self._with_rows  # a GPU has no dense layer on a row of tokens
+        return self.keeps_dtypes and value not in self._with_rows  # one array of states keeps the order of its sums
 
     def suggest(self, dtype: np.dtype[Any]) -> None:
         pass

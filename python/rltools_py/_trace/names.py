@@ -72,6 +72,9 @@ class Names:
         while self._pending:
             self._walk(*self._pending.popleft())
 
+    def instances_of(self, kind: type) -> list[Any]:
+        return [value for value in self._values.values() if isinstance(value, kind)]
+
     def random_states(self) -> list[str]:
         """Of the generators among them, NumPy's and Python's, which a trace cannot draw from."""
         states: list[Any] = []

@@ -15,7 +15,7 @@ from rltools_py._native import core, native_dtype
 from rltools_py._trace.trace import BOOL, FLOAT64, INT64, PRECISE, UINT8, UINT64, StorageDtype, Trace, active
 from rltools_py._trace.tracer import FUNCTIONS, Shape, Tracer, holds_a_tracer, leading_axes
 
-# Those that every device's programs have. The CPU's can also move the other integers.
+# Those that components' arrays are read and written in. Any other goes as bytes.
 _PROGRAM_DTYPES = {np.dtype("float32"), FLOAT64, INT64, BOOL, UINT8}
 
 

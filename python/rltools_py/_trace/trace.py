@@ -10,7 +10,7 @@ from typing import Any, NoReturn, Protocol
 import numpy as np
 
 from rltools_py._checks import Array
-from rltools_py._devices.interface import Compiled, Device, Port
+from rltools_py._devices.interface import Compiled, Device, Lowered, Port
 from rltools_py._native import core, native_dtype
 from rltools_py._trace.scope import Lowering, Scope, TracedOp, memory_key
 from rltools_py._trace.source_lines import Line, format_line, users_frame, users_line
@@ -39,6 +39,7 @@ class Trace:
     observer: core.Observer | None = None  # which watches every op as it runs
     unrolled: frozenset[LoopKey] = frozenset()  # the loops whose every turn is traced
     device: Device[Any]  # once it is being compiled
+    call: str  # the same
 
     def __init__(self, dtype: np.dtype[Any], *, on_copies: bool = False, names_lines: bool = False) -> None:
         self.dtype, self._names_lines = dtype, names_lines
@@ -223,16 +224,21 @@ class Trace:
         self, device: Device[Compiled], inputs: Sequence[Port], outputs: Sequence[Port], call: str = "", **options: Any
     ) -> Compiled:
         """The one way from a trace to a program. `options` are for the device's `graph`."""
+        lowered = self.lowered(device, inputs, outputs, call, **options)
+        return device.compile(lowered.graph, lowered.inputs, lowered.outputs)
+
+    def lowered(
+        self, device: Device[Any], inputs: Sequence[Port], outputs: Sequence[Port], call: str = "", **options: Any
+    ) -> Lowered:
         graph = device.graph(call, **options)
         for component in self.components:
             graph.use(component)
-        self.device = device
+        self.device, self.call = device, call
         self.lower(self.scope, graph)
-
-        def lowered(ports: Sequence[Port]) -> list[Port]:
-            return [port._replace(value=self.scope.lowered[port.value]) for port in ports]
-
-        return device.compile(graph, lowered(inputs), lowered(outputs))
+        values = self.scope.lowered
+        return Lowered(
+            graph, *([port._replace(value=values[port.value]) for port in each] for each in (inputs, outputs))
+        )
 
     def lower(self, scope: Scope, graph: core.Graph) -> None:
         scope.graph, values = graph, scope.lowered

@@ -64,9 +64,9 @@ def _is_argument(value: Any, depth: int = 0) -> bool:
 def _converted(call: str, value: Any) -> Any:
     if isinstance(value, float):
         return float(value)
-    # JAX puts its arrays on a GPU unasked. Until one is in use here, they are copied to the host.
-    kind = _devices.accelerator_kind_of(value)
-    if kind and (kind.is_in_use() or not hasattr(value, "__array_namespace__")):
+    # JAX puts its arrays on a GPU unasked. Until one is in use here, they are copied to the host, and so are Numba's.
+    kind, has_dlpack = _devices.accelerator_kind_of(value), hasattr(value, "__dlpack__")
+    if kind and (kind.is_in_use() or not hasattr(value, "__array_namespace__" if has_dlpack else "__array__")):
         return _devices.any_array(call, "an argument", value)
     if not isinstance(value, np.generic) and not hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         raise _checks.wrong_type(call, "an argument", value, "arrays, numbers, text, components or containers of those")

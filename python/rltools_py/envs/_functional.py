@@ -128,16 +128,8 @@ class Functional(NativeEnv):
         return render(traces.structure.tree(own, 1))
 
     def _features(self) -> dict[str, str]:
-        recipe, traces = self._functions.recipe, self._traces_for(self._dtype)
-        extras = {
-            "a dict of states": traces.structure.is_structured,
-            "components": bool(traces.components),
-            "several agents": recipe.num_agents > 1,
-            "choices that do not start at 0": self._action_space.start.any(),
-            **{name: getattr(recipe, name) is not None for name in ("privileged", "mask", "infos")},
-        }
-        if used := [name for name in extras if extras[name]]:
-            return {"environments on the host": f"envs.{self._name} with {used[0]}"}
+        if self._traces_for(self._dtype).simulates:
+            return {"environments on the host": f"envs.{self._name} with Physics"}
         return {"envs.Functional": f"envs.{self._name}"}
 
     def _step_kind(self, dtype: np.dtype[Any]) -> Programs:

@@ -3,12 +3,11 @@
 import abc
 import contextlib
 import functools
-import weakref
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from rltools_py import _checks, _seeds
+from rltools_py import _checks, _devices, _seeds
 from rltools_py._checks import Array, ArrayLike
 from rltools_py._devices import residency
 from rltools_py._devices.array import uploaded
@@ -17,6 +16,7 @@ from rltools_py._devices.residency import host_locks
 from rltools_py._moving import Movable
 from rltools_py._native import core
 from rltools_py._saving.component import Peek, Pieces, Shapes, require_shapes
+from rltools_py._trace.dispatch import run_as_program
 from rltools_py._trace.operands import constant
 from rltools_py._trace.trace import BOOL, INT64, Trace, active
 from rltools_py._trace.tracer import Tracer
@@ -26,7 +26,7 @@ from rltools_py.envs._action_spaces import ActionSpace, of_choices
 from rltools_py.envs._actions import Actions
 from rltools_py.envs._instances import Code, Instances, owned_bytes
 from rltools_py.envs._spaces import Spec
-from rltools_py.envs._step_op import StepProgram
+from rltools_py.envs._step_op import emit_own_step
 
 if TYPE_CHECKING:
     import gymnasium
@@ -47,8 +47,6 @@ class NativeEnv(Movable, abc.ABC):
     _columns = 1  # its agents, if a runner makes a column of each
     _frames_per_second = 20
     _own_limit = 0  # if its code has none
-    _step_program: StepProgram | None = None
-    _step_buffers: "weakref.ref[residency.DeviceBuffers]"  # that it was made for
 
     def __init__(
         self, num_envs: int, *, dtype: DTypeLike = "float32", seed: int | None = None, step_limit: int | None = None
@@ -233,7 +231,7 @@ class NativeEnv(Movable, abc.ABC):
         with host_locks(call, [], [self._native, *self._own.code.components]):
             observations, privileged, masks = self._native.reset(call, derived)
         if isinstance(device := self._device, Accelerator):
-            infos = {"privileged": uploaded(device, privileged)} if privileged.size else {}
+            infos = {name: uploaded(device, x) for name, x in self._extras(privileged, masks).items()}
             return cast(Any, uploaded(device, self._shaped(observations))), infos
         return self._shaped(observations), self._infos(privileged, masks)
 
@@ -253,7 +251,7 @@ class NativeEnv(Movable, abc.ABC):
         Where an episode ends, the observation is the next episode's first. The last one is then in
         `infos["final_obs"]`, an object array that `infos["_final_obs"]` masks, and the environment's own infos are in
         `infos["final_info"]`. After a function or a simulation has failed, it needs a `reset`. On a GPU,
-        `infos["final_obs"]` is always there, with rows of 0 where no episode ended. Inside `jit`, the infos have no
+        both are always there, as arrays with rows of 0 where no episode ended. Inside `jit`, the infos have no
         more than after a `reset`.
         """
         call, native = f"{self._name}.step", self._native
@@ -261,10 +259,10 @@ class NativeEnv(Movable, abc.ABC):
             return self._emit_step(active.trace, call, actions)
         if not native.has_started:
             raise ValueError(f"{call}: no episode has started: call reset first.")
-        if residency.moves.count and (buffers := residency.buffers_of(native)):
-            if self._step_program is None or buffers is not self._step_buffers():
-                self._step_program, self._step_buffers = StepProgram(call, self, buffers.device), weakref.ref(buffers)
-            return self._step_program(actions)
+        if residency.moves.count and residency.buffers_of(native):
+            return run_as_program(
+                NativeEnv._step_with_ends, call, self, call, _devices.any_array(call, "actions", actions)
+            )
         if self._spec.discrete or self._columns > 1 or len(self._action_space.shape) != 1:
             actions = self._as_rows(call, _checks.array(call, "actions", actions))
         if components := self._own.code.components:
@@ -279,12 +277,37 @@ class NativeEnv(Movable, abc.ABC):
         rewards = rewards.reshape(self._leading) if self._columns > 1 else rewards
         return self._shaped(observations), rewards, terminated, truncated, infos
 
-    def _emit_step(self, trace: Trace, call: str, actions: ArrayLike) -> Any:
+    def _step_with_ends(self, call: str, actions: ArrayLike) -> Any:
+        assert active.trace is not None
+        active.trace.use(self._native, self._dtype)
+        return self._emit_step(active.trace, call, actions, with_ends=True)
+
+    def _emit_step_on(self, device: Accelerator, call: str, actions: Tracer, with_ends: bool) -> Any:
+        step, spec, count = emit_own_step(call, self, device, actions), self._spec, self.num_envs
+        observed = (step.observations, step.final_observations)
+        first, last = (
+            x.astype(spec._dtype if spec._has_bytes else float).reshape(*self._leading, *spec.observation_shape)
+            for x in observed
+        )
+        terminated, truncated = (x.reshape(count, -1)[:, 0] for x in (step.terminated, step.truncated))
+        infos = self._extras(step.privileged, step.masks)
+        if with_ends:
+            ended, columns = terminated | truncated, step.infos.reshape(count, -1)
+            named = enumerate(self._own.code.info_dtypes.items())
+            entries = {name: np.where(ended, columns[:, index], 0).astype(dtype) for index, (name, dtype) in named}
+            if spec._mask_dim:
+                entries["action_mask"] = self._extras(step.privileged, step.final_masks)["action_mask"]
+            infos |= {"final_obs": last, "_final_obs": ended} | ({"final_info": entries} if entries else {})
+        return first, step.rewards.reshape(self._leading), terminated, truncated, infos
+
+    def _emit_step(self, trace: Trace, call: str, actions: ArrayLike, with_ends: bool = False) -> Any:
         trace.suggest(self._dtype)
         for component in self._own.code.components:
             trace.use(component)
         spec, count = self._spec, self._spec.num_envs
         rows = self._as_rows(call, constant(trace, actions)).astype(float).reshape(count, -1).with_rows((0,))
+        if isinstance(device := self._device, Accelerator):
+            return self._emit_step_on(device, call, rows.cast(self._dtype), with_ends)
         values = trace.effect(
             "step_environments", [rows.cast(self._dtype).value], 6, environments=self._native, call=call
         )
@@ -363,9 +386,9 @@ class NativeSource:
         self, call: str, env: NativeEnv, dtype: np.dtype[Any], step_limit: int, seed: int, as_bytes: bool
     ) -> None:
         self.call, self.spec = call, env._spec
-        self._own = env._instances(call, dtype, env.num_envs, step_limit, seed, as_bytes)
-        self.step_limit, self.code, self.columns = step_limit, self._own.code, env._columns
-        self.for_collector = self._own.native
+        self.instances = env._instances(call, dtype, env.num_envs, step_limit, seed, as_bytes)
+        self.step_limit, self.code, self.columns = step_limit, self.instances.code, env._columns
+        self.for_collector = self.instances.native
         self.locks: list[Any] = []
         self.components = list(self.code.components)
 
@@ -379,7 +402,7 @@ class NativeSource:
         return None
 
     def memory(self) -> dict[str, Pieces]:
-        return self._own.memory()
+        return self.instances.memory()
 
     def loaded(self, memory: dict[str, Any], linked: bool) -> None:
-        self._own.loaded(memory)
+        self.instances.loaded(memory)

@@ -11,6 +11,8 @@ import numpy as np
 
 from rltools_py import _checks
 from rltools_py._checks import Array
+from rltools_py._devices import residency
+from rltools_py._moving import Movable
 from rltools_py._random import Random
 from rltools_py._trace import names
 from rltools_py._trace.tracer import Shape
@@ -41,7 +43,9 @@ def compared(call: str, name: str, function: Any, run: Callable[[slice, int], di
     """`run(rows, count)` calls the function on some of the ROWS, and labels its results. Returns those for all."""
     if not callable(function):
         raise _checks.wrong_type(call, name, function, "a function")
-    with np.errstate(all="ignore"):
+    parts = names.Names(function).instances_of(Movable) if residency.moves.count else []
+    on_the_host = residency.host_locks(call, [], [lock for part in parts for lock in part._state_locks()])
+    with np.errstate(all="ignore"), on_the_host:
         together, named = run(slice(None), ROWS), names.Names(function)
         streams = named.random_states()
         alone = run(slice(-1, None), 1)

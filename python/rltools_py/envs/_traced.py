@@ -56,8 +56,8 @@ class Functions(NamedTuple):
 class Programs(NamedTuple):
     reset: core.Program
     step: core.Program
-    step_draws: bool
-    bounds: tuple[Array, Array]  # of the actions
+    layout: dict[str, Any]  # the fields of TracedType::Layout
+    bounds: tuple[Array, Array]  # of an agent's action
     names: FunctionNames
     native: core.TracedType
 
@@ -201,6 +201,11 @@ class Traces:
                 return kept
             kept |= read
 
+    @property
+    def simulates(self) -> bool:
+        """Whether its functions call MuJoCo."""
+        return any(op.name == "mujoco" for half in (self._reset, self._step) for op in half.trace.scope.ops)
+
     def programs(self, as_bytes: bool) -> Programs:
         if as_bytes not in self._programs:
             self._programs[as_bytes] = self._compiled(as_bytes)
@@ -219,7 +224,7 @@ class Traces:
         inputs = [*(step.inputs[path] for path in self.stored), step.actions, step.random._keys]
         programs = reset.trace.program([reset.random._keys], first), step.trace.program(inputs, outputs)
         low, high = space.low.astype(self._dtype), space.high.astype(self._dtype)
-        layout = core.TracedLayout(
+        layout: dict[str, Any] = dict(
             leaves=len(self.stored),
             agents=recipe.num_agents,
             changed=[self.stored.index(path) for path in changed],
@@ -233,4 +238,4 @@ class Traces:
             high=high.tolist(),
             **names._asdict(),
         )
-        return Programs(*programs, step.trace.drawn > 0, (low, high), names, core.TracedType(*programs, layout))
+        return Programs(*programs, layout, (low, high), names, core.TracedType(*programs, core.TracedLayout(**layout)))

@@ -60,7 +60,7 @@ def train(config: Config, *, env: Any = None, callback: experiment.Callback | No
         raise ValueError(f"Config: env is {config.env!r}, expected a native one with one choice as an action.")
     parts = experiment.resume(config, env=env) or build(config, env, spec)
     model, optimizer, random, scores = (parts[name] for name in ("model", "optimizer", "random", "scores"))
-    env, count, size = parts["environments"], spec.num_envs, config.steps * spec.num_envs
+    env, count, size = parts["environments"].to(config.device), spec.num_envs, config.steps * spec.num_envs
 
     def act(epsilon: Any, _: None) -> tuple[Any, Any]:
         seen = parts["observations"].value.copy()
@@ -94,7 +94,8 @@ def train(config: Config, *, env: Any = None, callback: experiment.Callback | No
     with experiment.Run(config, parts, "loss", agent=agent, callback=callback) as run:
         for steps in run.rounds(size):
             totals, ended, loss = iteration((steps - size) / config.total_steps)
-            run.record(totals[ended], loss)
+            run.record(np.asarray(totals)[np.asarray(ended)], loss)
+    env.to("cpu")
     return agent
 
 

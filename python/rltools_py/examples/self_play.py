@@ -61,6 +61,7 @@ def train(config: Config, *, callback: experiment.Callback | None = None) -> exp
         loss = 0.5 * errors.mean() - gains.mean() - config.entropy_bonus * distribution.entropy().mean()
         optimizer.minimize(loss, max_grad_norm=1.0)
 
+    @rlt.jit
     def renew_the_opponent() -> None:
         parts["opponent"].model.copy_from(policy.model)
         for parameter in list(parts["opponent"].parameters().values())[-2:]:  # of the last layer

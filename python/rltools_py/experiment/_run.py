@@ -10,6 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from rltools_py import _checks, _devices, envs
+from rltools_py._moving import Movable
 from rltools_py._runners.on_policy import OnPolicyRunner
 from rltools_py._runners.rollout import Rollout
 from rltools_py._runners.runner import Runner
@@ -46,8 +47,12 @@ def _placed(settings: Settings, components: list[Any]) -> Iterator[None]:
         yield
 
 
-def _runs_on_a_gpu(env: Any) -> bool:
-    return isinstance(env, envs.NativeEnv) and all(map(_devices.ACCELERATORS["cuda"].supports, env._features()))
+def _runs_on_a_gpu(env: Any, moving: list[Any]) -> bool:
+    """The components that it reads must go there too."""
+    if not isinstance(env, envs.NativeEnv) or not all(map(_devices.ACCELERATORS["cuda"].supports, env._features())):
+        return False
+    locks = {id(lock) for part in moving if isinstance(part, Movable) for lock, _ in part._host_arrays()}
+    return locks.issuperset(map(id, env._own.code.components))
 
 
 class Run(contextlib.ExitStack):
@@ -75,7 +80,7 @@ class Run(contextlib.ExitStack):
         listed = [each for part in parts.values() for each in (part if isinstance(part, list) else [part])]
         moving = [each for each in listed if hasattr(each, "to") and not isinstance(each, envs.NativeEnv)]
         settings, env = self._settings, parts["runner"]._env if "runner" in parts else None
-        self._is_hybrid = settings.device != "cpu" and not _runs_on_a_gpu(env)
+        self._is_hybrid = settings.device != "cpu" and not _runs_on_a_gpu(env, moving)
         with contextlib.ExitStack() as stack:
             stack.enter_context(_placed(settings, moving if self._is_hybrid else [*moving, env]))
             self._saver = stack.enter_context(Saver(config, parts))

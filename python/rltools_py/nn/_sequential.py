@@ -309,11 +309,8 @@ class Sequential(Trainable, Shareable):
         return as_traced(stores.pop().gradients)
 
     def _features(self) -> dict[str, str]:
-        nodes = self._architecture.nodes
-        features = {"bfloat16": "a model with bfloat16 products"} if any(n.memory.bfloat16 for n in nodes) else {}
-        return features | {
-            name: f"layer {n.name}, {n.layer!r}," for n in reversed(nodes) for name in n.layer._features(n)
-        }
+        is_rounded = any(node.memory.bfloat16 for node in self._architecture.nodes)
+        return {"bfloat16": "a model with bfloat16 products"} if is_rounded else {}
 
     def _state_locks(self) -> list[Any]:
         return self._locks

@@ -77,3 +77,23 @@ inline cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t on_a
     };
     return type == CUDA_R_64F ? on(double{}) : on(float{});
 }
+
+// It counts as one product.
+inline cublasStatus_t cublasGemmStridedBatchedEx(
+    cublasHandle_t handle, cublasOperation_t on_a, cublasOperation_t on_b, int m, int n, int k,
+    const void* alpha, const void* a, cudaDataType type, int lda, long long a_step, const void* b,
+    cudaDataType, int ldb, long long b_step, const void* beta, void* c, cudaDataType, int ldc,
+    long long c_step, int count, cublasComputeType_t compute, cublasGemmAlgo_t algorithm) {
+    const auto at = [&](const void* first, long long numbers) {
+        return const_cast<char*>(static_cast<const char*>(first)) +
+               numbers * (type == CUDA_R_64F ? 8 : 4);
+    };
+    for (int i = 0; i < count; i++) {
+        const cublasStatus_t status = cublasGemmEx(
+            handle, on_a, on_b, m, n, k, alpha, at(a, i * a_step), type, lda, at(b, i * b_step),
+            type, ldb, beta, at(c, i * c_step), type, ldc, compute, algorithm);
+        if (status != CUBLAS_STATUS_SUCCESS) return status;
+    }
+    emulator::enqueue(*handle->stream, [=] { emulator::controls.products -= count - 1; });
+    return CUBLAS_STATUS_SUCCESS;
+}

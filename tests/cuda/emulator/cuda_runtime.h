@@ -1,8 +1,8 @@
 // Stands in for the CUDA runtime, as far as we use it. It refuses what NVIDIA's documents forbid.
-// The card has two multiprocessors, so that small problems have more tiles than blocks.
+// By default a card has two multiprocessors, so that small problems have more tiles than blocks.
 #pragma once
 
-#include "streams.h"
+#include "contexts.h"
 
 // The standard library has an attribute of this name, and has been read by now.
 #define __noinline__ __attribute__((noinline))
@@ -15,7 +15,11 @@ enum cudaError_t {
     cudaErrorStreamCaptureUnsupported
 };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost };
-enum cudaDeviceAttr { cudaDevAttrMultiProcessorCount, cudaDevAttrMaxSharedMemoryPerBlockOptin };
+enum cudaDeviceAttr {
+    cudaDevAttrMultiProcessorCount,
+    cudaDevAttrMaxSharedMemoryPerBlockOptin,
+    cudaDevAttrComputeCapabilityMajor
+};
 enum {
     cudaStreamNonBlocking = 1,
     cudaEventDisableTiming,
@@ -32,7 +36,7 @@ using cudaStream_t = emulator::Stream*;
 using cudaEvent_t = emulator::Event*;
 using cudaGraph_t = std::vector<emulator::Work>*;
 using cudaGraphExec_t = std::shared_ptr<std::vector<emulator::Work>>*;
-using cudaMemPool_t = void*;
+using cudaMemPool_t = emulator::Card*;
 #define cudaStreamLegacy (&emulator::streams[0])
 
 struct cudaFuncAttributes {
@@ -52,9 +56,6 @@ struct cudaLaunchConfig_t {
 
 namespace emulator {
 
-inline constexpr int SHARED_BYTES = 99 << 10;
-inline std::map<const void*, size_t> shared_limits;  // of the kernels that asked for over 48 KB
-
 inline bool is_capturing() {
     return std::any_of(streams.begin(), streams.end(),
                        [](const Stream& each) { return bool(each.capture); });
@@ -65,6 +66,7 @@ inline Event all_of(cudaStream_t stream) {
 // What cannot be done while this thread captures a graph.
 template <class Function>
 cudaError_t outside_a_capture(Function function) {
+    disturb_other_captures();
     if (is_capturing()) return cudaErrorStreamCaptureUnsupported;
     return function(), cudaSuccess;
 }
@@ -80,16 +82,17 @@ inline cudaError_t cudaGetLastError() {
     return cudaSuccess;
 }
 
-// Every index is the same card, so that the tests can mix two.
 inline cudaError_t cudaGetDevice(int* device) {
-    return *device = 0, cudaSuccess;
+    return *device = emulator::current ? emulator::current->index : 0, cudaSuccess;
 }
-inline cudaError_t cudaSetDevice(int) {
-    return cudaSuccess;
+// Since CUDA 12, it makes a context.
+inline cudaError_t cudaSetDevice(int index) {
+    return emulator::current = &emulator::card(index), cudaSuccess;
 }
-inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int) {
-    return *value = which == cudaDevAttrMultiProcessorCount ? 2 : emulator::SHARED_BYTES,
-           cudaSuccess;
+inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int index) {
+    const emulator::Card& card = emulator::card(index);
+    const int64_t values[] = {card.multiprocessors, card.shared_bytes, card.major};
+    return *value = int(values[which]), cudaSuccess;
 }
 template <class Kernel>
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, Kernel*) {
@@ -97,26 +100,33 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, Kernel*) {
 }
 template <class Kernel>
 cudaError_t cudaFuncSetAttribute(Kernel* kernel, int, int bytes) {
-    if (bytes > emulator::SHARED_BYTES) return cudaErrorInvalidValue;
-    return emulator::shared_limits[reinterpret_cast<const void*>(kernel)] = bytes, cudaSuccess;
+    emulator::Card& card = emulator::current_card();
+    if (bytes > card.shared_bytes) return cudaErrorInvalidValue;
+    return card.shared_limits[reinterpret_cast<const void*>(kernel)] = bytes, cudaSuccess;
 }
 
-inline cudaError_t cudaMemPoolCreate(cudaMemPool_t*, const cudaMemPoolProps*) {
-    return cudaSuccess;
+inline cudaError_t cudaMemPoolCreate(cudaMemPool_t* made, const cudaMemPoolProps* given) {
+    return *made = &emulator::card(given->location.id), cudaSuccess;
 }
-inline cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, int, void*) {
-    return cudaSuccess;
+inline cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t pool, int, void* threshold) {
+    return pool->release_threshold = *static_cast<uint64_t*>(threshold), cudaSuccess;
 }
-inline cudaError_t cudaMallocFromPoolAsync(void** made, size_t bytes, cudaMemPool_t, cudaStream_t) {
+inline cudaError_t cudaMallocFromPoolAsync(void** made, size_t bytes, cudaMemPool_t pool,
+                                           cudaStream_t) {
     using namespace emulator;
     if (int64_t(bytes) > controls.memory_limit - controls.bytes_held)
         return cudaErrorMemoryAllocation;
-    return outside_a_capture([&] { controls.bytes_held += bytes, *made = allocate(bytes, false); });
+    return outside_a_capture([&] {
+        controls.bytes_held += bytes, pool->bytes_held += bytes;
+        pool->bytes_reserved = std::max(pool->bytes_reserved, pool->bytes_held);
+        *made = allocate(bytes, false);
+    });
 }
 inline cudaError_t cudaFreeAsync(void* memory, cudaStream_t stream) {
     using namespace emulator;
     if (!is_on_device(memory, 1)) fail("cudaFreeAsync got memory that is not the device's");
-    controls.bytes_held -= allocation_of(memory, 1)->bytes;
+    const size_t bytes = allocation_of(memory, 1)->bytes;
+    controls.bytes_held -= bytes, current_card().bytes_held -= bytes;
     return enqueue(*stream, [=] { release(memory); }), cudaSuccess;
 }
 inline cudaError_t cudaHostAlloc(void** made, size_t bytes, unsigned) {
@@ -148,12 +158,13 @@ inline cudaError_t cudaStreamCreateWithFlags(cudaStream_t* made, unsigned) {
     return *made = &emulator::streams.emplace_back(), cudaSuccess;
 }
 inline cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-    return emulator::outside_a_capture([&] { emulator::wait_for(emulator::all_of(stream)); });
+    return emulator::outside_a_capture(
+        [&] { emulator::wait_for(emulator::all_of(stream)), emulator::trim_pools(); });
 }
 inline cudaError_t cudaDeviceSynchronize() {
     return emulator::outside_a_capture([&] {
         for (emulator::Stream& each : emulator::streams) emulator::finish(emulator::all_of(&each));
-        emulator::controls.waits++;
+        emulator::controls.waits++, emulator::trim_pools();
     });
 }
 
@@ -161,12 +172,14 @@ inline cudaError_t cudaEventCreateWithFlags(cudaEvent_t* made, unsigned) {
     return *made = new emulator::Event, cudaSuccess;
 }
 inline cudaError_t cudaEventDestroy(cudaEvent_t event) {
-    return delete event, cudaSuccess;
+    return emulator::disturb_other_captures(), delete event, cudaSuccess;
 }
 inline cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+    if (stream == cudaStreamLegacy) emulator::disturb_other_captures();
     return *event = emulator::all_of(stream), cudaSuccess;
 }
 inline cudaError_t cudaEventQuery(cudaEvent_t event) {
+    emulator::disturb_other_captures();
     return event->has_passed() ? cudaSuccess : cudaErrorNotReady;
 }
 inline cudaError_t cudaEventSynchronize(cudaEvent_t event) {
@@ -195,7 +208,7 @@ inline cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
     return delete graph, cudaSuccess;
 }
 inline cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graph) {
-    return delete graph, cudaSuccess;
+    return emulator::disturb_other_captures(), delete graph, cudaSuccess;
 }
 inline cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
     emulator::controls.graph_launches++;
@@ -210,12 +223,13 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* given, void (*kernel)(P
                                Arguments... arguments) {
     using namespace emulator;
     const cudaLaunchConfig_t c = *given;
-    const size_t limit =
-        std::max<size_t>(shared_limits[reinterpret_cast<const void*>(kernel)], 48 << 10);
+    const size_t limit = std::max<size_t>(
+        current_card().shared_limits[reinterpret_cast<const void*>(kernel)], 48 << 10);
     if (!c.gridDim.x || !c.blockDim.x || c.blockDim.x > MOST_THREADS || c.blockDim.x % 32 ||
         c.dynamicSmemBytes > limit)
         return cudaErrorInvalidValue;
-    enqueue(*c.stream, [=] {
+    enqueue(*c.stream, [=, major = current_card().major] {
+        has_mma = major >= 8;
         run_grid(c.gridDim, c.blockDim, c.dynamicSmemBytes, [&] { kernel(arguments...); });
     });
     return cudaSuccess;

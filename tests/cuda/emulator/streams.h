@@ -1,6 +1,6 @@
-// A GPU's memory and streams. Work is put off until something waits for it, so that a missing wait
-// gives a wrong result. The host cannot touch the device's memory, and nothing can touch what lies
-// past an allocation's end, or has been freed.
+// A GPU's memory and streams. Work is put off until something waits for it, or with `eager` is done
+// at once, so that a missing wait gives a wrong result in one of the two. The host cannot touch the
+// device's memory, and nothing can touch what lies past an allocation's end, or has been freed.
 #pragma once
 
 #include <signal.h>
@@ -37,6 +37,7 @@ struct Allocation {
 };
 
 inline constexpr size_t PAGE = 4096, GUARD = 64 << 10;
+inline constexpr size_t MOST_FILLED = 8 << 20;  // with NaN, of a new allocation
 inline std::map<const char*, Allocation> allocations;
 inline std::deque<Stream> streams(1);  // the first is the default one
 
@@ -47,7 +48,7 @@ inline char* allocate(size_t bytes, bool is_pinned) {
         mmap(nullptr, page_bytes + GUARD, PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0));
     if (pages == MAP_FAILED) fail("the host is out of memory");
     mprotect(pages, page_bytes, PROT_READ | PROT_WRITE);
-    std::memset(pages, 0xff, page_bytes);
+    std::memset(pages, 0xff, std::min(page_bytes, MOST_FILLED));
     if (!is_pinned) mprotect(pages, page_bytes, PROT_NONE);
     return const_cast<char*>(
         allocations
@@ -123,16 +124,23 @@ inline void wait_for(const Event& event) {
     if (!controls.skips_waits) finish(event);
 }
 
+// For a call that must not be made while another library captures a graph, as torch does it.
+inline void disturb_other_captures() {
+    controls.captures_broken += controls.other_library_captures;
+}
+
 inline void enqueue(Stream& stream, Work work) {
+    if (&stream == &streams[0]) disturb_other_captures();
     if (stream.capture) return stream.capture->push_back(std::move(work));
     stream.queue.push_back(std::move(work));
     stream.queued++;
+    if (controls.eager) finish({&stream, stream.queued});
 }
 
 inline void run_grid(dim3 blocks, dim3 threads, size_t bytes, const Work& body) {
     constexpr size_t MOST_SHARED = 256 << 10;
     static char* const end = allocate(MOST_SHARED, true) + MOST_SHARED;
-    shared = end - (bytes + 15) / 16 * 16;
+    shared = end - (bytes + 15) / 16 * 16, shared_end = end;
     gridDim = blocks, blockDim = threads, kernel = &body;
     controls.launches++;
     for (unsigned i = 0; i < blocks.x; i++) {

@@ -24,7 +24,8 @@
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 #define __shared__ static
-#define RLTOOLS_PY_TENSOR_CORES
+#define __builtin_assume(condition) \
+    ((condition) ? void() : emulator::fail("an assumption is false: " #condition))
 
 using std::min;
 struct alignas(16) float4 {
@@ -40,8 +41,13 @@ namespace emulator {
 
 // What the tests set and read.
 struct Controls {
-    int64_t backwards, skips_barriers, skips_waits, memory_limit = 1 << 30;
-    int64_t launches, products, graph_launches, waits, bytes_sent, bytes_fetched, bytes_held;
+    int64_t backwards, eager, skips_barriers, skips_waits, memory_limit = 1 << 30;
+    // A card keeps these as they are when it is first used.
+    int64_t multiprocessors = 2, shared_bytes = 99 << 10, major = 9;
+    int64_t driver_version = 13000;
+    int64_t other_library_captures;
+    int64_t launches, products, graph_launches, waits, bytes_sent, bytes_fetched;
+    int64_t bytes_held, bytes_given_back, captures_broken;
 };
 extern "C" {
 __attribute__((visibility("default"), used)) inline Controls emulator_controls;
@@ -68,7 +74,8 @@ inline Fiber fibers[MOST_THREADS];
 inline Barrier block, warps[MOST_THREADS / 32];
 inline double exchange[2][MOST_THREADS];
 inline float operands[2][MOST_THREADS][6];
-inline char* shared;
+inline char *shared, *shared_end;
+inline bool has_mma;  // of the card that the kernel runs on
 inline const std::function<void()>* kernel;
 
 inline void pause() {
@@ -132,6 +139,10 @@ inline void run_block() {
 inline char* dynamic_shared() {
     return emulator::shared;
 }
+inline bool __isGlobal(const void* at) {
+    return at < emulator::shared || at >= emulator::shared_end;
+}
+inline void __threadfence() {}
 inline void __syncthreads() {
     if (!emulator::controls.skips_barriers) emulator::wait(emulator::block, blockDim.x);
 }
@@ -141,6 +152,11 @@ T atomicAdd(T* at, T x) {
     return std::exchange(*at, *at + x);
 }
 template <class T>
+void add_in_global_memory(T* at, T x) {
+    __builtin_assume(__isGlobal(at));
+    *at += x;
+}
+template <class T>
 T atomicOr(T* at, T x) {
     return std::exchange(*at, *at | x);
 }
@@ -148,13 +164,18 @@ template <class T>
 T atomicAnd(T* at, T x) {
     return std::exchange(*at, *at & x);
 }
+template <class T>
+T atomicExch(T* at, T x) {
+    return std::exchange(*at, x);
+}
 inline int atomicCAS(int* at, int expected, int x) {
     return std::exchange(*at, *at == expected ? x : *at);
 }
 
+// A card's arithmetic gives one NaN, with all bits of its fraction set.
 inline unsigned __float_as_uint(float x) {
     unsigned bits;
-    return std::memcpy(&bits, &x, 4), bits;
+    return std::memcpy(&bits, &x, 4), std::isnan(x) ? 0x7fffffff : bits;
 }
 inline float __uint_as_float(unsigned bits) {
     float x;
@@ -168,18 +189,32 @@ T __shfl_xor_sync(unsigned, T x, int mask) {
     return T(exchange[wait(own_warp(), 32)][threadIdx.x ^ mask]);
 }
 
-// mma.sync m16n8k8 in TF32, with its layout of operands over lanes.
+inline bool has_tensor_cores() {
+    return emulator::has_mma;
+}
+
+// cvt.rna.tf32.f32: to the nearest, and away from 0 at a tie.
+inline float to_tf32(float x) {
+    return std::isnan(x) ? x : __uint_as_float((__float_as_uint(x) + 0x1000) & 0xffffe000);
+}
+
+// mma.sync m16n8k8 in TF32, with its layout of operands over lanes. As on a card, the products are
+// exact, and their sum is truncated toward 0.
 inline void mma(float (&c)[4], const float (&a)[4], const float (&b)[2]) {
     using namespace emulator;
+    if (!has_mma) fail("this card has no TF32");
     const unsigned lane = threadIdx.x % 32;
     for (int i = 0; i < 6; i++)
         operands[own_warp().round % 2][threadIdx.x][i] =
             __uint_as_float(__float_as_uint(i < 4 ? a[i] : b[i - 4]) & 0xffffe000);
     const auto* warp = operands[wait(own_warp(), 32)] + threadIdx.x - lane;
     for (int e = 0; e < 4; e++) {
+        double sum = c[e];
         for (int k = 0; k < 8; k++) {
-            c[e] += warp[lane / 4 * 4 + k % 4][e / 2 + k / 4 * 2] *
-                    warp[(lane % 4 * 2 + e % 2) * 4 + k % 4][4 + k / 4];
+            sum += double(warp[lane / 4 * 4 + k % 4][e / 2 + k / 4 * 2]) *
+                   warp[(lane % 4 * 2 + e % 2) * 4 + k % 4][4 + k / 4];
         }
+        c[e] = float(sum);
+        if (std::abs(c[e]) > std::abs(sum)) c[e] = std::nextafter(c[e], 0.0f);
     }
 }

@@ -24,12 +24,12 @@ class _DlpackArrays:
         self.call, self.gpu, self._like, self.stream = call, gpu, like, DEFAULT_STREAM
 
     def read(self, name: str, value: Any) -> DeviceArray:
-        if (index := array.index_among(self.gpu, value)) is None:
+        if (index := self.gpu.index_of(value)) is None:
             return array.uploaded(self.gpu, _checks.array(self.call, name, value))
         return array.imported(self.call, name, value, self.gpu.open(self.call, index))
 
     def is_on_a_gpu(self, value: object) -> bool:
-        return array.index_among(self.gpu, value) is not None
+        return self.gpu.index_of(value) is not None
 
     def empty(self, shape: Shape, dtype: Any) -> DeviceArray:
         return array.empty(self.gpu, shape, dtype)
@@ -145,7 +145,7 @@ def gae(call: str, gpu: Gpu, layout: core.Layout, *arguments: Any) -> tuple[Any,
     fault = arrays.gpu.fault(f"{call}: {_BAD_OFFSETS if layout == core.Layout.PACKED else problem}")
     addresses = (0 if x is None else x._address for x in (rewards, *operands, *results, chunks))
     if rewards.size:
-        command = core.Advantages(native_dtype(rewards.dtype), layout, rows, steps, *addresses, *rates, fault)  # type: ignore[call-arg]
+        command = core.Advantages(native_dtype(rewards.dtype), layout, rows, steps, *addresses, *rates, fault, 0, 0)  # type: ignore[call-arg]
         arrays.gpu.native.run(command, arrays.stream)
     for made, target in zip(results, targets, strict=False):
         assert target is not None

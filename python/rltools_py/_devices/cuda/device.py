@@ -10,7 +10,7 @@ from rltools_py._devices.cuda.program import CudaProgram
 from rltools_py._devices.interface import Port
 from rltools_py._native import core
 
-_FEATURES = {"envs.Functional", *(f"envs.{name}" for name in environments.BUILT_IN)}
+_FEATURES = {"envs.Functional", "masks", *(f"envs.{name}" for name in environments.BUILT_IN)}
 
 
 class Cuda(Gpu):

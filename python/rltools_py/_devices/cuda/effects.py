@@ -8,9 +8,10 @@ import numpy as np
 from rltools_py._checks import Array
 from rltools_py._devices import residency
 from rltools_py._devices.array import DeviceArray
+from rltools_py._devices.cuda.emitter import FLOAT64, Emitter, PlannedOp, rule
 from rltools_py._devices.cuda.graph import CudaGraph, decomposition
-from rltools_py._devices.cuda.instructions import Slot, StridedCopy, buffer_slot
-from rltools_py._devices.cuda.ops import FLOAT64, Emitter, PlannedOp, rule
+from rltools_py._devices.cuda.instructions import Matrix, Slot, buffer_slot
+from rltools_py._devices.cuda.work import Gae, StridedCopy
 from rltools_py._devices.interface import mixed_devices
 from rltools_py._native import core
 
@@ -30,61 +31,60 @@ def _check_finite_rule(emit: Emitter, op: PlannedOp) -> None:
 
 @decomposition("read")
 def _read(graph: CudaGraph, *, view: Any, dtype: core.Dtype, rows: int, width: int) -> list[int]:
-    return graph.cuda_op("read", outputs=[(dtype, rows, width)], view=_device_view(graph, view))
-
-
-def _device_view(graph: CudaGraph, view: Any) -> DeviceArray:
     """The view is a component's, or any array on the GPU."""
+    if isinstance(view, DeviceArray):
+        return graph.cuda_op("read", outputs=[(dtype, rows, width)], view=view)
+    return core.Graph.apply(graph, "read", [], {"view": view, "dtype": dtype, "rows": rows, "width": width})
+
+
+def _device_view(emit: Emitter, view: Any) -> DeviceArray:
     found = view if isinstance(view, DeviceArray) else residency.find_device_view(view)
-    if found is None or found._device is not graph.gpu:
-        raise mixed_devices(graph.call, "a view", "cpu" if found is None else found.device, "the rest", graph.gpu)
+    if found is None or found._device is not emit.gpu:
+        raise mixed_devices(emit.call, "a view", "cpu" if found is None else found.device, "the rest", emit.gpu)
     return found
 
 
-@decomposition("write")
-def _write(graph: CudaGraph, x: int, *, view: Array, store: core.Store | None) -> list[int]:
-    _device_view(graph, view)  # for its error
-    if not view.flags.c_contiguous or view.dtype.name.upper() != graph.type(x)[0].name:
-        raise ValueError(f"{graph.call}: writing to a view with gaps, or of {view.dtype}, cannot run on {graph.gpu}.")
-    effect = core.Effect.ORDERED if store is None else core.Effect.WRITES
-    return graph.cuda_op("write", [x], effect=effect, view=view)
-
-
-@rule("write")
-def _write_rule(emit: Emitter, op: PlannedOp) -> None:
-    emit.copy(op.inputs[0], buffer_slot(op.attributes["view"], op.inputs[0].matrix.rows))
+def _as_slot(view: DeviceArray, like: Slot) -> Slot:
+    return Matrix(like.dtype, like.rows, like.width, view._address, owner=view).whole
 
 
 @rule("read")
 def _read_rule(emit: Emitter, op: PlannedOp) -> None:
-    dense = emit.like(op.outputs[0])
-    emit.work.append(StridedCopy(op.attributes["view"], dense))
-    emit.copy(dense, op.outputs[0])
+    view = _device_view(emit, op.attributes["view"])
+    if view._is_dense:
+        return emit.copy(_as_slot(view, *op.outputs), *op.outputs)
+    with emit.own_output(*op.outputs) as y:
+        emit.work.append(StridedCopy(view, y))
+
+
+@rule("write")
+def _write(emit: Emitter, op: PlannedOp) -> None:
+    (x,), view = op.inputs, _device_view(emit, op.attributes["view"])
+    if view._is_dense:
+        return emit.add("store", x, _as_slot(view, x), is_double=False)
+    dense = emit.like(x)  # which keeps the old numbers after an error
+    emit.work += [StridedCopy(view, dense), emit.instruction("store", x, dense), StridedCopy(view, dense, writes=True)]
+
+
+@rule("gae")
+def _gae(emit: Emitter, op: PlannedOp) -> None:
+    gamma, lam, rewards, values, flags, *more = map(emit.own, op.inputs)
+    for name, rate in ("gamma", gamma), ("lam", lam):
+        emit.check(rate, op.error(f"gae: {name} is out of range, expected a number from 0 to 1."), (0, 1))
+    optional = [
+        more.pop(0) if op.attributes[f"has_{name}"] else None for name in ("more_flags", "final_values", "mask")
+    ]
+    chunks = emit.matrix(rewards.dtype, rewards.flat.width // core.CUDA_CHUNK + 1, 2)
+    layout, (rows, steps) = core.Layout(op.attributes["layout"]), op.sizes("rows", "steps")
+    with emit.own_output(op.outputs[0]) as advantages, emit.own_output(op.outputs[1]) as returns:
+        arrays = rewards, values, flags, *optional, None, advantages, returns, chunks
+        emit.work.append(Gae(layout, rows, steps, arrays, gamma, lam))
 
 
 @rule("accumulate")
 def _accumulate(emit: Emitter, op: PlannedOp) -> None:
     total = buffer_slot(op.attributes["into"])
     emit.map("add", total, *op.inputs, total)
-
-
-def _gradient_ranges(optimizer: core.Optimizer) -> list[Array]:
-    """Adjoining parameters share one."""
-    ranges: list[list[Any]] = []
-    for _, store, offset, size, *_ in optimizer.slots:
-        if ranges and ranges[-1][0] is store and ranges[-1][2] == offset:
-            ranges[-1][2] += size
-        else:
-            ranges.append([store, offset, offset + size])
-    return [store.gradients[first:end] for store, first, end in ranges]
-
-
-@rule("zero_grad")
-def _zero_grad(emit: Emitter, op: PlannedOp) -> None:
-    store = op.attributes.get("store")
-    for gradients in [store.gradients] if store else _gradient_ranges(op.attributes["optimizer"]):
-        if gradients.size:
-            emit.copy(emit.constant(0, gradients.dtype), buffer_slot(gradients))
 
 
 def _blend(emit: Emitter, op: PlannedOp, tau: Slot, pairs: Sequence[tuple[Slot, Array]]) -> None:

@@ -7,8 +7,8 @@ import numpy as np
 from rltools_py._checks import Array
 from rltools_py._devices import residency
 from rltools_py._devices.array import DeviceArray
+from rltools_py._devices.cuda.emitter import FLOAT64, Emitter, PlannedOp, rule
 from rltools_py._devices.cuda.instructions import Slot, slot_of
-from rltools_py._devices.cuda.ops import FLOAT64, Emitter, PlannedOp, rule
 from rltools_py._native import core
 
 # The characteristic polynomials of xoshiro128's and xoshiro256's steps, a bit for each power.
@@ -67,3 +67,16 @@ def _draw_from_bits(emit: Emitter, op: PlannedOp) -> None:
         message = "Random.integers: high - low is out of range, expected from 1 to below 2**53."
         emit.check(op.inputs[0], op.error(message), (1, 2**53 - 1))
     draw(emit, op.attributes["generator"].state["random"], what, *op.inputs, *op.outputs)
+
+
+@rule("shuffle")
+def _shuffle(emit: Emitter, op: PlannedOp) -> None:
+    (order,), (count,) = op.outputs, op.sizes("count")
+    for valid in op.inputs:
+        emit.check(emit.cast(valid, np.float32), op.error("Rollout.minibatches: some rows are not valid."), (1, 1))
+    bounds, positions = emit.constant(np.arange(1, count + 1), FLOAT64, count), emit.like(order)
+    draw(emit, op.attributes["generator"].state["random"], BELOW, bounds, positions)
+    heads, links = (emit.matrix(np.int32, count, 1) for _ in range(2))
+    emit.copy(emit.constant(-1, np.int32), heads)
+    emit.add("shuffle", positions, heads, links, written=(heads, links), is_double=False)
+    emit.add("shuffle", positions, heads, links, order, is_double=False)

@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +47,13 @@ class Matrix:
         self.row_bytes = self.row_bytes or self.width * self.dtype.itemsize
 
     @property
+    def span(self) -> tuple[int, int] | None:
+        """Its first address and its end, if it has memory in the GPU's."""
+        if self.at is None or self.space is not Space.GLOBAL:
+            return None
+        return self.at, self.at + (self.rows - 1) * self.row_bytes + self.width * self.dtype.itemsize
+
+    @property
     def whole(self) -> "Slot":
         return Slot(self, 0, self.width, self.row_bytes if self.rows > 1 else 0, True)
 
@@ -59,10 +66,17 @@ class Slot(NamedTuple):
     width: int
     own_row_bytes: int
     follows_rows: bool
+    own_rows: int = 0  # if they are one step's share of the matrix's
+    step_bytes: int = 0
+    own_dtype: np.dtype[Any] | None = None
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.matrix.dtype
+        return self.matrix.dtype if self.own_dtype is None else self.own_dtype
+
+    @property
+    def rows(self) -> int:
+        return self.own_rows or self.matrix.rows
 
     @property
     def row_bytes(self) -> int:
@@ -73,36 +87,49 @@ class Slot(NamedTuple):
 
     def as_rows(self, width: int) -> "Slot":
         """All of a dense matrix, in rows of another width."""
-        return Slot(self.matrix, 0, width, width * self.dtype.itemsize, False)
+        rows = self.matrix.rows * self.matrix.width // width
+        return Slot(self.matrix, 0, width, width * self.dtype.itemsize, False, rows)
 
     @property
     def flat(self) -> "Slot":
         return self.as_rows(self.matrix.rows * self.matrix.width)._replace(own_row_bytes=0)
 
-    def address(self, step: int = 0) -> int:
+    def as_dtype(self, dtype: np.dtype[Any]) -> "Slot":
+        """The same bytes."""
+        width = self.width * self.dtype.itemsize // dtype.itemsize
+        return self._replace(width=width, own_row_bytes=self.row_bytes, follows_rows=False, own_dtype=dtype)
+
+    def in_steps(self, rows: int, *, reverse: bool = False) -> "Slot":
+        """So many of a dense matrix's rows at each step of a loop."""
+        first, sign = ((self.rows - rows) * self.width, -1) if reverse else (0, 1)
+        row_bytes = self.width * self.dtype.itemsize
+        return Slot(self.matrix, first, self.width, row_bytes, False, rows, sign * rows * row_bytes)
+
+    def address(self) -> int:
         assert self.matrix.at is not None
-        return self.matrix.at + self.first * self.dtype.itemsize + step * self.matrix.step_bytes
+        return self.matrix.at + self.first * self.dtype.itemsize
 
     def meets(self, other: "Slot") -> bool:
-        """Whether their first rows overlap. Matrices that share memory have the same strides."""
-        if self.matrix.space != other.matrix.space:
+        """Whether they may share memory. Ask before the matrices are laid out."""
+        ours, theirs = self.matrix, other.matrix
+        if ours is theirs:
+            overlap = self.first < other.first + other.width and other.first < self.first + self.width
+            return overlap or not (self.follows_rows and other.follows_rows)
+        if ours.span is None or theirs.span is None:
             return False
-        if self.matrix is other.matrix and not (self.follows_rows and other.follows_rows):
-            return True
-        if self.matrix.space is not Space.GLOBAL and self.matrix is not other.matrix:
-            return self.matrix.at == other.matrix.at
-        return self.address() < other._end and other.address() < self._end
-
-    @property
-    def _end(self) -> int:
-        return self.address() + self.width * self.dtype.itemsize
+        (start, end), (other_start, other_end) = ours.span, theirs.span
+        if start >= other_end or other_start >= end or ours.row_bytes != theirs.row_bytes:
+            return start < other_end and other_start < end
+        gap = (other_start - start) % ours.row_bytes  # as between two columns of a replay buffer
+        return gap < ours.width * ours.dtype.itemsize or gap + theirs.width * theirs.dtype.itemsize > ours.row_bytes
 
     def encoded(self) -> bytes:
         matrix, dtype = self.matrix, native_dtype(self.dtype).value
         assert matrix.space is not Space.ARGUMENT or not self.first
         is_all_partial_sums = matrix.space is Space.PARTIAL and self.follows_rows
         space = Space.GLOBAL if is_all_partial_sums else matrix.space
-        return struct.pack("Qqiiii", self.address(), matrix.step_bytes, self.row_bytes, self.width, dtype, space)
+        step_bytes = self.step_bytes or matrix.step_bytes
+        return struct.pack("Qqiiii", self.address(), step_bytes, self.row_bytes, self.width, dtype, space)
 
 
 def slot_of(array: DeviceArray, rows: int = 1) -> Slot:
@@ -130,6 +157,7 @@ class Instruction:
     fault: int = 0
     written: Sequence[Slot] | None = None
     blocks: int = 0
+    has_own_kernel: bool = False
 
     @property
     def writes(self) -> Sequence[Slot]:
@@ -139,15 +167,6 @@ class Instruction:
     def is_product(self) -> bool:
         return self.kind.startswith("dense")
 
-    def depends_on(self, earlier: Iterable["Instruction"]) -> bool:
-        """One that may fail comes before all that change a component."""
-        return any(
-            (other.fault and other.kind != self.kind and self.kind in _CHANGING)
-            or any(a.meets(b) for a in other.writes for b in self.slots)
-            or any(a.meets(b) for a in self.writes for b in other.slots)
-            for other in earlier
-        )
-
     def encoded(self, blocks: int, waits: bool) -> bytes:
         rest = b"".join(slot.encoded() for slot in self.slots)
         rest += b"".join(struct.pack("d" if isinstance(each, float) else "q", each) for each in self.attributes)
@@ -155,40 +174,3 @@ class Instruction:
         sizes = 32 + len(rest), self.rows, blocks, self.fault
         kind = core.CUDA_INSTRUCTIONS.index(self.kind)
         return struct.pack("4i5h6x", *sizes, kind, self.function, self.is_double, len(self.slots), waits) + rest
-
-
-_CHANGING = ("update", "blend", "merge", "place_rows")
-
-
-class Gemm(NamedTuple):
-    """c = a @ b by cuBLAS, or with `adds` c += a @ b. A slot holds the matrix before it is transposed."""
-
-    a: Slot
-    b: Slot
-    c: Slot
-    sizes: tuple[int, int, int]  # c's rows and columns, and the depth
-    transposes: tuple[bool, bool]
-    adds: bool
-    tf32: bool
-
-    @property
-    def slots(self) -> tuple[Slot, ...]:
-        return self.a, self.b, self.c
-
-    def command(self) -> core.Gemm:
-        operands = (n for x in self.slots for n in (x.address(), x.row_bytes // x.dtype.itemsize or x.width))
-        return core.Gemm(native_dtype(self.c.dtype), self.tf32, *self.transposes, self.adds, *self.sizes, *operands)
-
-
-class StridedCopy(NamedTuple):
-    """Copies an array of any strides into a slot."""
-
-    source: DeviceArray
-    target: Slot
-
-    @property
-    def slots(self) -> tuple[Slot, ...]:
-        return (self.target,)
-
-
-Work = Instruction | Gemm | StridedCopy

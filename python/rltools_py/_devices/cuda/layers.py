@@ -1,61 +1,51 @@
 """CUDA's rules for the layers' ops. Narrow products run inside our kernel, and the others in cuBLAS."""
 
+from typing import Any
+
 import numpy as np
 
 from rltools_py._checks import Array
-from rltools_py._devices.cuda.instructions import Gemm, Slot
-from rltools_py._devices.cuda.ops import FLOAT64, Emitter, PlannedOp, rule
+from rltools_py._devices.cuda.emitter import FLOAT64, Emitter, PlannedOp, is_a_components, rule
+from rltools_py._devices.cuda.instructions import Slot
+from rltools_py._devices.cuda.work import Gemm
 from rltools_py._native import core
 
 # One kernel is faster up to these widths, as measured on an H100.
 _NARROW_IN_TRAINING, _NARROW_IN_INFERENCE = 64, 256
+_NARROW_WITHOUT_TENSOR_CORES = 16  # so that a network's first and last layers need no launch of their own
 IDENTITY, RELU = int(core.Activation.IDENTITY), int(core.Activation.RELU)
 _MEANS, _PRECISIONS, _AFFINE, _D_WEIGHTS, _SLOPES, _D_INPUTS = range(6)  # of layer_norm
 
 
-def _is_wide(emit: Emitter, inputs: int, outputs: int) -> bool:
+def _is_for_cublas(emit: Emitter, dtype: np.dtype[Any], inputs: int, outputs: int, tokens: int) -> bool:
     narrow = _NARROW_IN_TRAINING if emit.trains else _NARROW_IN_INFERENCE
-    return min(inputs, outputs) > narrow or inputs * outputs > 16 * narrow**2
-
-
-def _own(emit: Emitter, slot: Slot) -> Slot:
-    """A product reads its operands many times, and cuBLAS needs a fixed address, so the caller's memory is copied."""
-    if not slot.matrix.is_bound:
-        return slot
-    copy = emit.like(slot)
-    (emit.work if slot.matrix.rows == emit.rows else emit.before).append(emit.instruction("copy", slot, copy))
-    return copy
+    narrow = narrow if emit.gpu.native.has_tf32 and dtype != FLOAT64 else _NARROW_WITHOUT_TENSOR_CORES
+    return tokens > 1 or min(inputs, outputs) > narrow or inputs * outputs > 16 * narrow**2
 
 
 def _multiply(emit: Emitter, x: Slot, weights: Slot, rows: int, outputs: int) -> Slot:
-    """x @ weights.T, for so many rows of x."""
-    y = emit.matrix(x.dtype, x.matrix.rows, rows // x.matrix.rows * outputs)
-    operands = x, _own(emit, weights).as_rows(x.width), y.as_rows(outputs)
-    emit.work.append(Gemm(*operands, (rows, outputs, x.width), (False, True), False, emit.tf32))
+    """x @ weights.T, gathered into so many rows."""
+    y = emit.matrix(x.dtype, rows, x.rows // rows * outputs)
+    operands = x, emit.own(weights).as_rows(x.width), y.as_rows(outputs)
+    emit.work.append(Gemm(*operands, (x.rows, outputs, x.width), (False, True), False, emit.tf32))
     return y
 
 
 def _multiply_back(emit: Emitter, d: Slot, weights: Slot, rows: int, inputs: int) -> Slot:
-    """d @ weights"""
-    y = emit.matrix(d.dtype, d.matrix.rows, rows // d.matrix.rows * inputs)
-    operands = d, _own(emit, weights).as_rows(inputs), y.as_rows(inputs)
-    emit.work.append(Gemm(*operands, (rows, inputs, d.width), (False, False), False, emit.tf32))
+    """The same for d @ weights."""
+    y = emit.matrix(d.dtype, rows, d.rows // rows * inputs)
+    operands = d, emit.own(weights).as_rows(inputs), y.as_rows(inputs)
+    emit.work.append(Gemm(*operands, (d.rows, inputs, d.width), (False, False), False, emit.tf32))
     return y
 
 
-def _add_outer_products(emit: Emitter, d: Slot, x: Slot, rows: int, total: Slot) -> None:
+def _add_outer_products(emit: Emitter, d: Slot, x: Slot, total: Slot) -> None:
     """d.T @ x, which is added to a component's gradient. It waits for the tiled stage's end, and so cuts nothing."""
     target = emit.like(total) if total.matrix.is_bound else total
-    adds = target.matrix.at is not None
-    emit.after.append(Gemm(d, x, target.as_rows(x.width), (d.width, x.width, rows), (True, False), adds, emit.tf32))
+    adds = is_a_components(target)
+    emit.after.append(Gemm(d, x, target.as_rows(x.width), (d.width, x.width, x.rows), (True, False), adds, emit.tf32))
     if target is not total:
         emit.after.append(emit.instruction("copy", target, total))
-
-
-def _require_one(emit: Emitter, count: int) -> None:
-    """That is how many tokens or images a layer gets in each row."""
-    if count > 1:
-        raise emit.refuse("a layer on several tokens or images in a row")
 
 
 @rule("pack")
@@ -72,39 +62,54 @@ def _activation(emit: Emitter, op: PlannedOp) -> None:
 
 @rule("activation_gradient", "dense_deltas")
 def _activation_gradient(emit: Emitter, op: PlannedOp) -> None:
+    _drop_padding(emit, op, op.inputs[0].width)
     emit.add("activation_gradient", *op.inputs, *op.outputs, function=int(op.attributes["activation"]))
+
+
+def _drop_padding(emit: Emitter, op: PlannedOp, width: int) -> None:
+    """Only a CPU pads a layer's deltas."""
+    if op.outputs[0].width != width:
+        op.outputs[0] = emit.like(op.outputs[0], width)
+
+
+def affine(emit: Emitter, x: Slot, weights: Slot, biases: Slot, y: Slot, relu: bool = False) -> None:
+    """y = x @ weights.T + biases, on each of a row's tokens."""
+    x, tokens = emit.own(x), y.width // biases.width
+    if not _is_for_cublas(emit, x.dtype, x.width // tokens, biases.width, tokens):
+        return emit.add("dense", x, weights, biases, y, function=relu, attributes=[emit.tf32])
+    products = _multiply(emit, x.as_rows(x.width // tokens), weights, y.rows, biases.width)
+    emit.add("bias", products, biases, y, function=relu)
+
+
+def affine_back(emit: Emitter, d: Slot, weights: Slot, y: Slot, tokens: int = 1, *gate: Slot) -> None:
+    """y = d @ weights. With a ReLU's outputs as the `gate`, it goes back through that too."""
+    d, inputs = emit.own(d), y.width // tokens
+    if not _is_for_cublas(emit, d.dtype, inputs, d.width // tokens, tokens):
+        return emit.add("dense_inputs", d, weights, *gate, y, attributes=[emit.tf32])
+    products = _multiply_back(emit, d.as_rows(d.width // tokens), weights, y.rows, inputs)
+    emit.add("activation_gradient", products, *gate, y, function=RELU) if gate else emit.copy(products, y)
 
 
 @rule("dense")
 def _dense(emit: Emitter, op: PlannedOp) -> None:
-    x, weights, biases, _ = op.inputs
-    _require_one(emit, op.outputs[0].width // biases.width)
-    x, activation, sums = _own(emit, x), int(op.attributes["activation"]), op.outputs[-1]
-    if _is_wide(emit, x.width, sums.width):
-        products = _multiply(emit, x, weights, x.matrix.rows, sums.width)
-        emit.add("bias", products, biases, sums, function=activation == RELU)
-    else:
-        emit.add("dense", x, weights, biases, sums, function=activation == RELU, attributes=[emit.tf32])
+    (x, weights, biases, _), activation = op.inputs, int(op.attributes["activation"])
+    affine(emit, x, weights, biases, op.outputs[-1], activation == RELU)
     if activation not in (IDENTITY, RELU):
-        emit.add("activate", sums, op.outputs[0], function=activation)
+        emit.add("activate", op.outputs[-1], op.outputs[0], function=activation)
 
 
 @rule("dense_inputs")
 def _dense_inputs(emit: Emitter, op: PlannedOp) -> None:
-    (d, weights, *gate), (inputs, outputs) = op.inputs, op.sizes("inputs", "outputs")
-    d, y = _own(emit, d).columns(0, outputs), op.outputs[0].columns(0, inputs)
-    if not _is_wide(emit, inputs, outputs):
-        return emit.add("dense_inputs", d, weights, *gate, y, attributes=[emit.tf32])
-    products = _multiply_back(emit, d, weights, d.matrix.rows, inputs)
-    emit.add("activation_gradient", products, *gate, y, function=RELU) if gate else emit.copy(products, y)
+    (d, weights, *gate), (inputs, tokens) = op.inputs, op.sizes("inputs", "tokens")
+    _drop_padding(emit, op, inputs * tokens)
+    affine_back(emit, d, weights, op.outputs[0], tokens, *gate)
 
 
 @rule("dense_weights")
 def _dense_weights(emit: Emitter, op: PlannedOp) -> None:
-    inputs, outputs = op.sizes("inputs", "outputs")
-    d, x = _own(emit, op.inputs[0]).columns(0, outputs), _own(emit, op.inputs[1])
-    if _is_wide(emit, inputs, outputs):
-        _add_outer_products(emit, d, x, x.matrix.rows, *op.outputs)
+    (d, x), (inputs, outputs, tokens) = map(emit.own, op.inputs), op.sizes("inputs", "outputs", "tokens")
+    if _is_for_cublas(emit, x.dtype, inputs, outputs, tokens):
+        _add_outer_products(emit, d.as_rows(outputs), x.as_rows(inputs), *op.outputs)
     else:
         emit.sum("dense_weights", d, x, *op.outputs, attributes=[emit.tf32])
 
@@ -114,14 +119,17 @@ def _biases(emit: Emitter, op: PlannedOp) -> None:
     emit.sum("column_sums", *op.inputs, *op.outputs, attributes=op.sizes("tokens"))
 
 
-def _windows(op: PlannedOp) -> Array:
-    """The column of each number that a window sees, [positions, channels, area]; -1 in the padding."""
+def _windows(op: PlannedOp, images: Slot) -> Array:
+    """The column of each number that a window sees, [positions, channels, area]; -1 in the padding.
+
+    `images` is a slot on the side of the op's inputs. The positions are those of all the images in its row.
+    """
     channels, (height, width) = op.attributes["channels"], op.attributes["size"]
     (tall, wide), (down, across), (above, beside) = (op.attributes[name] for name in ("kernel", "stride", "padding"))
-    columns = np.arange(height * width * channels).reshape(height, width, channels).transpose(2, 0, 1)
-    padded = np.pad(columns, ((0, 0), (above, above), (beside, beside)), constant_values=-1)
-    seen = np.lib.stride_tricks.sliding_window_view(padded, (tall, wide), (1, 2))[:, ::down, ::across]
-    return seen.transpose(1, 2, 0, 3, 4).reshape(-1, channels, tall * wide)
+    columns = np.arange(images.width).reshape(-1, height, width, channels).transpose(0, 3, 1, 2)
+    padded = np.pad(columns, ((0, 0), (0, 0), (above, above), (beside, beside)), constant_values=-1)
+    seen = np.lib.stride_tricks.sliding_window_view(padded, (tall, wide), (2, 3))[:, :, ::down, ::across]
+    return seen.transpose(0, 2, 3, 1, 4, 5).reshape(-1, channels, tall * wide)
 
 
 def _patches(emit: Emitter, x: Slot, windows: Array) -> Slot:
@@ -139,26 +147,23 @@ def _finish(emit: Emitter, op: PlannedOp, sums: Slot, biases: list[Slot]) -> Non
 
 @rule("convolution")
 def _convolution(emit: Emitter, op: PlannedOp) -> None:
-    (x, weights, *biases, _), windows, (channels,) = op.inputs, _windows(op), op.sizes("output_channels")
-    _require_one(emit, op.outputs[0].width // (len(windows) * channels))
+    (x, weights, *biases, _), (channels,) = op.inputs, op.sizes("output_channels")
+    windows = _windows(op, x)
     patches = _patches(emit, x, windows).as_rows(windows[0].size)
-    _finish(emit, op, _multiply(emit, patches, weights, x.matrix.rows * len(windows), channels), biases)
+    _finish(emit, op, _multiply(emit, patches, weights, x.rows, channels), biases)
 
 
 @rule("convolution_weights")
 def _convolution_weights(emit: Emitter, op: PlannedOp) -> None:
-    (d, x), windows = op.inputs, _windows(op)
-    d = _own(emit, d).as_rows(op.attributes["output_channels"])
-    patches = _patches(emit, x, windows).as_rows(windows[0].size)
-    _add_outer_products(emit, patches, d, x.matrix.rows * len(windows), *op.outputs)
+    (d, x), windows = op.inputs, _windows(op, op.inputs[1])
+    d = emit.own(d).as_rows(op.attributes["output_channels"])
+    _add_outer_products(emit, _patches(emit, x, windows).as_rows(windows[0].size), d, *op.outputs)
 
 
 @rule("convolution_inputs")
 def _convolution_inputs(emit: Emitter, op: PlannedOp) -> None:
-    (d, weights, *biases, _), windows, (channels,) = op.inputs, _windows(op), op.sizes("output_channels")
-    _require_one(emit, d.width // (len(windows) * channels))
-    rows = d.matrix.rows * len(windows)
-    patches = _multiply_back(emit, _own(emit, d).as_rows(channels), weights, rows, windows[0].size)
+    (d, weights, *biases, _), windows, (channels,) = op.inputs, _windows(op, *op.outputs), op.sizes("output_channels")
+    patches = _multiply_back(emit, emit.own(d).as_rows(channels), weights, d.rows, windows[0].size)
     sums = emit.like(op.outputs[0]) if biases else op.outputs[0]
     emit.scatter(patches, windows.ravel(), sums)
     if biases:
@@ -167,16 +172,15 @@ def _convolution_inputs(emit: Emitter, op: PlannedOp) -> None:
 
 @rule("max_pool", "max_pool_gradient")
 def _max_pool(emit: Emitter, op: PlannedOp) -> None:
-    windows, (y,) = _windows(op), op.outputs
+    windows, (y,) = _windows(op, op.inputs[-1]), op.outputs
     area = windows.shape[-1]
     # The padding repeats the window's first pixel, which wins a tie in any case.
     first = np.take_along_axis(windows, (windows >= 0).argmax(-1, keepdims=True), -1)
     windows = np.where(windows < 0, first, windows)
     if op.name == "max_pool":
-        _require_one(emit, y.width * area // windows.size)
         return emit.reduce("maximum", _patches(emit, op.inputs[0], windows), y, area)
     d, x = op.inputs
-    indices, spread = emit.matrix(FLOAT64, d.matrix.rows, d.width), emit.like(d, windows.size)
+    indices, spread = emit.matrix(FLOAT64, d.rows, d.width), emit.like(d, windows.size)
     emit.add("argmax", _patches(emit, x, windows), indices, attributes=(area, 1))
     emit.add("put", d, indices, spread, attributes=(1, 1, area))
     emit.scatter(spread, windows.ravel(), y)
@@ -184,10 +188,10 @@ def _max_pool(emit: Emitter, op: PlannedOp) -> None:
 
 @rule("average_pool", "average_pool_gradient")
 def _average_pool(emit: Emitter, op: PlannedOp) -> None:
-    windows, (x,), (y,) = _windows(op), op.inputs, op.outputs
+    (x,), (y,) = op.inputs, op.outputs
+    windows = _windows(op, x if op.name == "average_pool" else y)
     area = windows.shape[-1]
     if op.name == "average_pool":
-        _require_one(emit, y.width * area // windows.size)
         emit.reduce("add", _patches(emit, x, windows), y, area)
     else:
         emit.scatter(_patches(emit, x, np.arange(x.width).repeat(area)), windows.ravel(), y)
@@ -197,9 +201,8 @@ def _average_pool(emit: Emitter, op: PlannedOp) -> None:
 @rule("layer_norm")
 def _layer_norm(emit: Emitter, op: PlannedOp) -> None:
     (x, weights, biases, epsilon), (y, moments) = op.inputs, op.outputs
-    _require_one(emit, x.width // weights.width)
     emit.add("layer_norm", x, moments, function=_MEANS)
-    emit.add("layer_norm", x, moments, epsilon, function=_PRECISIONS, rows=x.matrix.rows, written=[moments])
+    emit.add("layer_norm", x, moments, epsilon, function=_PRECISIONS, rows=x.rows, written=[moments])
     emit.add("layer_norm", x, moments, weights, biases, y, function=_AFFINE)
 
 

@@ -1,115 +1,13 @@
-"""CUDA's rules for the general ops. A rule emits the instructions that do what the CPU's kernel does."""
-
-from collections.abc import Callable
-from typing import Any, NamedTuple
+"""CUDA's rules for the general ops."""
 
 import numpy as np
 
-from rltools_py._checks import Array
-from rltools_py._devices.cuda.graph import CudaGraph
-from rltools_py._devices.cuda.instructions import MOST_NUMBERS, Instruction, Matrix, Slot, Space, Work
+from rltools_py._devices.cuda.emitter import FLOAT64, Emitter, PlannedOp, rule
+from rltools_py._devices.cuda.instructions import Space
 from rltools_py._devices.interface import columns_of_view
 from rltools_py._native import core
 
-FLOAT64 = np.dtype("float64")
-
-
-class PlannedOp(NamedTuple):
-    name: str
-    inputs: list[Slot]
-    outputs: list[Slot]
-    attributes: dict[str, Any]
-    source_line: str
-
-    def error(self, message: str) -> str:
-        """The message, with the user's line."""
-        return f"{message} {self.source_line}".rstrip()
-
-    def sizes(self, *names: str) -> list[int]:
-        return [int(self.attributes[name]) for name in names]
-
-
-class Emitter:
-    """Collects the work of one stage. `before` and `after` are for what is not row by row."""
-
-    def __init__(self, graph: CudaGraph, rows: int, *, trains: bool, tf32: bool) -> None:
-        self.graph, self.call, self.gpu = graph, graph.call, graph.gpu
-        self.rows, self.trains, self.tf32 = rows, trains, tf32
-        self.before: list[Work] = []
-        self.work: list[Work] = []
-        self.after: list[Work] = []
-
-    def matrix(self, dtype: Any, rows: int, width: int) -> Slot:
-        if rows * width > MOST_NUMBERS:
-            raise ValueError(f"{self.call}: an array has {rows * width:,} numbers, expected under 2**31 on a GPU.")
-        return Matrix(np.dtype(dtype), rows, width).whole
-
-    def like(self, slot: Slot, width: int | None = None) -> Slot:
-        return self.matrix(slot.dtype, slot.matrix.rows, width or slot.width)
-
-    def constant(self, numbers: Any, dtype: Any, rows: int = 1) -> Slot:
-        dense = np.ascontiguousarray(numbers, dtype)
-        return Matrix(dense.dtype, rows, dense.size // rows, numbers=dense).whole
-
-    def instruction(self, kind: str, *slots: Slot, **more: Any) -> Instruction:
-        """By default it has its last slot's rows, and works in its first slot's floats."""
-        options: dict[str, Any] = {"rows": slots[-1].matrix.rows, "is_double": slots[0].dtype == FLOAT64} | more
-        return Instruction(kind, slots, **options)
-
-    def add(self, kind: str, *slots: Slot, **more: Any) -> None:
-        self.work.append(self.instruction(kind, *slots, **more))
-
-    def copy(self, source: Slot, target: Slot) -> None:
-        self.add("copy", source, target)
-
-    def map(self, function: str, *slots: Slot) -> None:
-        self.add("map", *slots, function=core.CUDA_FUNCTIONS.index(function))
-
-    def select(self, x: Slot, columns: Any, y: Slot) -> None:
-        self.add("select", x, self.constant(columns, np.int64), y)
-
-    def scatter(self, d: Slot, columns: Array, y: Slot) -> None:
-        """Adds each column of `d` to that one of `y`, or with -1 to none."""
-        order = np.argsort(columns, kind="stable")
-        starts = np.searchsorted(columns[order], np.arange(y.width + 1))
-        self.add("scatter", d, self.constant(starts, np.int64), self.constant(order, np.int64), y)
-
-    def reduce(self, function: str, x: Slot, y: Slot, length: int, inner: int = 1) -> None:
-        self.add("reduce", x, y, function=core.CUDA_FUNCTIONS.index(function), attributes=(length, inner))
-
-    def sum(self, kind: str, *slots: Slot, **more: Any) -> None:
-        """An instruction that adds its rows up into the last slot, to which it adds if that is a component's."""
-        *inputs, total = slots
-        partials = Matrix(total.dtype, 1, total.width, space=Space.PARTIAL)
-        each = Slot(partials, 0, total.width, partials.row_bytes, False)
-        self.add(kind, *inputs, each, rows=inputs[0].matrix.rows, **more)
-        self.add_up(each._replace(follows_rows=True), total)
-
-    def add_up(self, parts: Slot, total: Slot) -> None:
-        """After the stage, sums the rows of `parts`, which it leaves at 0."""
-        adds = int(total.matrix.at is not None and not total.matrix.is_bound)
-        self.after.append(self.instruction("add_up", parts, total, function=adds, written=(parts, total)))
-
-    def check(self, x: Slot, message: str, bounds: tuple[float, float] | None = None) -> None:
-        """Fails unless every number is within the bounds, or with none is finite."""
-        most = float(np.finfo(x.dtype).max)
-        limits = [float(each) for each in bounds or (-most, most)]
-        self.add("check", x, attributes=limits, fault=self.gpu.fault(message), written=())
-
-    def refuse(self, what: str) -> ValueError:
-        return ValueError(f"{self.call}: {what} cannot run on {self.gpu}.")
-
-
-Rule = Callable[[Emitter, PlannedOp], None]
-RULES: dict[str, Rule] = {}
-
-
-def rule(*names: str) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
-        RULES.update(dict.fromkeys(names, function))
-        return function
-
-    return register
+_BYTE_FUNCTIONS = ("minimum", "maximum", "equal", "not_equal", "less", "less_equal")
 
 
 @rule(*core.CUDA_FUNCTIONS)
@@ -134,11 +32,39 @@ def _cast(emit: Emitter, op: PlannedOp) -> None:
     emit.add("cast", *op.inputs, *op.outputs, fault=fault, is_double=False)
 
 
+@rule("decode", "encode")
+def _recode(emit: Emitter, op: PlannedOp) -> None:
+    """Between numbers and the bytes of a narrow integer."""
+    (x,), (y,) = op.inputs, op.outputs
+    dtype = op.attributes["like"].dtype if op.name == "decode" else np.dtype(f"i{op.attributes['item_bytes']}")
+    if dtype.kind == "f" or x.dtype.kind == "f":
+        raise emit.refuse("an array of float16")
+    x, y = (x.as_dtype(dtype), y) if op.name == "decode" else (x, y.as_dtype(dtype))
+    emit.add("cast", x, y, is_double=False)
+
+
+@rule(*(f"byte_{name}" for name in _BYTE_FUNCTIONS))
+def _byte_function(emit: Emitter, op: PlannedOp) -> None:
+    (y,), inputs = op.outputs, [emit.cast(x, np.float32) for x in op.inputs]
+    floats = emit.matrix(np.float32, y.rows, y.width)
+    emit.map(op.name.removeprefix("byte_"), *inputs, floats)
+    emit.add("cast", floats, y, is_double=False)
+
+
+@rule("byte_where", "pick")
+def _pick(emit: Emitter, op: PlannedOp) -> None:
+    emit.add("pick", *op.inputs, *op.outputs, is_double=False)
+
+
+@rule("byte_sum")
+def _byte_sum(emit: Emitter, op: PlannedOp) -> None:
+    emit.reduce("add", emit.cast(op.inputs[0], FLOAT64), op.outputs[0], *op.sizes("length", "inner"))
+
+
 @rule("select")
 def _select(emit: Emitter, op: PlannedOp) -> None:
-    (x,), (y,), columns = op.inputs, op.outputs, op.attributes["columns"]
-    first = columns[0]
-    is_run = columns == list(range(first, first + y.width))
+    (x,), (y,), columns = op.inputs, op.outputs, np.asarray(op.attributes["columns"])
+    first, is_run = int(columns[0]), (np.diff(columns) == 1).all()
     if x.width == 1 or (is_run and x.matrix.space is not Space.ARGUMENT):
         emit.copy(x if x.width == 1 else x.columns(first, y.width), y)
     else:
@@ -153,8 +79,7 @@ def _scatter(emit: Emitter, op: PlannedOp) -> None:
 
 @rule("view")
 def _view(emit: Emitter, op: PlannedOp) -> None:
-    columns = columns_of_view(**op.attributes)
-    _select(emit, op._replace(attributes={"columns": columns.tolist()}))
+    _select(emit, op._replace(attributes={"columns": columns_of_view(**op.attributes)}))
 
 
 @rule("unview")
@@ -165,23 +90,6 @@ def _unview(emit: Emitter, op: PlannedOp) -> None:
     joined = emit.like(op.inputs[0], columns.size)
     _join(emit, op._replace(outputs=[joined]))
     _scatter(emit, op._replace(inputs=[joined], attributes={"columns": columns.ravel()}))
-
-
-@rule("matmul")
-def _matmul(emit: Emitter, op: PlannedOp) -> None:
-    """Row by row, one term of each sum at a time."""
-    (a, b), (y,), (lines, depth, columns) = op.inputs, op.outputs, op.sizes("lines", "depth", "columns")
-    sizes = [y.width // (lines * columns), lines, columns]
-    a_line, a_step = (1, lines) if op.attributes["transpose_a"] else (depth, 1)
-    b_column, b_step = (depth, 1) if op.attributes["transpose_b"] else (1, columns)
-    left, right, term, total = (emit.like(y) for _ in range(4))
-    for k in range(depth):
-        emit.select(a, columns_of_view(k * a_step, sizes, [lines * depth, a_line, 0]), left)
-        emit.select(b, columns_of_view(k * b_step, sizes, [depth * columns, 0, b_column]), right)
-        emit.map("multiply", left, right, term if k else total)
-        if k:
-            emit.map("add", total, term, total)
-    emit.copy(total, y)
 
 
 @rule("checked")
@@ -225,26 +133,6 @@ _SAME = {
 @rule(*_SAME)
 def _same(emit: Emitter, op: PlannedOp) -> None:
     emit.add(op.name, *op.inputs, *op.outputs, attributes=op.sizes(*_SAME[op.name]))
-
-
-@rule("take", "put")
-def _take(emit: Emitter, op: PlannedOp) -> None:
-    (x, indices), (length, inner) = op.inputs, op.sizes("length", "inner")
-    if op.attributes["blocks"] and inner > 1:
-        indices = emit.like(indices, indices.width * inner)
-        emit.select(op.inputs[1], np.arange(indices.width) // inner, indices)
-    last = op.attributes["output_length"] if op.name == "put" else indices.width * length // x.width
-    size = last if op.name == "put" else length
-    fault = emit.gpu.fault(f"{emit.call}: an index is out of bounds for an axis of size {size}.", IndexError)
-    if "shared" not in op.attributes:
-        emit.add(op.name, x, indices, *op.outputs, attributes=(length, inner, last), fault=fault)
-        return
-    if x.width != length * inner:
-        raise emit.refuse("the gradient of a lookup in several tables that all rows share")
-    (total,), sizes = op.outputs, (length * x.matrix.rows, inner, last)
-    sums = emit.like(total)
-    emit.after.append(emit.instruction("put", x.flat, indices.flat, sums, attributes=sizes, fault=fault))
-    emit.add_up(sums, total)
 
 
 @rule("uniform")

@@ -6,9 +6,9 @@ import numpy as np
 
 from rltools_py._checks import Array
 from rltools_py._devices.cuda import generators
+from rltools_py._devices.cuda.emitter import FLOAT64, Emitter, PlannedOp, rule
 from rltools_py._devices.cuda.graph import CudaGraph, decomposition
 from rltools_py._devices.cuda.instructions import Slot, buffer_slot
-from rltools_py._devices.cuda.ops import FLOAT64, Emitter, PlannedOp, rule
 from rltools_py._native import core
 
 
@@ -46,23 +46,32 @@ def _add_rows_rule(emit: Emitter, op: PlannedOp) -> None:
 @rule("sample")
 def _sample(emit: Emitter, op: PlannedOp) -> None:
     call, buffer = op.attributes["call"], op.attributes["buffer"]
-    if op.attributes["length"] > 1 or op.attributes["cross_episodes"] or "hindsight" in op.attributes:
-        what = "hindsight" if "hindsight" in op.attributes else "a sequence"
-        raise ValueError(op.error(f"{call}: {what} cannot be drawn on {emit.gpu}."))
-    *taken, rows, discounts, weights, _, _ = op.outputs
-    index, columns = buffer._index, [(*column, target) for column, target in zip(_columns(buffer), taken, strict=True)]
+    if "hindsight" in op.attributes:
+        raise ValueError(op.error(f"{call}: hindsight cannot be drawn on {emit.gpu}."))
+    index, stored, (length, crosses) = buffer._index, _columns(buffer), op.sizes("length", "cross_episodes")
+    columns = [(*column, target) for column, target in zip(stored, op.outputs, strict=False)]
+    indices, discounts, weights, _, _, *is_first = op.outputs[len(stored) :]
     ((rewards, summed),) = ((column, target) for column, role, target in columns if role is core.Role.REWARD)
-    cursors, ends = _rings(index)
-    words, last_rows, totals = emit.like(rows), emit.like(rows), emit.matrix(np.int64, index.rings, 1)
-    empty = emit.gpu.fault(f"{call}: the buffer is empty, expected at least one step.")
-    emit.add("count_rows", cursors, totals, attributes=[index.rings], fault=empty, blocks=1)
-    generators.draw(emit, index.random, generators.WORDS, words)
-    results = rows, last_rows, summed, discounts
+
+    (cursors, ends), totals, chosen = _rings(index), emit.matrix(np.int64, index.rings, 1), emit.like(indices)
+    problem = f"holds no whole window of length {length}" if length > 1 else "is empty, expected at least one step"
+    empty = emit.gpu.fault(f"{call}: the buffer {problem}.")
+    emit.add("count_rows", cursors, totals, attributes=[length], fault=empty, blocks=1)
+    starts, sizes, is_any_start = (cursors, totals, ends), (index.rings, index.length, length), crosses or length == 1
+    if is_any_start:
+        generators.draw(emit, index.random, generators.WORDS, chosen)
+    else:
+        written = buffer_slot(index.random), chosen
+        emit.add("pick_windows", *starts, *written, attributes=sizes, fault=empty, written=written, blocks=1)
+
+    rows, last_rows = (emit.matrix(np.int64, discounts.rows, 1) for _ in range(2))
+    results = indices, rows, last_rows, *(is_first or [emit.matrix(bool, rows.rows, 1)]), summed, discounts
     emit.add(
         "pick_rows",
-        *(words, cursors, totals, ends, rewards, op.inputs[0], *results),
+        *(*starts, chosen, rewards, op.inputs[0], *results),
+        function=int(is_any_start),
         is_double=discounts.dtype == FLOAT64,
-        attributes=(index.rings, index.length, op.attributes["n_step"]),
+        attributes=(*sizes, *op.sizes("n_step", "time_first")),
         fault=emit.gpu.fault(f"{call}: gamma is out of range, expected a number from 0 to 1."),
         written=results,
     )

@@ -43,9 +43,6 @@ class _SelfAttention(Layer):
         node.detail = f"{self.heads} heads" + ", causal" * self.causal
         node.parameter_shapes = _affine_shapes("input", 3 * width, width) | _affine_shapes("output", width, width)
 
-    def _features(self, node: LayerNode) -> list[str]:
-        return ["attention"]
-
     def _initialize(self, call: str, node: LayerNode, random: Generator) -> None:
         width = node.input_shape[1]
         _fill(node, "weights_input", math.sqrt(6 / (4 * width)), random)  # Glorot's

@@ -163,10 +163,6 @@ class Layer:
         """The chains within the node that lie at its "input" or its "output"."""
         return [chain for _, chain in node.branches]
 
-    def _features(self, node: LayerNode) -> list[str]:
-        """What it needs that not every device supports."""
-        return []
-
     def _category(self, name: str) -> str:
         """Of its parameter of that name."""
         return name.partition("_")[0]

@@ -81,9 +81,6 @@ class Dense(Layer):
         node.output_shape, node.activation = (*tokens, self.output_dim), self.activation
         node.parameter_shapes = {"weights": (self.output_dim, inputs), "biases": (self.output_dim,)}
 
-    def _features(self, node: LayerNode) -> list[str]:
-        return ["tokens"] if node.inputs > node.input_shape[-1] else []
-
     def _initialize(self, call: str, node: LayerNode, random: Generator) -> None:
         initialize(node, self.init, random)
 

@@ -43,9 +43,6 @@ class LayerNorm(Layer):
         shape = node.input_shape[self.axis :]
         node.parameter_shapes = {"weights": shape, "biases": shape}
 
-    def _features(self, node: LayerNode) -> list[str]:
-        return ["tokens"] if self.axis and node.inputs > node.input_shape[-1] else []
-
     def _initialize(self, call: str, node: LayerNode, random: Generator) -> None:
         node.arrays["weights"][...] = 1
 

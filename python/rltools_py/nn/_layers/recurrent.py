@@ -20,9 +20,6 @@ class Recurrent(Layer):
 
     hidden_dim: int
 
-    def _features(self, node: LayerNode) -> list[str]:
-        return [self._kind]
-
     def _size(self, node: LayerNode, site: Site) -> None:
         node.require_flat(site.call)
         node.output_shape, node.state_dim = (self.hidden_dim,), self._state_parts * self.hidden_dim

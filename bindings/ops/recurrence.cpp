@@ -1,34 +1,37 @@
-// The frame of the recurrent ops, name(gates, state, reset, weights, biases; bfloat16, ...).
-// `gates` is a dense layer's output for each row, and the weights act on the state's first part.
-// Row `step * batch + i` belongs to sequence i, and `state` has a row for each sequence. It gives
-// each row's new state, and the last step's.
-//
-// A cell says how many times the hidden width its GATES, its STATE and what is KEPT of a row are,
-// and has a `step` and its gradient, `back`.
-#pragma once
-
+// gru and lstm (gates, state, reset, weights, biases; bfloat16[, fast_tanh]) are the recurrent
+// halves of torch's layers. `gates` is a dense layer's output for each row, and the weights act on
+// the state's first part. Row `step * batch + i` belongs to sequence i, and `state` has a row for
+// each sequence. They give each row's new state, and the last step's.
 #include "ops/backward.h"
 #include "ops/dense_kernel.h"
+#include "ops/recurrent_cells.h"
 
 namespace rltools_py::ops {
+namespace {
 
-// One row of a step. `sums` is the product on `previous`, which is the state's first part. `kept`
-// starts with its other parts.
-template <class T>
-struct CellStep {
-    size_t hidden;
-    const T *gates, *sums, *previous;
-    T *kept, *state;
+// What a cell reads and writes by. The count is a constant for a whole vector.
+template <class Count>
+struct Lanes {
+    Count count;
+
+    template <class T>
+    simd::Vector<T> load(const T* at) const {
+        return simd::load(at, count);
+    }
+    template <class T>
+    void store(T* at, simd::Vector<T> x) const {
+        simd::store(at, x, count);
+    }
 };
 
-// `carried` is the gradient of the row's state from later steps. It becomes that of the state
-// before, but for what goes through `sums`.
-template <class T>
-struct CellGradient {
-    size_t hidden;
-    const T *d_state, *previous, *kept;
-    T *carried, *d_gates, *d_sums;
-};
+// Calls function(first, lanes) on the vectors of a row.
+template <class T, class Function>
+[[gnu::flatten]] void for_each_vector(size_t width, Function function) {
+    using Whole = std::integral_constant<size_t, simd::LANES<T>>;
+    size_t i = 0;
+    for (; i + Whole{} <= width; i += Whole{}) function(i, Lanes<Whole>{});
+    if (i < width) function(i, Lanes<size_t>{width - i});
+}
 
 // With a state for each row there is one step, and the rows are independent.
 template <class T, class Cell>
@@ -95,8 +98,13 @@ struct RecurrentForward final : Recurrence<T, Cell> {
                                  Activation::IDENTITY, sums, sums,
                                  sums + this->product_size(batch));
             for (size_t i = 0; i < batch; i++) {
-                Cell::step(CellStep<T>{H, call.at<T>(GATES) + (first + i) * G, sums + i * G,
-                                       previous + i * H, kept + i * K, y + i * S});
+                const CellStep<T> row{H,
+                                      call.at<T>(GATES) + (first + i) * G,
+                                      sums + i * G,
+                                      previous + i * H,
+                                      kept + i * K,
+                                      y + i * S};
+                for_each_vector<T>(H, [row](size_t at, auto lanes) { Cell::step(row, at, lanes); });
             }
             state = y;
             if (first + batch < call.rows) call.progress.advance(batch * this->work);
@@ -107,7 +115,7 @@ struct RecurrentForward final : Recurrence<T, Cell> {
     void gradient(Backward& b) const override;
 };
 
-// Of (d, previous, kept, reset, weights; bfloat16, sequences).
+// Of (d, previous, kept, reset, weights; sequences, and the forward op's).
 template <class T, class Cell>
 struct RecurrentGradient final : Recurrence<T, Cell> {
     enum { D, PREVIOUS, KEPT, RESET, WEIGHTS, D_GATES, D_SUMS, D_STATE };
@@ -128,11 +136,14 @@ struct RecurrentGradient final : Recurrence<T, Cell> {
         for (size_t end = call.rows; end > 0; end -= batch) {
             const size_t first = end - batch;
             for (size_t row = first; row < end; row++) {
-                Cell::back(CellGradient<T>{
-                    H, call.at<T>(D) + row * S, call.at<T>(PREVIOUS) + row * H,
-                    call.at<T>(KEPT) + row * Cell::KEPT * H, carried + (row - first) * S,
-                    call.at<T>(D_GATES) + row * Cell::GATES * H,
-                    call.at<T>(D_SUMS) + row * stride});
+                const CellGradient<T> own{H,
+                                          call.at<T>(D) + row * S,
+                                          call.at<T>(PREVIOUS) + row * H,
+                                          call.at<T>(KEPT) + row * Cell::KEPT * H,
+                                          carried + (row - first) * S,
+                                          call.at<T>(D_GATES) + row * Cell::GATES * H,
+                                          call.at<T>(D_SUMS) + row * stride};
+                for_each_vector<T>(H, [own](size_t at, auto lanes) { Cell::back(own, at, lanes); });
             }
             this->kernel.input_gradient(batch, call.at<T>(D_SUMS) + first * stride, stride,
                                         call.at<T>(WEIGHTS), nullptr, d_previous, H,
@@ -152,11 +163,13 @@ void RecurrentForward<T, Cell>::gradient(Backward& b) const {
     if (b.d_outputs[LAST - Y] != NONE)
         return Op::gradient(b);  // a sequence's last state has no rule
     const Term previous = b.output(PREVIOUS - Y);
+    Attributes attributes = b.node.attributes;
+    attributes.emplace("sequences", this->sequences);
     const Request request{b.builder,
                           b.node.name + "_gradient",
                           {b.d().value, previous.value, b.output(KEPT - Y).value,
                            b.input(RESET).value, b.input(WEIGHTS).value},
-                          {{"bfloat16", this->kernel.in_bfloat16}, {"sequences", this->sequences}}};
+                          attributes};
     const Values d = request.add(std::make_shared<RecurrentGradient<T, Cell>>(request));
     const Term d_sums{&b.builder, d[1]};
     b.give(GATES, {&b.builder, d[0]});
@@ -179,13 +192,12 @@ struct Recurrent {
     }
 };
 
-// Calls function(first, count) on the vectors of a row; the count is a constant for whole ones.
-template <class T, class Function>
-void for_each_vector(size_t width, Function function) {
-    size_t i = 0;
-    for (; i + simd::LANES<T> <= width; i += simd::LANES<T>)
-        function(i, std::integral_constant<size_t, simd::LANES<T>>{});
-    if (i < width) function(i, width - i);
+Values gru(const Request& request) {
+    return request.get<bool>("fast_tanh") ? Recurrent<GruCell<FastGates>>::emit(request)
+                                          : Recurrent<GruCell<ExactGates>>::emit(request);
 }
 
+const Registration ALL[] = {{"gru", gru}, {"lstm", Recurrent<LstmCell>::emit}};
+
+}  // namespace
 }  // namespace rltools_py::ops
