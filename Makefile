@@ -14,7 +14,7 @@ export CCACHE_NOHASHDIR := true
 
 .PHONY: train test nvcc lint format api sanitize clang arm64 macos fuzz bench learning clean
 
-train: $(VENV)/.package  ## ARGS="--seed 1 --plot curve.png"
+train: $(VENV)/.package $(VENV)/.extra-sweep  ## ARGS="--seeds 10 --plot curve.png"
 	$(BIN)/python -m rltools_py.examples.ppo $(ARGS)
 
 WITH_NVCC := $(if $(shell command -v nvcc),$(VENV)/.extra-test-cuda)

@@ -1,8 +1,11 @@
 """Run benchmarks and print their table: python -m benchmarks [NAME ...]. A run of all also writes the docs' page."""
 
 import argparse
+import dataclasses
 import importlib
+import json
 import os
+from pathlib import Path
 
 from benchmarks import harness
 
@@ -22,6 +25,7 @@ NAMES = (
     "advantages",
     "rl_tools_objects",
     "scaling",
+    "sweeps",
 )
 
 
@@ -30,7 +34,9 @@ def main() -> None:
     parser.add_argument(
         "names", nargs="*", metavar="NAME", help=f"gpu, or some of {', '.join(NAMES)}; those by default"
     )
-    names = parser.parse_args().names or NAMES
+    parser.add_argument("--keep", type=Path, help="a file for the rows so far, from which a run goes on")
+    arguments = parser.parse_args()
+    names, kept = arguments.names or NAMES, arguments.keep
     if unknown := set(names) - ({"gpu"} if len(names) == 1 else set()) - set(NAMES):
         parser.error(f"unknown: {', '.join(sorted(unknown))}")
     if "gpu" in names:
@@ -40,10 +46,16 @@ def main() -> None:
     report = importlib.import_module("benchmarks.report")  # only now: it loads NumPy
     limits, rows = report.measure_limits(), []
     print(report.machine(limits), harness.HEADER, sep="\n\n")
+    done = json.loads(kept.read_text()) if kept and kept.exists() else {}
     for name in names:
-        for row in importlib.import_module(f"benchmarks.{name}").rows():
+        known = [harness.Row(**row) for row in done.get(name, [])]
+        done[name] = []
+        for row in known or importlib.import_module(f"benchmarks.{name}").rows():
             print(row.markdown(limits), flush=True)
             rows.append(row)
+            done[name].append(dataclasses.asdict(row))
+        if kept:
+            kept.write_text(json.dumps(done, default=float))
     if names is NAMES:
         report.write(rows, limits)
 

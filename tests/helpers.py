@@ -39,6 +39,22 @@ def python(code, *arguments, check=True, **environment):
     return done
 
 
+def offline_python(code, *arguments):
+    """In a network with only a loopback: Ray looks for the machine's address and for cloud metadata, W&B for its host."""
+    isolated = ["unshare", "--map-root-user", "--net"]
+    if subprocess.run(["env", *isolated, "true"], capture_output=True).returncode:
+        pytest.skip("no network namespaces")
+    start = """
+        import fcntl, os, socket, struct
+        fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 1))  # SIOCSIFFLAGS: up
+        os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    """
+    command = [*isolated, sys.executable, "-c", textwrap.dedent(start) + textwrap.dedent(code), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
 def gymnasium_score(agent, episodes=50):
     """The mean return on Gymnasium's own Pendulum."""
     env = gymnasium.make_vec("Pendulum-v1", episodes)

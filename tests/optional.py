@@ -14,6 +14,7 @@ ABSENT = set() if sys.version_info >= (3, 11) else {"mujoco", "envpool"}
 if os.environ.get("RLTOOLS_PY_TESTS_NUMPY_ONLY"):
     ABSENT |= {"torch", "jax", "mujoco", "envpool", "onnx", "onnxruntime", "h5py", "safetensors", "stable_baselines3"}
     ABSENT |= {"ray", "matplotlib", "tensorboardX", "imageio", "mypy"}
+    ABSENT |= {"joblib", "cloudpickle", "scipy", "wandb", "optuna", "imageio_ffmpeg"}
 
 
 def skip_for(package):

@@ -3,6 +3,8 @@
 import ast
 import csv
 import dataclasses
+import importlib
+import os
 import re
 import shutil
 import subprocess
@@ -95,11 +97,43 @@ def test_a_copy_outside_the_package_uses_public_names_and_runs(path, tmp_path):
     if path.stem == "locomotion":
         optional.require("mujoco")
     flags = ["--total-steps", "4", "--no-progress", *(["--eval-every", "2"] if path.stem == "iql" else [])]
+    flags = flags[:2] if path.stem == "finetune" else flags
     flags = ["--help"] if path.stem in ("ppo_ray", "ppo_distributed") else flags  # test_workers.py gives them a network
     done = subprocess.run(
         [sys.executable, shutil.copy(path, tmp_path / "mine.py"), *flags], capture_output=True, text=True
     )
     assert done.returncode == 0 and re.search("Mean return|usage: mine|unfrozen", done.stdout), done.stderr
+
+
+SHORT = {
+    "finetune": ["--total-steps", "9"],
+    "iql": ["--total-steps", "4", "--eval-every", "2", "--eval-episodes", "2"],
+    "locomotion": ["--total-steps", "2000", "--num-envs", "4", "--steps", "64", "--batch-size", "64"],
+    "pqn": ["--total-steps", "4096"],
+    "dqn": ["--total-steps", "1000"],
+    **{name: ["--total-steps", "400", "--warmup-steps", "396"] for name in ("sac", "td3", "tqc", "tdmpc")},
+}
+IN_ONE_PROCESS = [path.stem for path in EXAMPLES if path.stem not in ("ppo_ray", "ppo_distributed")]
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("name", IN_ONE_PROCESS)
+def test_it_draws_the_iqm_of_several_seeds(name, tmp_path, capsys):
+    optional.require("joblib")
+    flags = ["--seeds", "2", "--plot", str(tmp_path / "curves.svg"), *SHORT.get(name, ["--total-steps", "8192"])]
+    importlib.import_module(f"rltools_py.examples.{name}").main(flags)
+    iqm, low, high, runs = map(float, capsys.readouterr().out.split()[-4:])
+    assert low <= iqm <= high and runs == 2 and "IQM" in (tmp_path / "curves.svg").read_text()
+
+
+@pytest.mark.unsanitized
+def test_each_seed_has_files_of_its_own(tmp_path):
+    optional.require("joblib")
+    flags = ["--seed", "4", "--seeds", "2", "--csv", str(tmp_path / "log.csv"), "--checkpoint", str(tmp_path / "saved")]
+    ppo.main([*flags, "--total-steps", "4096"]), ppo.main([*flags, "--total-steps", "8192", "--resume"])
+    ppo.train(ppo.Config(seed=5, total_steps=8192, csv=str(tmp_path / "alone"), progress=False))
+    assert sorted(os.listdir(tmp_path)) == ["alone", "log-seed4.csv", "log-seed5.csv", "saved-seed4", "saved-seed5"]
+    assert (tmp_path / "log-seed5.csv").read_text() == (tmp_path / "alone").read_text()
 
 
 @every_example
@@ -115,7 +149,7 @@ def test_its_command_line(example, capsys):
 @pytest.mark.parametrize(("example", "steps"), [(td3, 12_000), (tqc, 8000), (iql, 8000)])
 def test_it_learns_gymnasiums_pendulum(example, steps):
     configs = (example.Config(total_steps=steps, seed=seed, progress=False) for seed in range(3))
-    assert any(gymnasium_score(example.train(config)) > -300 for config in configs)  # acting at random gives -1,200
+    assert min(gymnasium_score(example.train(config)) for config in configs) > -300  # acting at random gives -1,200
 
 
 @pytest.mark.unsanitized

@@ -149,11 +149,26 @@ class Task:
         means = {name: total / np.maximum(states["steps"], 1) for name, total in states["sums"].items()}
         return means | {"fell": self.has_fallen(states["data"])}
 
+    def render(self, state: States) -> Any:
+        """A picture of one robot, from a camera that follows it."""
+        import mujoco
+
+        model, camera = self.physics.model, mujoco.MjvCamera()
+        data = mujoco.MjData(model)
+        data.qpos, camera.lookat = state["data"].qpos, state["data"].qpos[:3]
+        mujoco.mj_forward(model, data)
+        camera.distance, camera.azimuth, camera.elevation = 4 * self.height, 120, -20
+        with mujoco.Renderer(model, 240, 320) as renderer:
+            renderer.update_scene(data, camera)
+            return renderer.render()
+
     def make(self, count: int) -> envs.Functional:
         """That many environments."""
         bounds = np.full(len(self.pose), -4.0), np.full(len(self.pose), 4.0)
         seeing: dict[str, Any] = {"observe": self.observe, "privileged": self.privileged, "infos": self.infos}
-        return envs.Functional(self.reset, self.step, bounds, count, step_limit=EPISODE_STEPS, **seeing)
+        return envs.Functional(
+            self.reset, self.step, bounds, count, render=self.render, step_limit=EPISODE_STEPS, **seeing
+        )
 
 
 LOGGED = *WEIGHTS, "error", "fell"

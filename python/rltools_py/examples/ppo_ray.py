@@ -5,8 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tqdm import tqdm
-
 import rltools_py as rlt
 from rltools_py import envs, experiment
 from rltools_py.examples import ppo
@@ -23,22 +21,27 @@ class Config(ppo.Config):
         experiment.require_positive(self, "workers")
 
 
-_FOR_ONE_PROCESS = (
-    *("checkpoint", "resume", "csv", "tensorboard", "device"),
-    *("anneal_lr", "target_kl", "normalize_rewards", "mask_key"),
-)
+_FOR_ONE_PROCESS = "device", "anneal_lr", "target_kl", "normalize_rewards", "mask_key"
 
 
-def build(config: ppo.Config, env: Any = None) -> tuple[ppo.Agent, Any]:
-    """An agent and its optimizer. Every worker's are the same."""
+def build(config: ppo.Config, env: Any = None, parts: dict[str, Any] | None = None) -> tuple[ppo.Agent, Any]:
+    """An agent and its optimizer: new ones, which are the same in every worker, or those of a checkpoint's `parts`."""
     plain = ppo.Config()
     if changed := [name for name in _FOR_ONE_PROCESS if getattr(config, name) != getattr(plain, name)]:
         raise ValueError(f"Config: {' and '.join(changed)} can only be set for the example with one process.")
     if config.threads is not None:
         rlt.set_num_threads(config.threads)
     given, env = env, envs.make(config.env, config.num_envs) if env is None else env
-    parts = ppo.build(config, env, spec := envs.describe(env))
-    return ppo.Agent(config, spec, parts["policy"], parts["critic"], parts["normalizer"], env=given), parts["optimizer"]
+    spec = envs.describe(env)
+    parts = parts or ppo.build(config, env, spec)
+    agent = ppo.Agent(config, spec, parts["policy"], parts["critic"], parts["normalizer"], parts["curve"], given)
+    return agent, parts["optimizer"]
+
+
+def parts_of(agent: ppo.Agent, optimizer: Any) -> dict[str, Any]:
+    """What a checkpoint holds. The workers' episodes are not among it."""
+    models = {"policy": agent.policy, "critic": agent.critic, "normalizer": agent.normalizer}
+    return models | {"optimizer": optimizer, "curve": agent.curve, "steps": 0, "workers_started": 0}
 
 
 class Collector:
@@ -90,38 +93,42 @@ def train(
 ) -> ppo.Agent:
     """Train on the cluster that Ray is connected to, or on a local one. `each_round` gets the actors.
 
-    A worker that is lost is replaced, and only its rollout is missed. Each gets a copy of `env`, if that is given.
+    A worker that is lost is replaced by one that collects in its place. Each gets a copy of `env`, if that is given.
     `callback(agent, steps)` follows each round; True ends the training.
     """
     import ray
 
-    agent, optimizer = build(config, env)
-    start: Any = ray.remote(num_cpus=0)(Worker).remote
-    workers, started = [start(config, number, env) for number in range(config.workers)], config.workers
-    steps = losses = 0
-    with tqdm(total=config.total_steps, unit="step", unit_scale=True, disable=not config.progress) as bar:
-        while steps < config.total_steps:
+    saved = experiment.resume(config)
+    agent, optimizer = build(config, env, saved)
+    parts = saved or parts_of(agent, optimizer)
+
+    def start() -> Any:
+        parts["workers_started"] += 1  # so that each has episodes of its own
+        return ray.remote(num_cpus=0)(Worker).remote(config, parts["workers_started"] - 1, env)
+
+    def result_of(place: int, pending: Any, states: Any, tries: int = 4) -> Any:
+        try:
+            return ray.get(pending)
+        except ray.exceptions.RayActorError:
+            if tries == 1:  # new workers die too
+                raise
+        warnings.warn(f"Worker {place} was lost, and is replaced.", stacklevel=3)
+        workers[place] = start()
+        return result_of(place, workers[place].collect.remote(states), states, tries - 1)
+
+    workers = [start() for _ in range(config.workers)]
+    with experiment.Run(config, parts, "approx_kl", agent=agent, callback=callback) as run:
+        for _ in run.rounds(config.workers * config.steps * agent.spec.num_envs):
             if each_round:
                 each_round(workers)
-            states = ray.put([part.state_dict() for part in _shared(agent)])
-            for place, result in enumerate([worker.collect.remote(states) for worker in workers]):
-                try:
-                    rollout, seen = ray.get(result)
-                except ray.exceptions.RayActorError:
-                    if (losses := losses + 1) > 3 * config.workers:  # in a row: new workers die too
-                        raise
-                    warnings.warn(f"Worker {place} was lost, and is replaced.", stacklevel=2)
-                    workers[place], started = start(config, started, env), started + 1
-                    continue
-                ppo.update(agent, optimizer, rollout)
+            states, returns = ray.put([part.state_dict() for part in _shared(agent)]), []
+            for place, pending in enumerate([worker.collect.remote(states) for worker in workers]):
+                rollout, seen = result_of(place, pending, states)
+                loss = ppo.update(agent, optimizer, rollout)
                 if agent.normalizer:
                     agent.normalizer.merge(seen)
-                steps, losses = steps + rollout.rewards.size, 0
-                bar.update(rollout.rewards.size)
-                if len(rollout.episode_returns):
-                    agent.curve.append((steps, float(rollout.episode_returns.mean())))
-            if callback and callback(agent, steps):
-                break
+                returns += rollout.episode_returns.tolist()
+            run.record(returns, loss.approx_kl)
     return agent
 
 

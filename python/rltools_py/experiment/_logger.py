@@ -2,7 +2,7 @@
 
 import contextlib
 import csv
-import importlib
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from types import TracebackType
@@ -10,6 +10,13 @@ from typing import Any
 
 from rltools_py import _checks
 from rltools_py._types import PathLike
+
+# A spreadsheet runs a cell that starts so as a formula, unless an apostrophe comes first.
+_FORMULA = r"'*[=+\-@\t\r]"
+
+
+def _as_text(name: str) -> str:
+    return f"'{name}" if re.match(_FORMULA, name) else name
 
 
 class _Table:
@@ -22,11 +29,12 @@ class _Table:
 
     def _rewrite(self, keeps: Any) -> None:
         self._file.seek(0)
-        rows = [row for row in csv.DictReader(self._file) if keeps(row.get("steps") or "")]
+        header = [re.sub(f"^'(?={_FORMULA})", "", name) for name in next(csv.reader(self._file), [])]
+        rows = [row for row in csv.DictReader(self._file, header) if keeps(row.get("steps") or "")]
         self.names = list(dict.fromkeys([*self.names, *(name for row in rows[:1] for name in row if name)]))
         self._file.truncate(0)
         self._writer = csv.DictWriter(self._file, self.names, extrasaction="ignore")
-        self._writer.writeheader()
+        self._writer.writerow({name: _as_text(name) for name in self.names})
         self._writer.writerows(rows)
 
     def add_columns(self, names: Iterable[str]) -> None:
@@ -60,7 +68,7 @@ class Logger:
                 folder = str(_checks.path(call, "tensorboard", tensorboard))
                 self._board = stack.enter_context(writer(folder, purge_step=start + 1))
             if isinstance(wandb, str):
-                self._wandb = importlib.import_module("wandb").init(project=wandb)
+                self._wandb = _checks.extra(call, "wandb", "wandb").init(project=wandb)
                 stack.callback(self._wandb.finish)
             elif wandb is not None and not hasattr(wandb, "log"):
                 raise _checks.wrong_type(call, "wandb", wandb, "a project's name or a run")

@@ -10,6 +10,7 @@ import pytest
 
 import optional
 import rltools_py as rlt
+from helpers import offline_python
 from rltools_py import envs, experiment
 
 
@@ -45,6 +46,35 @@ def test_a_logger_writes_to_tensorboard_and_wandb(tmp_path, monkeypatch):
             log.write(3, entropy=0.25)
     assert calls == ["mine", ({"entropy": 0.25}, 3), "finished", ({"entropy": 0.25}, 3)]
     assert b"entropy" in next(tmp_path.iterdir()).read_bytes()
+
+
+@pytest.mark.unsanitized
+def test_wandb_stores_the_rows_in_its_offline_mode(tmp_path):
+    code = """
+        import os, sys
+        folders = dict.fromkeys(["WANDB_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"], sys.argv[1])
+        os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", **folders}
+        import wandb
+        from rltools_py import experiment
+        with experiment.Logger(wandb="swing-up") as log:
+            log.write(3, entropy=0.125)
+            log.write(8, entropy=0.375)
+            assert wandb.run.project == "swing-up" and wandb.run.step == 8
+        assert wandb.run is None
+    """
+    offline_python(code, tmp_path)
+    stored = next(tmp_path.glob("wandb/offline-run-*/*.wandb")).read_bytes()
+    assert all(text in stored for text in (b"entropy", b"0.125", b"0.375"))
+
+
+def test_names_stay_text_in_a_spreadsheet(tmp_path):
+    names = ["=1+1", "@A1", "-loss", "'+x", "'plain", 'a,"b"\nc']
+    with experiment.Logger(csv=tmp_path / "log") as log:
+        log.write(1, **dict.fromkeys(names, -1))
+        log.write(2, **dict.fromkeys([*names, "later"], 2))
+    header, first, second = rows(tmp_path / "log")
+    assert header == ["steps", "'=1+1", "'@A1", "'-loss", "''+x", "'plain", 'a,"b"\nc', "later"]
+    assert [float(cell) for cell in first[1:-1]] == [-1] * 6 and [float(cell) for cell in second] == [2] * 8
 
 
 @dataclasses.dataclass
