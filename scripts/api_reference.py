@@ -40,6 +40,27 @@ def members(value: type, bases: list[type]) -> list[str]:
     return sorted(name for name in names if name == "__call__" or not name.startswith("_"))
 
 
+def as_markdown(docstring: str) -> str:
+    """Google's sections become lists. The types are left out, since the text gives the shapes."""
+    parts = []
+    for section in griffe.Docstring(docstring).parse(
+        "google", warnings=False, returns_multiple_items=False, returns_named_value=False
+    ):
+        if isinstance(section.value, str):
+            parts.append(section.value)
+        elif isinstance(section, griffe.DocstringSectionReturns):
+            parts.append(f"**Returns:** {section.value[0].description}")
+        else:
+            parts.append(f"**{section.kind.value.capitalize()}:**")
+            parts.append("\n".join(f"- `{item.name}`: {' '.join(item.description.split())}" for item in section.value))
+    return "\n\n".join(parts)
+
+
+def rendered(described: Any, docstring: str | None, style: Any) -> str:
+    described.docstring = griffe.Docstring(as_markdown(docstring or ""))
+    return griffe2md.render_object_docs(described, STYLE | style)
+
+
 def entries(package: Any, name: str) -> Iterator[str]:
     module = importlib.import_module(name)
     public = {name: getattr(module, name) for name in sorted(module.__all__, key=str.lower)}
@@ -48,7 +69,7 @@ def entries(package: Any, name: str) -> Iterator[str]:
         if inspect.ismodule(value):
             continue
         source = package.modules_collection[f"{name}.{each}"]
-        yield griffe2md.render_object_docs(source, STYLE | {"members": False, "inherited_members": False})
+        yield rendered(source, inspect.getdoc(value), {"members": False, "inherited_members": False})
         if not inspect.isclass(value):
             continue
         bases = [base for base in value.__mro__[1:] if base in public.values()]
@@ -62,8 +83,7 @@ def entries(package: Any, name: str) -> Iterator[str]:
                 described = source.all_members[member]
             else:
                 continue
-            described.docstring = described.docstring or griffe.Docstring(inspect.getdoc(found) or "")
-            yield griffe2md.render_object_docs(described, STYLE | {"heading_level": 3})
+            yield rendered(described, inspect.getdoc(found), {"heading_level": 3})
 
 
 def main() -> None:

@@ -5,6 +5,7 @@ import textwrap
 
 import gymnasium
 import numpy as np
+import pytest
 
 import optional
 import rltools_py as rlt
@@ -40,7 +41,7 @@ def python(code, *arguments, check=True, **environment):
 
 
 def offline_python(code, *arguments):
-    """In a network with only a loopback: Ray looks for the machine's address and for cloud metadata, W&B for its host."""
+    """In a network with only a loopback, since Ray looks for the machine's address and for cloud metadata."""
     isolated = ["unshare", "--map-root-user", "--net"]
     if subprocess.run(["env", *isolated, "true"], capture_output=True).returncode:
         pytest.skip("no network namespaces")

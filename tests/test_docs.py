@@ -1,5 +1,8 @@
+import importlib
+import inspect
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -38,3 +41,31 @@ def test_the_table_of_shapes_is_valid(tmp_path):
 def test_links_lead_somewhere():
     links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())]
     assert links and not [(page.name, link) for page, link in links if not (page.parent / link).exists()]
+
+
+# The library makes these itself, and users only read them.
+NOT_CONSTRUCTED = {"DeviceArray", "Parameter", "ParameterView", "Selector", "Dataset", "Callback"}
+
+
+def public_callables():
+    for end in ("", ".nn", ".optim", ".envs", ".experiment", ".templates", ".integrations.gymnasium"):
+        module = importlib.import_module(f"rltools_py{end}")
+        for name in module.__all__:
+            value = getattr(module, name)
+            if inspect.isfunction(value) or (inspect.isclass(value) and name not in NOT_CONSTRUCTED):
+                yield name, value
+            for member, method in inspect.getmembers(value, inspect.isfunction) if inspect.isclass(value) else ():
+                if method.__module__.startswith("rltools_py") and (member == "__call__" or member[0] != "_"):
+                    yield f"{name}.{member}", method
+
+
+def test_each_public_docstring_describes_every_argument():
+    undescribed, count = [], 0
+    for name, value in public_callables():
+        if inspect.isclass(value) and issubclass(value, Exception | dict | SimpleNamespace):
+            continue
+        described = re.findall(r"^    \**(\w+): \S", inspect.getdoc(value) or "", re.MULTILINE)
+        arguments = [each for each in inspect.signature(value).parameters if each != "self" and each[0] != "_"]
+        undescribed += [f"{name}({each})" for each in arguments if each not in described]
+        count += len(arguments)
+    assert not undescribed and count > 500

@@ -171,6 +171,31 @@ void bind_writer(nb::class_<Replay, BoundTable>& type, const char* name, const c
         any("next_action_mask") = nb::none(), doc);
 }
 
+constexpr const char* ADD_DOC = R"(Stores one step.
+
+With `num_envs`, it stores a step of each environment, and every argument starts with that axis.
+
+Args:
+    observation: `[observation_dim]`, from before the step.
+    action: `[action_dim]`.
+    reward: A number.
+    next_observation: `[observation_dim]`. At an episode's end, this is its final observation.
+    terminated: Whether the episode has reached a terminal state.
+    truncated: Whether it was cut short, as by a time limit.
+    privileged: `[privileged_dim]`, for a buffer that has that width.
+    next_privileged: The same, after the step.
+    state: `[state_dim]`, for a buffer that has that width.
+    next_state: The same, after the step.
+    mask: `[num_envs]` bools, which say whose steps to store. By default all are stored.
+    action_mask: `[mask_dim]` bools for the legal actions, for a buffer that has that width.
+    next_action_mask: The same, after the step.
+)";
+
+constexpr const char* EXTEND_DOC = R"(Stores many steps.
+
+It takes the arguments of `add`, each with a time axis of any length in front.
+)";
+
 }  // namespace
 
 void init_replay(nb::module_ module) {
@@ -188,14 +213,8 @@ void init_replay(nb::module_ module) {
              arg("name"), arg("dtype"), arg("index"), arg("alpha"), arg("columns"), arg("storage"),
              arg("horizon"), any("row"), any("frames"), any("stack"))
         .def("_end_episode", &Replay::end_episode, arg("call"), any("mask"));
-    bind_writer<&Replay::add>(
-        type, "add",
-        "Store one step. With `num_envs`, each argument has a leading `[num_envs]` axis, and "
-        "`mask` says which to store. With `mask_dim`, the two action masks mark the legal actions "
-        "before "
-        "and after the step.");
-    bind_writer<&Replay::extend>(type, "extend",
-                                 "As `add`, with a leading time axis of any length.");
+    bind_writer<&Replay::add>(type, "add", ADD_DOC);
+    bind_writer<&Replay::extend>(type, "extend", EXTEND_DOC);
 }
 
 }  // namespace rltools_py::python

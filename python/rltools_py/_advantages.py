@@ -35,15 +35,27 @@ def gae(
     gamma: float = 0.99,
     lam: float = 0.95,
 ) -> tuple[Array, Array]:
-    """`(advantages, returns)` for arrays with time first, `[T]` or `[T, N]`; `values` is one step longer.
+    """Generalized advantage estimation, for arrays with time first.
 
         delta[t] = rewards[t] + gamma * values[t + 1] - values[t]
         advantages[t] = delta[t] + gamma * lam * advantages[t + 1]
         returns[t] = advantages[t] + values[t]
 
-    A terminated step bootstraps from 0 and a truncated one from `final_values[t]`; both cut the trace, and
-    with both set, terminated wins. A step whose `mask` is false is skipped as if it were absent, and both
-    its outputs are 0.
+    The sum stops at each episode's end.
+
+    Args:
+        rewards: `[T]`, or `[T, N]` for N environments.
+        values: `[T + 1]` or `[T + 1, N]`.
+        terminated: In the shape of the rewards. A terminated step bootstraps from 0, even if it is truncated too.
+        truncated: In that shape. A truncated step bootstraps from `final_values[t]`.
+        final_values: In that shape: the values of the episodes' final observations.
+        mask: In that shape. A step where it is false is skipped as if it were absent, and its outputs are 0.
+        out: An earlier result, to be filled again.
+        gamma: The discount.
+        lam: GAE's lambda.
+
+    Returns:
+        `(advantages, returns)`, in the shape of the rewards.
     """
     return _solve("gae", TIME_FIRST, rewards, values, terminated, truncated, final_values, mask, out, gamma, lam)
 
@@ -57,10 +69,19 @@ def gae_packed(
     gamma: float = 0.99,
     lam: float = 0.95,
 ) -> tuple[Array, Array]:
-    """As `gae`, for sequences end to end.
+    """Generalized advantage estimation, for B sequences that lie end to end.
 
-    Sequence b has the rewards `cu_seqlens[b]:cu_seqlens[b + 1]`, perhaps none, and one more value than rewards.
-    Its last value counts only if `bootstrap[b]`. `cu_seqlens` runs from 0 to `len(rewards)` and never falls.
+    Args:
+        rewards: `[total]`.
+        values: `[total + B]`. Each sequence has one more value than rewards.
+        cu_seqlens: `[B + 1]`, from 0 to `total`, and never falling. Sequence b has the rewards
+            `cu_seqlens[b]:cu_seqlens[b + 1]`, which may be none.
+        bootstrap: `[B]` bools. A sequence's last value counts only if this is true.
+        gamma: The discount.
+        lam: GAE's lambda.
+
+    Returns:
+        `(advantages, returns)`, each `[total]`.
     """
     return _solve("gae_packed", PACKED, rewards, values, cu_seqlens, bootstrap, None, None, None, gamma, lam)
 
@@ -74,10 +95,18 @@ def gae_overlapped(
     gamma: float = 0.99,
     lam: float = 0.95,
 ) -> tuple[Array, Array]:
-    """As `gae`, for `rewards` of `[B, T]` and the others of `[B, T + 1]`, with no column for final observations.
+    """Generalized advantage estimation, for rows of steps with no column for final observations.
 
-    `done[b, t + 1]` says that step t ended its episode, and it bootstraps from 0. If `truncated[b, t + 1]` too,
-    its next value is unknown and its advantage is 0.
+    Args:
+        rewards: `[B, T]`.
+        values: `[B, T + 1]`.
+        done: `[B, T + 1]`. `done[b, t + 1]` says that step t ended its episode, and so bootstraps from 0.
+        truncated: `[B, T + 1]`. If this is set too, the step's next value is unknown, and its advantage is 0.
+        gamma: The discount.
+        lam: GAE's lambda.
+
+    Returns:
+        `(advantages, returns)`, each `[B, T]`.
     """
     return _solve("gae_overlapped", OVERLAPPED, rewards, values, done, truncated, None, None, None, gamma, lam)
 
@@ -91,10 +120,21 @@ def gae_non_overlapped(
     gamma: float = 0.99,
     lam: float = 0.95,
 ) -> tuple[Array, Array]:
-    """As `gae_overlapped`, but each episode's final observation has a column.
+    """Generalized advantage estimation, for rows of steps in which each episode's final observation has a column.
 
-    `on_reset[b, t + 1]` says that column t is one, and its advantage is 0. The step before it bootstraps from
-    `values[b, t]` if `truncated[b, t]`, and else from 0.
+    Such a column's advantage is 0.
+
+    Args:
+        rewards: `[B, T]`.
+        values: `[B, T + 1]`.
+        on_reset: `[B, T + 1]`. `on_reset[b, t + 1]` says that column t is a final observation.
+        truncated: `[B, T + 1]`. The step before such a column t bootstraps from `values[b, t]` if `truncated[b, t]`,
+            and else from 0.
+        gamma: The discount.
+        lam: GAE's lambda.
+
+    Returns:
+        `(advantages, returns)`, each `[B, T]`.
     """
     return _solve(
         "gae_non_overlapped", NON_OVERLAPPED, rewards, values, on_reset, truncated, None, None, None, gamma, lam

@@ -19,7 +19,15 @@ from rltools_py._trace.tracer import Tracer
 
 
 class PPOLoss(NamedTuple):
-    """What `ppo_loss` returns. The two gradients are the arguments of a policy's `backward`."""
+    """What `ppo_loss` returns. The two gradients are the arguments of a policy's `backward`.
+
+    Attributes:
+        loss: A number.
+        d_log_probs: Its gradient by the log-probabilities, in their shape.
+        d_entropies: Its gradient by the entropies.
+        approx_kl: An estimate of the KL divergence from the old policy.
+        clip_fraction: The share of the ratios that are outside the clip.
+    """
 
     loss: float
     d_log_probs: Array
@@ -29,14 +37,25 @@ class PPOLoss(NamedTuple):
 
 
 class MSELoss(NamedTuple):
-    """What `mse_loss` returns. The gradient is the argument of a model's `backward`."""
+    """What `mse_loss` returns.
+
+    Attributes:
+        loss: A number.
+        d_predictions: Its gradient, in the shape of the predictions, for a model's `backward`.
+    """
 
     loss: float
     d_predictions: Array
 
 
 class SACActorLoss(NamedTuple):
-    """What `sac_actor_loss` returns. `d_values` has one gradient for each critic."""
+    """What `sac_actor_loss` returns.
+
+    Attributes:
+        loss: A number.
+        d_values: Its gradient by each critic's values.
+        d_log_probs: Its gradient by the log-probabilities.
+    """
 
     loss: float
     d_values: list[Array]
@@ -154,14 +173,26 @@ def ppo_loss(
     normalize_advantages: bool = True,
     mask: ArrayLike | None = None,
 ) -> PPOLoss:
-    """PPO's clipped loss, for arrays of one shape. With `r = exp(log_probs - old_log_probs)`:
+    """PPO's clipped loss and its gradients, for training without `jit`.
+
+    With `r = exp(log_probs - old_log_probs)`, and `A` for the advantages:
 
         loss = -mean(min(r * A, clamp(r, 1 - clip, 1 + clip) * A)) - entropy_bonus * mean(entropies)
         approx_kl = mean(r - 1 - log(r))
         clip_fraction = mean(abs(r - 1) > clip)
 
-    `A` is `(advantages - mean) / (sample deviation + 1e-8)` if `normalize_advantages` is set and there are
-    two rows or more, and else `advantages`. Rows whose `mask` is false count for nothing, and get a gradient of 0.
+    Args:
+        log_probs: Of the actions under the current policy, such as `[batch]`. The other arrays have this shape too.
+        old_log_probs: Under the policy that collected.
+        advantages: Of those actions.
+        entropies: Of the current policy, for the bonus.
+        clip: How far the ratio may go from 1.
+        entropy_bonus: The weight of the entropy.
+        normalize_advantages: Uses `(advantages - mean) / (sample deviation + 1e-8)`, if there are two rows or more.
+        mask: Rows where it is false count for nothing, and get a gradient of 0.
+
+    Returns:
+        A `PPOLoss`.
     """
     call, arguments = "ppo_loss", (log_probs, old_log_probs, advantages, clip, *(() if mask is None else (mask,)))
     normalize = normalize_advantages is True or _checks.flag(call, "normalize_advantages", normalize_advantages)
@@ -179,9 +210,16 @@ def ppo_loss(
 def mse_loss(
     predictions: ArrayLike, targets: ArrayLike, *, weight: float = 1.0, mask: ArrayLike | None = None
 ) -> MSELoss:
-    """`weight * mean((predictions - targets)**2)`, over the rows that `mask` marks, or all.
+    """The mean squared error and its gradient, for training without `jit`.
 
-    Targets and a mask of `[B]` serve for predictions of `[B, 1]`.
+    Args:
+        predictions: An array, such as `[B, 1]`.
+        targets: In the same shape. `[B]` also serves for predictions of `[B, 1]`.
+        weight: Multiplies the loss.
+        mask: Bools that mark the rows to count. By default all count.
+
+    Returns:
+        An `MSELoss`, with `loss = weight * mean((predictions - targets)**2)`.
     """
     arguments = (predictions, targets, weight) if mask is None else (predictions, targets, weight, mask)
     return tuple.__new__(MSELoss, _mse(mask is not None)("mse_loss", arguments))  # `_make` costs a Python call
@@ -195,16 +233,35 @@ def sac_target(
     next_log_probs: ArrayLike,
     temperature: float,
 ) -> Array:
-    """`rewards + discounts * (min(next_values) - temperature * next_log_probs)`, or the reward if terminated.
+    """The goal for SAC's critics.
 
-    `next_values` has one array for each critic, `[B]` or `[B, 1]`; the others are `[B]`.
+    Args:
+        rewards: `[B]`.
+        terminated: `[B]`.
+        discounts: `[B]`, as a batch has them.
+        next_values: An array for each target critic, `[B]` or `[B, 1]`.
+        next_log_probs: `[B]`, of the policy's next actions.
+        temperature: The weight of the entropy.
+
+    Returns:
+        `[B]`, which is `rewards + discounts * (min(next_values) - temperature * next_log_probs)`. For a terminated
+        step, it is the reward alone.
     """
     routine = _sac_target(_count_critics("sac_target", "next_values", next_values))
     return routine("sac_target", (rewards, terminated, discounts, *next_values, next_log_probs, temperature))[0]
 
 
 def sac_actor_loss(values: Sequence[ArrayLike], log_probs: ArrayLike, temperature: float) -> SACActorLoss:
-    """`mean(temperature * log_probs - min(values))`, with one array of `values` for each critic."""
+    """SAC's loss for the actor and its gradients, for training without `jit`.
+
+    Args:
+        values: An array for each critic, `[B]` or `[B, 1]`: its values of the policy's actions.
+        log_probs: `[B]`, of those actions.
+        temperature: The weight of the entropy.
+
+    Returns:
+        A `SACActorLoss`, with `loss = mean(temperature * log_probs - min(values))`.
+    """
     routine = _sac_actor(_count_critics("sac_actor_loss", "values", values))
     loss, d_log_probs, *d_values = routine("sac_actor_loss", (log_probs, *values, temperature))
     shapes = [given.shape if hasattr(given, "shape") else np.shape(given) for given in values]

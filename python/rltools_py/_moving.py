@@ -45,10 +45,16 @@ class Movable(Component):
         return self._device.name
 
     def to(self: Self, device: DeviceLike) -> Self:
-        """Move it to "cpu", "cuda" or "cuda:1", in place, and return it. Its optimizers go with it.
+        """Moves it to a device, in place. Its optimizers go with it.
 
         Views from before stay safe, but no longer follow it. If the GPU has no room, that is a `MemoryError`, and
         nothing has moved.
+
+        Args:
+            device: "cpu", "cuda", or one such as "cuda:1".
+
+        Returns:
+            Itself.
         """
         call = f"{type(self).__name__}.to"
         refuse_in_a_trace(call)

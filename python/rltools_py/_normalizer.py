@@ -25,11 +25,17 @@ from rltools_py._types import DTypeLike
 
 @saveable
 class RunningNormalizer(Movable):
-    """Keeps the mean and the deviation of rows of width `dim`. They start as 0 and 1.
+    """Keeps a running mean and standard deviation, which start as 0 and 1.
 
-    The rule "exact" gives those of all rows seen, however they were batched. "batch_average" is rl-tools'
-    own: it averages the means and the sample deviations of batches of `batch_size` rows, and so does not
-    see how far the batches lie apart.
+    Args:
+        dim: The width of a row.
+        epsilon: Is added to the variance before dividing.
+        clip: Clips normalized numbers to `[-clip, clip]`.
+        rule: "exact" gives the statistics of all rows seen, however they were batched. "batch_average" is rl-tools' own
+            rule. It averages the batches' means and sample deviations, and so does not see how far the batches lie
+            apart.
+        batch_size: For "batch_average", the rows in a batch.
+        dtype: "float32" or "float64".
     """
 
     def __init__(
@@ -124,21 +130,44 @@ class RunningNormalizer(Movable):
 
     @traced_as(_emit_update, array="x")
     def update(self, x: ArrayLike) -> None:
-        """Take in `[dim]` or `[..., dim]`. NaN or infinity is an error, and nothing changes."""
+        """Adds rows to the statistics. A NaN or an infinity is an error, and nothing changes.
+
+        Args:
+            x: `[dim]` or `[..., dim]`.
+        """
         self._native.update(x, False)
 
     @traced_as(_emit_normalize, array="x")
     def normalize(self, x: ArrayLike, out: Array | None = None) -> Array:
-        """`(x - mean) / sqrt(std**2 + epsilon)`, clipped to `[-clip, clip]`. `out` may be `x`."""
+        """Works out `(x - mean) / sqrt(std**2 + epsilon)`, and clips it.
+
+        Args:
+            x: `[dim]` or `[..., dim]`.
+            out: An array to write the result to. It may be `x`.
+
+        Returns:
+            An array in the shape of `x`.
+        """
         return self._native.normalize(x, out)
 
     @traced_as(_emit_denormalize, array="x")
     def denormalize(self, x: ArrayLike) -> Array:
-        """`x * sqrt(std**2 + epsilon) + mean`."""
+        """Undoes `normalize`, but for the clip.
+
+        Args:
+            x: `[dim]` or `[..., dim]`.
+
+        Returns:
+            `x * sqrt(std**2 + epsilon) + mean`.
+        """
         return self._native.denormalize(x, None)
 
     def merge(self, other: "RunningNormalizer") -> None:
-        """Take in all that `other` has seen. It must have the same dim, rule and dtype."""
+        """Adds all that another normalizer has seen.
+
+        Args:
+            other: One with the same dim, rule and dtype.
+        """
         call = "RunningNormalizer.merge"
         if not isinstance(other, RunningNormalizer):
             raise _checks.wrong_type(call, "other", other, "a RunningNormalizer")

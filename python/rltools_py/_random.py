@@ -62,9 +62,12 @@ def _population(call: str, name: str, given: Any) -> Any:
 
 @saveable
 class Random(Generator, Movable):
-    """Draws as NumPy's `Generator` does, with the same numbers in and out of `jit`.
+    """Random numbers that can be traced. It gives the same ones in and out of `jit`.
 
-    Floats have float32's resolution. The stream is not NumPy's.
+    Its methods follow NumPy's `Generator`, but its stream is its own. Floats have float32's resolution.
+
+    Args:
+        seed: Sets its random numbers. With None, they differ from run to run.
     """
 
     def __init__(self, seed: int | None = None) -> None:
@@ -72,26 +75,60 @@ class Random(Generator, Movable):
 
     @traced_as()
     def normal(self, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, size: Size = None) -> Array:
-        """`loc + scale * noise`, through which gradients flow."""
+        """Draws from a normal distribution.
+
+        Args:
+            loc: The mean.
+            scale: The standard deviation.
+            size: The result's shape. By default it is that of the arguments, broadcast together.
+
+        Returns:
+            `loc + scale * noise`, through which gradients flow.
+        """
         call = "Random.normal"
         loc, scale = numbers(call, "loc", loc), _scale(call, scale)
         return loc + scale * self._draw(_shape(call, size, loc, scale))
 
     @traced_as()
     def uniform(self, low: ArrayLike = 0.0, high: ArrayLike = 1.0, size: Size = None) -> Array:
-        """Uniformly from `low` to `high`."""
+        """Draws floats uniformly.
+
+        Args:
+            low: The lower bound.
+            high: The upper bound.
+            size: The result's shape. By default it is that of the arguments, broadcast together.
+
+        Returns:
+            An array of that size.
+        """
         call = "Random.uniform"
         low, high = numbers(call, "low", low), numbers(call, "high", high)
         return low + (high - low) * self._draw(_shape(call, size, low, high), normal=False)
 
     @traced_as()
     def random(self, size: Size = None) -> Array:
-        """Uniformly from 0 to below 1."""
+        """Draws floats uniformly, from 0 to below 1.
+
+        Args:
+            size: The result's shape. By default it is one number.
+
+        Returns:
+            An array of that size.
+        """
         return self._draw(_shape("Random.random", size), normal=False)
 
     @traced_as()
     def integers(self, low: ArrayLike, high: ArrayLike | None = None, size: Size = None) -> Array:
-        """Uniformly from `low` to below `high`, or from 0 to below `low`."""
+        """Draws integers uniformly.
+
+        Args:
+            low: The lowest. Without `high`, they go from 0 to below this.
+            high: One more than the highest.
+            size: The result's shape. By default it is that of the arguments, broadcast together.
+
+        Returns:
+            An array of that size.
+        """
         call = "Random.integers"
         low, high = (
             each if isinstance(each, Tracer) else _checks.indices(call, "a bound", each)
@@ -103,13 +140,30 @@ class Random(Generator, Movable):
 
     @traced_as()
     def exponential(self, scale: ArrayLike = 1.0, size: Size = None) -> Array:
-        """With a mean of `scale`."""
+        """Draws from an exponential distribution.
+
+        Args:
+            scale: The mean.
+            size: The result's shape. By default it is that of the arguments, broadcast together.
+
+        Returns:
+            An array of that size.
+        """
         scale = _scale("Random.exponential", scale)
         return scale * -np.log1p(-self._draw(_shape("Random.exponential", size, scale), normal=False))
 
     @traced_as()
     def gumbel(self, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, size: Size = None) -> Array:
-        """`loc + scale * noise`, which is always finite. The `argmax` of logits plus this noise samples from them."""
+        """Draws from a Gumbel distribution. The `argmax` of logits plus this noise samples from them.
+
+        Args:
+            loc: The mode.
+            scale: The width.
+            size: The result's shape. By default it is that of the arguments, broadcast together.
+
+        Returns:
+            `loc + scale * noise`, which is always finite.
+        """
         call = "Random.gumbel"
         loc, scale = numbers(call, "loc", loc), _scale(call, scale)
         shares = np.maximum(self._draw(_shape(call, size, loc, scale), normal=False), 2.0**-25)
@@ -117,13 +171,31 @@ class Random(Generator, Movable):
 
     @traced_as()
     def permutation(self, x: ArrayLike, axis: int = 0) -> Array:
-        """A copy of `x` that is shuffled along the axis, or for an integer, `np.arange(x)` shuffled."""
+        """Shuffles.
+
+        Args:
+            x: An array, or an integer, which stands for `np.arange(x)`.
+            axis: The axis to work along.
+
+        Returns:
+            A shuffled copy.
+        """
         given = _population("Random.permutation", "x", x)
         return np.take(given, self._order(np.size(given, axis)), axis)
 
     @traced_as()
     def choice(self, a: ArrayLike, size: Size = None, replace: bool = True, p: ArrayLike | None = None) -> Array:
-        """Rows of `a`, or for an integer, numbers below it. `p` has their probabilities, which are equal by default."""
+        """Draws rows of an array.
+
+        Args:
+            a: The array, or an integer, which stands for `np.arange(a)`.
+            size: The shape of the draws. By default there is one.
+            replace: Whether a row can be drawn twice.
+            p: `[len(a)]`: the probabilities. By default they are equal.
+
+        Returns:
+            `[*size, ...]`: the rows.
+        """
         call = "Random.choice"
         given, shape = _population(call, "a", a), _shape(call, size)
         count, wanted = len(given), math.prod(shape)

@@ -19,9 +19,12 @@ _KINDS = "bifc"  # each takes those before it
 
 @saveable_as("State")
 class State(Movable):
-    """A copy of `value`, of any shape and dtype, that `jit` functions can read and assign. It has no gradient.
+    """An array that lasts from one call of a `jit` function to the next. It has no gradient.
 
-    In a trace its floats are read in the trace's dtype, and `assign` casts them back.
+    In a trace, its floats are read in the trace's dtype, and `assign` casts them back.
+
+    Args:
+        value: Its first numbers, of any shape and dtype. They are copied.
     """
 
     def __init__(self, value: ArrayLike) -> None:
@@ -45,7 +48,11 @@ class State(Movable):
         self.assign(new)
 
     def assign(self, value: ArrayLike) -> None:
-        """Copy numbers in, broadcast to its shape. Floats do not go into integers, nor integers into bools."""
+        """Copies numbers in.
+
+        Args:
+            value: Is broadcast to its shape. Floats do not go into integers, nor integers into bools.
+        """
         call, own, trace = "State.assign", self._array, active.trace
         if trace and own.size:
             given: Any = as_tracer(trace, value)

@@ -5,7 +5,11 @@ from rltools_py._native import core
 
 
 def set_num_threads(n: int) -> None:
-    """Spread native collection, passes and traced functions over `n` threads, at first 1. No result depends on it."""
+    """Sets how many threads share native collection, passes and traced functions. No result depends on it.
+
+    Args:
+        n: The number, for the whole process. At first it is 1.
+    """
     if (count := _checks.size("set_num_threads", "n", n)) > core.MAX_THREADS:
         raise _checks.wrong_value("set_num_threads", "n", n, f"at most {core.MAX_THREADS}")
     core.set_threads(count)

@@ -51,10 +51,16 @@ def _gather(call: str, model: Models) -> dict[str, Parameter]:
 
 
 class Optimizer(Component):
-    """What all optimizers share. The moments and the age are the optimizer's own.
+    """The base of all optimizers. Each has moments of its own, and an age, which counts its steps.
 
-    `model` is a model, a policy, or a list of them. `weight_decay` acts on the weights category only; it may
-    map roles to numbers, as `{"normal": 0.01}`. `bias_lr_factor` multiplies the biases' learning rate.
+    Args:
+        model: A model, a policy, a `Variable`, or a list of those.
+        lr: The learning rate. It can be set later, as `optimizer.lr`.
+        betas: The shares of the two moments that are kept.
+        eps: Keeps the divisor above 0.
+        weight_decay: Acts on the weights alone, and not on the biases. It may map roles to numbers, as
+            `{"normal": 0.01}`.
+        bias_lr_factor: Multiplies the biases' learning rate.
     """
 
     _rule: str
@@ -138,10 +144,14 @@ class Optimizer(Component):
         )
 
     def step(self, *, freeze: Selection | None = None, update: Selection | None = None) -> None:
-        """Update the values. `freeze` leaves what it selects wholly alone; `update=s` is `freeze=~s`.
+        """Updates the parameters from their gradients, which stay as they are.
 
-        The gradients stay. If a selected one is not finite, that is an error and nothing changes. The age
-        advances at every step, so the first steps after a long freeze can be several times `lr`.
+        If a selected gradient is not finite, that is an error, and nothing changes. The optimizer's age advances at
+        every step. So the first steps after a long freeze can be several times `lr`.
+
+        Args:
+            freeze: A selector of parameters to leave alone, with their moments and their decay.
+            update: A selector of the only parameters to change. `update=s` is `freeze=~s`.
         """
         self._step(*self._selection(self._step_call, freeze, update))
 
@@ -194,9 +204,18 @@ class Optimizer(Component):
         freeze: Selection | None = None,
         update: Selection | None = None,
     ) -> Array:
-        """Inside `jit`: set the gradients to those of a scalar, clip them and step. Returns their norm before the clip.
+        """Sets the gradients to those of a loss, clips them, and steps. It works only inside `jit`.
 
-        No other parameter's gradient is computed, and a frozen one's is 0.
+        Only this optimizer's parameters get gradients, and a frozen one's is 0.
+
+        Args:
+            loss: A scalar.
+            max_grad_norm: Scales the gradients down to this joint norm, if theirs is larger.
+            freeze: A selector of parameters to leave alone, with their moments and their decay.
+            update: A selector of the only parameters to change. `update=s` is `freeze=~s`.
+
+        Returns:
+            Their norm before the clip.
         """
         call = f"{self._rule}.minimize"
         traced, selection = checked_scalar(call, "loss", loss), self._selection(call, freeze, update)
@@ -219,7 +238,15 @@ class Optimizer(Component):
             self._native.reset()
 
     def clip_grad_norm(self, max_norm: float, select: Selection | None = None) -> float:
-        """Scale the selected gradients, or all, by `min(1, max_norm / (norm + 1e-6))`; returns that joint `norm`."""
+        """Scales gradients by `min(1, max_norm / (norm + 1e-6))`, where `norm` is their joint norm.
+
+        Args:
+            max_norm: The largest norm to allow.
+            select: A selector of the parameters. By default it takes all.
+
+        Returns:
+            That `norm`.
+        """
         call = f"{self._rule}.clip_grad_norm"
         flags = None if select is None else self._masks.flags(call, "select", select)
         return self._clip(setting(call, "max_norm", max_norm, 0, math.inf), flags)
@@ -265,13 +292,22 @@ class Optimizer(Component):
 
 @saveable
 class Adam(Optimizer):
-    """Steps as `torch.optim.AdamW` does. `Optimizer` describes the arguments and the methods.
+    """Steps as `torch.optim.AdamW` does.
 
     At step t, with `b1, b2 = betas`:
 
         m = b1 * m + (1 - b1) * grad
         v = b2 * v + (1 - b2) * grad**2
         value -= lr * (m / (1 - b1**t) / (sqrt(v / (1 - b2**t)) + eps) + weight_decay * value)
+
+    Args:
+        model: A model, a policy, a `Variable`, or a list of those.
+        lr: The learning rate. It can be set later, as `optimizer.lr`.
+        betas: The shares of the two moments that are kept.
+        eps: Keeps the divisor above 0.
+        weight_decay: Acts on the weights alone, and not on the biases. It may map roles to numbers, as
+            `{"normal": 0.01}`.
+        bias_lr_factor: Multiplies the biases' learning rate.
     """
 
     _rule = "Adam"
@@ -291,12 +327,18 @@ class Adam(Optimizer):
 
 @saveable
 class SGD(Optimizer):
-    """Steps as `torch.optim.SGD` does. `Optimizer` describes the arguments and the methods.
-
-    Each step is:
+    """Steps as `torch.optim.SGD` does.
 
         velocity = momentum * velocity + grad + weight_decay * value
         value -= lr * velocity
+
+    Args:
+        model: A model, a policy, a `Variable`, or a list of those.
+        lr: The learning rate. It can be set later, as `optimizer.lr`.
+        momentum: The share of the velocity that is kept.
+        weight_decay: Acts on the weights alone, and not on the biases. It may map roles to numbers, as
+            `{"normal": 0.01}`.
+        bias_lr_factor: Multiplies the biases' learning rate.
     """
 
     _rule = "SGD"
@@ -310,9 +352,18 @@ class SGD(Optimizer):
 
 @saveable
 class Lamb(Optimizer):
-    """rl-tools' Lamb: Adam's direction plus `weight_decay / 2 * value`, scaled by each parameter's trust ratio.
+    """rl-tools' Lamb. It steps along Adam's direction plus `weight_decay / 2 * value`, times a trust ratio.
 
-    That is `norm(value) / norm(direction)`, at most 10, and 1 if either is 0.
+    A parameter's trust ratio is `norm(value) / norm(direction)`. It is at most 10, and it is 1 if either norm is 0.
+
+    Args:
+        model: A model, a policy, a `Variable`, or a list of those.
+        lr: The learning rate. It can be set later, as `optimizer.lr`.
+        betas: As for `Adam`.
+        eps: As for `Adam`.
+        weight_decay: Acts on the weights alone, and not on the biases. It may map roles to numbers, as
+            `{"normal": 0.01}`.
+        bias_lr_factor: Multiplies the biases' learning rate.
     """
 
     _rule = "Lamb"
@@ -344,17 +395,30 @@ def _orthogonalized(matrix: Any, coefficients: Sequence[float], steps: int, eps:
 class Muon(Optimizer):
     """`torch.optim.Muon` on the weight matrices of dense, recurrent and attention layers, and `Adam` on the rest.
 
-    The arguments up to `adjust_lr_fn` are torch's. A matrix's step is:
+    A matrix's step is:
 
         m = momentum * m + (1 - momentum) * grad
         direction = orthogonalize(momentum * m + (1 - momentum) * grad if nesterov else m)
         value -= lr * (scale * direction + weight_decay * value)
 
-    `scale` is `sqrt(max(1, rows / columns))`. With `adjust_lr_fn="match_rms_adamw"` it is
-    `0.2 * sqrt(max(rows, columns))`. torch orthogonalizes in bfloat16, and this does it in the model's dtype.
+    torch orthogonalizes in bfloat16, and this does it in the model's dtype. The other parameters get the same `lr` and
+    `weight_decay`.
 
-    The other parameters get the same `lr` and `weight_decay`, with `adam_betas` and `adam_eps`. `Optimizer` describes
-    the methods.
+    Args:
+        models: A model, a policy, a `Variable`, or a list of those.
+        lr: The learning rate. It can be set later, as `optimizer.lr`.
+        weight_decay: Acts on the weights alone, and not on the biases. It may map roles to numbers, as
+            `{"normal": 0.01}`.
+        momentum: The share of m that is kept.
+        nesterov: Looks a step ahead, as above.
+        ns_coefficients: Of the Newton-Schulz iteration that orthogonalizes.
+        eps: The smallest norm by which a matrix is divided before that.
+        ns_steps: The turns of that iteration.
+        adjust_lr_fn: By default, `scale` is `sqrt(max(1, rows / columns))`. With "match_rms_adamw", it is
+            `0.2 * sqrt(max(rows, columns))`.
+        adam_betas: Adam's `betas`, for the other parameters.
+        adam_eps: Its `eps`.
+        bias_lr_factor: Multiplies the biases' learning rate.
     """
 
     _rule = "Muon"

@@ -21,12 +21,14 @@ def _dense_strides(shape: Shape, dtype: np.dtype[Any]) -> Shape:
 
 
 class DeviceArray(StridedMemory):
-    """An array on a GPU: a view or a result of a component that is there. It has no arithmetic outside `rlt.jit`.
+    """An array on a GPU. Components that are there give these as their views and results.
 
-    Other libraries see the same memory, by DLPack or by `__cuda_array_interface__`. `numpy()`, `np.asarray` and
-    `float()` wait for the GPU, and copy to the host.
+    It has no arithmetic outside `rlt.jit`. Integers and slices index it as views, which can be assigned to. Other
+    libraries see the same memory, by DLPack or by `__cuda_array_interface__`. `numpy()`, `np.asarray` and `float()`
+    wait for the GPU, and copy to the host.
 
-    Integers and slices index it as views, which can be assigned to.
+    Args:
+        dtype: "float32" or "float64".
     """
 
     shape: Shape
@@ -89,7 +91,14 @@ class DeviceArray(StridedMemory):
         self._device.copy(source._viewed(lambda x: np.broadcast_to(x, target.shape)), target)
 
     def reshape(self, *shape: Any) -> "DeviceArray":
-        """As NumPy's: a view, unless the array is strided."""
+        """Gives the numbers another shape, as NumPy's `reshape` does.
+
+        Args:
+            *shape: The new sizes, of which one may be -1.
+
+        Returns:
+            A view, or a copy if the array is strided.
+        """
         return (self if self._is_dense else self.copy())._viewed(lambda like: like.reshape(*shape))
 
     def copy(self) -> "DeviceArray":

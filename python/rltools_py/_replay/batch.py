@@ -11,13 +11,30 @@ from rltools_py._replay.storage import MASK_ROLES
 
 @dataclass(slots=True, eq=False)
 class Batch(Drawn):
-    """Sampled steps: `[batch, ...]`, or for sequences `[batch, length, ...]` or time first. An absent field is None.
+    """Steps that were drawn from a `ReplayBuffer`.
 
-    `indices` are storage rows and `weights` importance weights; both are `[batch]`. The target of a step is
+    The shapes below are those of `sample`. For sequences, `[batch, length]` or `[length, batch]` takes the place of
+    `[batch]`, except in `indices` and `weights`. A field that the buffer lacks is None. A step's target is
     `rewards + discounts * (1 - terminated) * value(next_observations)`.
 
-    `masks` and `next_masks` mark the legal actions, if the buffer has a `mask_dim`. Sequences that may cross episodes
-    have `is_first`, which marks each step that starts one.
+    Attributes:
+        observations: `[batch, observation_dim]`.
+        actions: `[batch, action_dim]`.
+        rewards: `[batch]`. With `n_step`, each is a discounted sum.
+        next_observations: `[batch, observation_dim]`, after the last of the summed steps.
+        terminated: `[batch]`, of that last step.
+        truncated: `[batch]`, of that last step.
+        privileged: `[batch, privileged_dim]`.
+        next_privileged: The same, after the step.
+        states: `[batch, state_dim]`.
+        next_states: The same, after the step.
+        indices: `[batch]`: the rows in which the steps are stored.
+        discounts: `[batch]`: `gamma**k`, where k rewards were summed.
+        weights: `[batch]`: the importance weights of prioritized replay.
+        horizon_returns: `[batch]`, from a `FiniteHorizonReplayBuffer`.
+        masks: `[batch, mask_dim]`: the legal actions.
+        next_masks: The same, after the step.
+        is_first: For sequences that may cross episodes, it marks each step that starts one.
     """
 
     observations: Array

@@ -61,15 +61,22 @@ def _view(name: str) -> Any:
 @saveable
 @mixing_in(Movable)
 class ReplayBuffer(Replay):
-    """Keeps the newest `capacity` steps, and samples them with replacement.
+    """Keeps the newest steps, and samples them with replacement.
 
-    With `num_envs`, each environment has its own ring of `capacity // num_envs` rows. `privileged_dim` and
-    `state_dim` add a critic's observation and a simulator's state to each step, before and after it. `mask_dim`
-    adds that many bools, which mark the legal actions.
-
-    `observation_dim` may be a shape, and `observation_dtype` another than `dtype`, such as "uint8". With `frame_stack`,
-    the first axis is a stack of frames: `add` takes whole stacks and `sample` gives back exactly those, but a frame
-    that goes on from the stack before is stored once.
+    Args:
+        observation_dim: The width of an observation, or its shape.
+        action_dim: The width of an action. A discrete choice has a width of 1.
+        capacity: How many steps it keeps. After that, a new step replaces the oldest.
+        privileged_dim: Adds a critic's observation of that width, before and after each step.
+        state_dim: Adds a simulator's state in the same way.
+        mask_dim: Adds that many bools in the same way, which mark the legal actions.
+        num_envs: Gives each of that many environments a ring of `capacity // num_envs` rows.
+        sampler: `Prioritized(...)`. By default all rows are equally likely.
+        dtype: "float32" or "float64".
+        observation_dtype: Another dtype for the observations, such as "uint8".
+        frame_stack: Says that an observation's first axis is a stack of frames. A frame that is also in the stack
+            before is then stored once. `add` still takes whole stacks, and `sample` gives back exactly those.
+        seed: Sets its random numbers. With None, they differ from run to run.
     """
 
     observations: Array = _view("observations")
@@ -189,7 +196,12 @@ class ReplayBuffer(Replay):
         return host_locks(f"{self._name}.{method}", [self, *others], [])
 
     def end_episode(self, mask: ArrayLike | None = None) -> None:
-        """Say that the environment was reset: the newest row becomes truncated, unless it ended its episode."""
+        """Tells the buffer that an environment was reset early. Its newest row becomes truncated, unless that ended an
+        episode.
+
+        Args:
+            mask: `[num_envs]` bools, which pick the environments. By default all are picked.
+        """
         with host_locks(call := f"{self._name}.end_episode", [], [self]):
             self._end_episode(call, mask)
 
@@ -208,10 +220,20 @@ class ReplayBuffer(Replay):
         out: Batch | None = None,
         hindsight: Hindsight | None = None,
     ) -> Batch:
-        """Draw steps. `out` is an earlier batch of the same size, to be filled again.
+        """Draws steps, with replacement.
 
-        `rewards` is the discounted sum over the k <= `n_step` steps up to the episode's end or the newest
-        row. The next observations and the flags are those of the k-th step, and `discounts` is `gamma**k`.
+        With `n_step`, a reward is a discounted sum. That stops early at the episode's end, or at the newest row. The
+        next observations and the flags come from the last step of the sum, and `discounts` says how far it went.
+
+        Args:
+            batch_size: How many to draw.
+            n_step: How many rewards to sum for each step, at most.
+            gamma: The discount.
+            out: An earlier batch of the same size, to be filled again.
+            hindsight: A `Hindsight`, which gives some of the rows other goals.
+
+        Returns:
+            A `Batch`, whose fields are `[batch_size, ...]`.
         """
         if out is None and self._is_plain and hindsight is None:
             return Batch(*self._sample(self._sample_call, batch_size, ..., n_step, gamma, None, None, None))
@@ -271,22 +293,34 @@ class ReplayBuffer(Replay):
         time_first: bool = False,
         cross_episodes: bool = False,
     ) -> Batch:
-        """Draw windows of `length` steps within one episode. `n_step` acts on each step, as in `sample`.
+        """Draws sequences of successive steps, each within one episode.
 
-        Every whole window is as likely as any other, or as its first row's priority makes it. With `time_first` the
-        fields are `[length, batch_size, ...]`, as recurrent models take them.
+        Every whole sequence is as likely as any other, or as its first row's priority makes it. So short episodes and
+        their ends are rarely drawn, unless `cross_episodes` is set.
 
-        With `cross_episodes`, any `length` successive steps of one environment are a window, and the batch's `is_first`
-        marks those that start an episode. Short episodes and their ends are then drawn as often as they are stored.
+        Args:
+            batch_size: How many to draw.
+            length: The steps in a sequence.
+            n_step: Acts on each step, as in `sample`.
+            gamma: The discount.
+            time_first: Gives `[length, batch_size, ...]`, as recurrent models take it.
+            cross_episodes: Lets a sequence run from one episode into the next. The batch's `is_first` then marks the
+                starts.
+
+        Returns:
+            A `Batch`, whose fields are `[batch_size, length, ...]`.
         """
         call = f"{self._name}.sample_sequences"
         request = tracing.sequences(call, batch_size, length, n_step, gamma, time_first, cross_episodes)
         return self._draw(call, request, None)[0]
 
     def update_priorities(self, indices: ArrayLike, priorities: ArrayLike) -> None:
-        """Set stored rows' priorities. 0 counts as 1e-12, and with a repeated index the last one wins.
+        """Sets the priorities of stored rows. If an index is repeated, the last one wins.
 
-        `indices` may be the batch itself. Rows that have been overwritten since it was drawn are then skipped.
+        Args:
+            indices: A batch, or its `indices`. Given the batch, it skips rows that were overwritten since that was
+                drawn.
+            priorities: `[batch]`, none of them negative. A 0 counts as 1e-12.
         """
         call = f"{self._name}.update_priorities"
         require_priorities(call, self._sampler)
@@ -296,10 +330,13 @@ class ReplayBuffer(Replay):
         self._update_priorities(call, rows, priorities, serials)
 
     def extend_from(self, other: "ReplayBuffer | StepSource") -> None:
-        """Store all of another buffer's steps, episode by episode, whatever its `num_envs` and capacity.
+        """Stores all steps of another buffer, episode by episode.
 
-        Episodes that are open, there or here, become truncated. Priorities come along if both have them. `other`
-        may be a `templates.ReplayBuffer`, whose `truncated` is converted.
+        Episodes that are open, there or here, become truncated. Priorities come along if both buffers have them.
+
+        Args:
+            other: A buffer with the same widths, and any `num_envs` and capacity. It may be a `templates.ReplayBuffer`,
+                whose `truncated` is converted.
         """
         call = f"{self._name}.extend_from"
         if isinstance(other, StepSource):
@@ -309,10 +346,12 @@ class ReplayBuffer(Replay):
         bulk.extend_from(call, self, other)
 
     def recalculate_rewards(self, function: Callable[..., ArrayLike], *, use_states: bool = False) -> None:
-        """Replace every reward by `function(observations, actions, next_observations)`.
+        """Replaces every stored reward. If the function fails, no reward changes.
 
-        With `use_states` it is `function(states, actions, next_states)`. It gets copies of the stored rows,
-        `[rows, ...]`, in several calls if there are many. If it fails, no reward changes.
+        Args:
+            function: Called as `function(observations, actions, next_observations)`, on copies of `[rows, ...]`. It
+                returns `[rows]`. With many rows, it is called several times.
+            use_states: Calls `function(states, actions, next_states)` instead.
         """
         call = f"{self._name}.recalculate_rewards"
         if not callable(function):
@@ -420,9 +459,16 @@ class ReplayBuffer(Replay):
 
 @saveable
 class FiniteHorizonReplayBuffer(ReplayBuffer):
-    """A `ReplayBuffer` whose batches have `horizon_returns`: the plain sum of `horizon` rewards from each step.
+    """A `ReplayBuffer` whose batches also have `horizon_returns`: the plain sum of `horizon` rewards from each step.
 
     An episode's last reward is repeated past its end. A row is sampled only once its sum is known.
+
+    Args:
+        observation_dim: The width of an observation, or its shape.
+        action_dim: The width of an action.
+        capacity: How many steps it keeps.
+        horizon: How many rewards are summed.
+        **options: The keywords of `ReplayBuffer`.
     """
 
     def __init__(

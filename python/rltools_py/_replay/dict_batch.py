@@ -14,10 +14,13 @@ from rltools_py._trace.trace import Trace
 
 
 class DictBatch(dict[str, Any]):
-    """Sampled fields, nested as they were written, with the storage rows' `indices` and their `weights`.
+    """Rows that were drawn from a `DictReplayBuffer`: a dict of `[batch, ...]` arrays, nested as they were written.
 
-    `discounts` is `gamma**k` for the k steps that each row spans. Sequences that may cross episodes have `is_first`,
-    which marks each step that starts one.
+    Attributes:
+        indices: `[batch]`: the rows in which they are stored.
+        weights: `[batch]`: the importance weights of prioritized replay.
+        discounts: `gamma**k`, where a row spans k steps.
+        is_first: For sequences that may cross episodes, it marks each step that starts one.
     """
 
     indices: Array

@@ -33,12 +33,18 @@ Fields = Mapping[str, Any]
 
 @saveable
 class DictReplayBuffer(Component):
-    """Keeps the newest `capacity` rows of named fields. The first write fixes their shapes and dtypes.
+    """A replay buffer for named fields of any shape and dtype. The first write fixes the names, shapes and dtypes.
 
-    Fields named "terminated" or "truncated" end episodes, and so do "terminals", "terminations", "timeouts" and
-    "truncations". With `num_envs`, each environment has its own ring of
-    `capacity // num_envs` rows. With `path`, a folder, the rows and priorities are memory-mapped there, and a
-    later buffer with that path goes on with them.
+    Fields named "terminated" or "truncated" end episodes. So do "terminals", "terminations", "timeouts" and
+    "truncations".
+
+    Args:
+        capacity: How many rows it keeps. After that, a new row replaces the oldest.
+        num_envs: Gives each of that many environments a ring of `capacity // num_envs` rows.
+        sampler: `Prioritized(...)`. By default all rows are equally likely.
+        path: A folder in which the rows and priorities are memory-mapped. A later buffer with that path goes on with
+            them.
+        seed: Sets its random numbers. With None, they differ from run to run.
     """
 
     def __init__(
@@ -163,17 +169,31 @@ class DictReplayBuffer(Component):
         tracing.add_rows(trace, self._stored(call), call, columns, (*steps, *self._step_axes), math.prod(steps), mask)
 
     def add(self, fields: Fields, mask: ArrayLike | None = None) -> None:
-        """Store one step. With `num_envs`, each field starts with that axis, and `mask` says which to store."""
+        """Stores one step.
+
+        Args:
+            fields: A dict of arrays, which may be nested. With `num_envs`, each array starts with that axis.
+            mask: `[num_envs]` bools, which say whose steps to store. By default all are stored.
+        """
         self._write("DictReplayBuffer.add", fields, False, mask)
 
     def extend(self, fields: Fields, mask: ArrayLike | None = None) -> None:
-        """As `add`, with a leading time axis of any length."""
+        """Stores many steps.
+
+        Args:
+            fields: As for `add`, with a time axis of any length in front.
+            mask: `[steps, num_envs]` bools, which say which steps to store.
+        """
         self._write("DictReplayBuffer.extend", fields, True, mask)
 
     def push(self, trajectories: Fields, lengths: ArrayLike | None = None) -> None:
-        """Store trajectories, `[B, T, ...]`, each as an episode of its own. Row b keeps `lengths[b]` steps.
+        """Stores trajectories, each as an episode of its own.
 
         With `num_envs`, each goes to the ring that has had the fewest rows.
+
+        Args:
+            trajectories: A dict of `[count, steps, ...]` arrays.
+            lengths: `[count]`: how many steps of each to keep. By default all are kept.
         """
         call = "DictReplayBuffer.push"
         leaves, (count, steps) = schema.with_leading_axes(call, trajectories, 2)
@@ -200,7 +220,11 @@ class DictReplayBuffer(Component):
         self._unclear_flag = None  # the caller says where episodes end
 
     def extend_from(self, other: "DictReplayBuffer") -> None:
-        """As `ReplayBuffer.extend_from`. No field changes."""
+        """Stores all rows of another buffer, episode by episode. No field changes.
+
+        Args:
+            other: A `DictReplayBuffer` with the same fields, and any `num_envs` and capacity.
+        """
         call = "DictReplayBuffer.extend_from"
         if not isinstance(other, DictReplayBuffer) or other is self:
             raise _checks.wrong_type(call, "other", other, "another DictReplayBuffer")
@@ -224,7 +248,11 @@ class DictReplayBuffer(Component):
             episodes.copy_all(other._index, other._alpha, self._index, row_bytes, write, prioritize)
 
     def end_episode(self, mask: ArrayLike | None = None) -> None:
-        """End the episode with the newest row; with `num_envs`, each that `mask` picks. No field changes."""
+        """Ends the episode with the newest row. No field changes.
+
+        Args:
+            mask: `[num_envs]` bools, which pick the environments. By default all are picked.
+        """
         if self._table is not None:
             self._claim("DictReplayBuffer.end_episode")
             self._table.end_episode("DictReplayBuffer.end_episode", mask)
@@ -259,10 +287,19 @@ class DictReplayBuffer(Component):
     def sample(
         self, batch_size: int, *, n_step: int = 1, gamma: float = 0.99, out: DictBatch | None = None
     ) -> DictBatch:
-        """Draw rows, with replacement. `out` is an earlier batch of the same size, to be filled again.
+        """Draws rows, with replacement.
 
-        The field "rewards" is the discounted sum over the k <= `n_step` steps up to the episode's end or the newest
-        row. The flags that end episodes, and the fields named "next_*", are those of the k-th step.
+        With `n_step`, the field "rewards" is a discounted sum. That stops early at the episode's end, or at the newest
+        row. The flags that end episodes, and the fields named "next_*", come from the last step of the sum.
+
+        Args:
+            batch_size: How many to draw.
+            n_step: How many rewards to sum for each step, at most.
+            gamma: The discount.
+            out: An earlier batch of the same size, to be filled again.
+
+        Returns:
+            A `DictBatch`, whose fields are `[batch_size, ...]`.
         """
         return self._sample("DictReplayBuffer.sample", SampleRequest(batch_size, ..., n_step, gamma), out)
 
@@ -276,7 +313,20 @@ class DictReplayBuffer(Component):
         time_first: bool = False,
         cross_episodes: bool = False,
     ) -> DictBatch:
-        """Draw whole windows, within one episode unless `cross_episodes` is set, as a `ReplayBuffer` does."""
+        """Draws sequences of successive rows, each within one episode.
+
+        Args:
+            batch_size: How many to draw.
+            length: The steps in a sequence.
+            n_step: How many rewards to sum for each step, at most.
+            gamma: The discount.
+            time_first: Gives `[length, batch_size, ...]`, as recurrent models take it.
+            cross_episodes: Lets a sequence run from one episode into the next. The batch's `is_first` then marks the
+                starts.
+
+        Returns:
+            A `DictBatch`, whose fields are `[batch_size, length, ...]`.
+        """
         call = "DictReplayBuffer.sample_sequences"
         return self._sample(
             call, tracing.sequences(call, batch_size, length, n_step, gamma, time_first, cross_episodes)
@@ -299,7 +349,12 @@ class DictReplayBuffer(Component):
         return self._stored("DictReplayBuffer.sample")._count_steps(rows, n_step)
 
     def update_priorities(self, indices: ArrayLike, priorities: ArrayLike) -> None:
-        """As `ReplayBuffer.update_priorities`."""
+        """Sets the priorities of stored rows, as `ReplayBuffer.update_priorities` does.
+
+        Args:
+            indices: A batch, or its `indices`.
+            priorities: `[batch]`, none of them negative.
+        """
         call = "DictReplayBuffer.update_priorities"
         require_priorities(call, self._sampler)
         table = self._stored(call)
@@ -368,7 +423,11 @@ class DictReplayBuffer(Component):
         return self._sampler
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Take a `state_dict` in place. A buffer that has had no write takes the state's fields too."""
+        """Takes a saved state, in place. A buffer that has had no write takes the state's fields too.
+
+        Args:
+            state: The result of a `state_dict`.
+        """
         call = "DictReplayBuffer.load_state_dict"
         with self._first_write, uninterrupted():
             if self._table is None and isinstance(state, Mapping):

@@ -11,11 +11,17 @@ from rltools_py._trace.trace import active
 
 
 class Hindsight:
-    """For `sample(hindsight=)`: relabels rows with goals that their episodes went on to reach.
+    """Hindsight experience replay, for `sample(hindsight=)`.
 
-    `achieved` and `desired` are slices of the observation, and `ratio` is the share of rows that are relabelled. Each
-    gets, in both its observations, a goal that was reached at that step or later in its episode, chosen uniformly.
-    Its reward becomes `reward(achieved_next, desired)`, a function on batches, which `jit` traces. Its flags stay.
+    A relabelled row gets a goal that was reached at that step or later in its episode, chosen uniformly. The goal goes
+    into both of its observations, and its reward is worked out again. Its flags stay.
+
+    Args:
+        achieved: The slice of an observation that holds the goal which has been reached.
+        desired: The slice that holds the goal which is wanted.
+        reward: A function from the achieved and the desired goals, each `[batch, width]`, to rewards, `[batch]`. The
+            achieved ones are from after the step. Under `jit`, it is traced.
+        ratio: The share of the rows that are relabelled.
     """
 
     def __init__(self, achieved: slice, desired: slice, reward: Callable[[Any, Any], Any], ratio: float = 0.8) -> None:

@@ -18,9 +18,11 @@ from rltools_py._trace.trace import active, refuse_in_a_trace
 
 @saveable
 class Prioritized(Component):
-    """For `sampler=`: draws row i with a probability P(i) proportional to `priority**alpha`.
+    """Prioritized replay, for a buffer's `sampler=`.
 
-    A batch's `weights` are `P(i)**-beta`, divided by the largest. `beta` can be set at any time.
+    Args:
+        alpha: Row i is drawn with a probability P(i) that is proportional to `priority**alpha`.
+        beta: A batch's `weights` are `P(i)**-beta`, divided by the largest. It can be set at any time.
     """
 
     def __init__(self, alpha: float = 0.6, beta: float = 0.4) -> None:

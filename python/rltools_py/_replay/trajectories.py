@@ -15,10 +15,18 @@ from rltools_py._types import DTypeLike
 
 @saveable
 class TrajectoryBuffer(Component):
-    """Takes up to `capacity` steps, and gives them back as trajectories, with returns and advantages.
+    """Takes one environment's steps, and gives them back as trajectories with returns and advantages.
 
-    `get` drops every trajectory under `min_length`, and the unfinished one unless `keep_incomplete`. It needs
-    a full buffer unless `allow_partial`.
+    Args:
+        observation_dim: The width of an observation.
+        action_dim: The width of an action.
+        capacity: How many steps it takes before a `get`.
+        gamma: The discount.
+        lam: GAE's lambda.
+        min_length: `get` drops any shorter trajectory.
+        keep_incomplete: Makes `get` keep the last trajectory even if it is unfinished.
+        allow_partial: Lets `get` be called before the buffer is full.
+        dtype: "float32" or "float64".
     """
 
     def __init__(
@@ -81,7 +89,17 @@ class TrajectoryBuffer(Component):
         value: ArrayLike | None = None,
         log_prob: ArrayLike | None = None,
     ) -> None:
-        """Store one step. A terminated one ends its trajectory. Give `value` and `log_prob` always or never."""
+        """Stores one step. Give `value` and `log_prob` always or never.
+
+        Args:
+            observation: `[observation_dim]`.
+            action: `[action_dim]`.
+            reward: A number.
+            next_observation: `[observation_dim]`.
+            terminated: True ends the trajectory.
+            value: The critic's value of `observation`, which the advantages need.
+            log_prob: The action's log-probability.
+        """
         call, dtype = "TrajectoryBuffer.add", native_dtype(self._dtype)
         arguments = {
             "observation": observation, "action": action, "reward": reward, "next_observation": next_observation,
@@ -104,7 +122,11 @@ class TrajectoryBuffer(Component):
             self._size, self._given = self._size + 1, given
 
     def finish_path(self, last_value: float = 0.0) -> None:
-        """End a trajectory that was cut short; it bootstraps from `last_value`. If none is open, do nothing."""
+        """Ends a trajectory that was cut short. If none is open, it does nothing.
+
+        Args:
+            last_value: The value of its last next observation, from which it bootstraps.
+        """
         last_value = _checks.real("TrajectoryBuffer.finish_path", "last_value", last_value)
         with self._locked:
             last = self._size - 1
@@ -112,10 +134,15 @@ class TrajectoryBuffer(Component):
                 self._columns["cut"][last], self._columns["last_values"][last] = 1, last_value
 
     def get(self, flat: bool = False) -> dict[str, Any]:
-        """The trajectories, which leave the buffer: for each key a list of arrays, or one array if `flat`.
+        """Takes the trajectories out of the buffer.
 
-        The keys are "observations", "actions", "rewards", "next_observations", "terminated", "rewards_to_go"
-        and, where the steps have what they need, "advantages" and "log_probs". "lengths" is always one array.
+        Args:
+            flat: Joins them end to end, so that each key has one array in place of a list of arrays.
+
+        Returns:
+            A dict with the keys "observations", "actions", "rewards", "next_observations", "terminated",
+            "rewards_to_go" and "lengths". If the steps have what they need, it also has "advantages" and "log_probs".
+            "lengths" is always one array.
         """
         call = "TrajectoryBuffer.get"
         flat = _checks.flag(call, "flat", flat)

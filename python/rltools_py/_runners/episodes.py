@@ -10,7 +10,13 @@ from rltools_py._runners.collection import Loop
 
 
 class Episodes(NamedTuple):
-    """The episodes that ended, in order: `returns` and `lengths`, `[episodes]`, and each one's last `infos`."""
+    """The episodes that have ended, in order.
+
+    Attributes:
+        returns: `[episodes]`: the sums of their raw rewards.
+        lengths: `[episodes]`: their steps.
+        infos: A dict for each episode, from its last step.
+    """
 
     returns: Array
     lengths: Array

@@ -24,11 +24,24 @@ def evaluate(
     mask_key: str | None = None,
     seed: int | None = None,
 ) -> Array:
-    """The returns, `[episodes]`, of new episodes without noise. The normalizer is not updated.
+    """Plays new episodes without noise.
 
     Each environment plays a fixed share of the episodes, so that short ones are not counted more often. A torch module
-    is in eval mode meanwhile. A Gymnasium environment's episodes are ended, but its random stream is put back. It runs
-    on the CPU, with a copy of whatever is on a GPU.
+    is in eval mode meanwhile. It runs on the CPU, with a copy of whatever is on a GPU.
+
+    Args:
+        env: A native environment, or one of Gymnasium's. That one's episodes are ended, but its random stream is put
+            back.
+        policy: One of `nn`'s policies.
+        episodes: How many to play in all.
+        normalizer: Normalizes the observations, and is not updated.
+        privileged_key: Names the entry of a Dict observation that only the critic sees.
+        mask_key: Names the entry of a Dict observation, or else of the infos, that marks the legal actions. A native
+            environment's own masks need no key.
+        seed: Sets the episodes' starts.
+
+    Returns:
+        The episodes' returns, `[episodes]`.
     """
     call = "evaluate"
     episodes, seed = _checks.size(call, "episodes", episodes), _seeds.resolve(call, seed)

@@ -44,19 +44,24 @@ _EXTRAS = "mask", "is_first"
 
 @saveable
 class OffPolicyRunner(Runner):
-    """Steps the environments, and adds each step to `buffer`. Episodes run on from one `collect` to the next.
+    """Steps environments, and adds each step to a replay buffer. Episodes run on from one `collect` to the next.
 
-    `act` is a policy, which is sampled, or a function `act(observations, *arguments)` that gives the actions. With a
-    native environment, and a native policy or a `jit` function, the loop never enters the interpreter. The buffer gets
-    the actions as clipped to their bounds, each episode's true final observation, and no row that only reset.
+    The buffer gets the actions as clipped to their bounds, and each episode's true final observation. It gets no row
+    that only reset an environment. With a native environment, and a native policy or a `jit` function, the loop never
+    enters the interpreter.
 
-    `mask_key` names the entry of a Dict observation, or else of the infos, that marks the legal actions; a native
-    environment's own masks need no key. A policy and
-    random actions keep to those, and a buffer with a `mask_dim` stores them. With a `normalizer`, `act` gets normalized
-    observations and the buffer raw ones. It is fixed during a `collect`, and then updated with them.
-
-    `extras` names keywords that a function also gets: "mask", `[num_envs, choices]`, and "is_first", `[num_envs]`,
-    which marks the environments whose episode starts with this step.
+    Args:
+        env: A native environment, or any of Gymnasium's, vector or single.
+        act: A policy, which is sampled. Or a function `act(observations, *arguments)`, from
+            `[num_envs, observation_dim]` to the actions.
+        buffer: A `ReplayBuffer` for as many environments. If it has a `mask_dim`, it stores the legal actions.
+        mask_key: Names the entry of a Dict observation, or else of the infos, that marks the legal actions. A native
+            environment's own masks need no key. A policy and random actions keep to the masks.
+        normalizer: Makes `act` get normalized observations, while the buffer gets raw ones. It is fixed during a
+            `collect`, and updated after it.
+        extras: Names of keywords that a function also gets. "mask" is the legal actions, `[num_envs, choices]`.
+            "is_first", `[num_envs]`, marks the environments whose episode starts with this step.
+        seed: Sets the episodes' starts and the noise.
     """
 
     _label = "OffPolicyRunner"
@@ -154,10 +159,17 @@ class OffPolicyRunner(Runner):
                 raise ValueError(f"{call}: buffer has {name}={has[name]}, expected {needed[name]} for this env.")
 
     def collect(self, steps: int, *arguments: Any, random: bool = False) -> Episodes:
-        """That many steps of each environment. With `random`, the actions are drawn uniformly from their space.
+        """Takes steps in all environments, and stores them.
 
-        After an error or Ctrl-C, the steps so far are in the buffer, and the next call starts new episodes. Inside
-        `jit` it returns None, and `episodes()` has them.
+        After an error or Ctrl-C, the steps so far are in the buffer, and the next call starts new episodes.
+
+        Args:
+            steps: How many steps each environment takes.
+            *arguments: Passed on to the function that acts.
+            random: Draws the actions uniformly from their space instead.
+
+        Returns:
+            The `Episodes` that ended. Inside `jit` it is None, and `episodes()` has them.
         """
         steps, source = _checks.size(COLLECT, "steps", steps), self._source
         random, infos = _checks.flag(COLLECT, "random", random), list[dict[str, Any]]()

@@ -41,17 +41,23 @@ _COLLECT = "OnPolicyRunner.collect"
 
 @saveable
 class OnPolicyRunner(Runner):
-    """Collects `steps` steps from each of the environments. Episodes run on from one `collect` to the next.
+    """Collects rollouts under a policy. Episodes run on from one `collect` to the next.
 
-    `env` is native, or any Gymnasium environment, vector or single. With a `critic`, rollouts have values; it sees
-    the privileged observation where there is one, such as the entry `privileged_key` of a Dict. A `normalizer` is
-    fixed during a `collect`, and then updated with its raw observations. A `critic_normalizer` does the same for the
-    privileged ones. `step_limit` replaces a native environment's own. `seed` sets the episodes' starts,
-    the noise and the minibatches' order.
-
-    `normalize_rewards=gamma` divides rewards by the running deviation of the discounted return. `mask_key` names the
-    entry of a Dict observation, or else of the infos, that marks the legal actions. `infos` names entries to keep from
-    each episode's last step.
+    Args:
+        env: A native environment, or any of Gymnasium's, vector or single.
+        policy: One of `nn`'s policies. Its model may be native, a torch module or any callable.
+        steps: How many steps each environment takes in a rollout.
+        critic: A model with one output, which gives the rollout's values. It sees the privileged observation, if there
+            is one.
+        normalizer: Normalizes the observations. It is fixed during a `collect`, and then updated with the raw ones.
+        critic_normalizer: Does the same for the privileged observations.
+        step_limit: Replaces a native environment's own limit on an episode's steps.
+        privileged_key: Names the entry of a Dict observation that only the critic sees.
+        normalize_rewards: A discount. The rewards are then divided by the running deviation of the discounted return.
+        mask_key: Names the entry of a Dict observation, or else of the infos, that marks the legal actions. A native
+            environment's own masks need no key.
+        infos: Names of entries in the infos, to keep from each episode's last step.
+        seed: Sets the episodes' starts, the noise and the minibatches' order.
     """
 
     _label = "OnPolicyRunner"
@@ -151,9 +157,11 @@ class OnPolicyRunner(Runner):
         return more | (rewards.needed_arrays(self._steps, count) if self._returns else {})
 
     def collect(self) -> Rollout:
-        """Run the policy for `steps` steps. After an error or Ctrl-C, the next call starts new episodes.
+        """Runs the policy for `steps` steps. After an error or Ctrl-C, the next call starts new episodes.
 
-        Inside `jit`, the rollout does not list the episodes that ended: `episodes()` has them.
+        Returns:
+            A `Rollout`, which the next call overwrites. Inside `jit`, it does not list the episodes that ended.
+            `episodes()` has them.
         """
         if active.trace:
             views, starts, _ = self._emit_collect()
@@ -162,10 +170,17 @@ class OnPolicyRunner(Runner):
         return self._collect_on(on_device) if on_device else self._collect(None)
 
     def collect_hybrid(self, device: DeviceLike = "cuda", graph: bool = False) -> Rollout:
-        """As `collect`, and with the same noise, but only the policy's model runs on `device`.
+        """Collects with the environments on the CPU, and the policy's model on a GPU. The noise is that of `collect`.
 
-        A native model that is on the CPU has its weights sent once a call. A torch module must be on that device
-        already; with `graph`, it is captured once as a CUDA graph, and so must do the same at every call.
+        A native model that is on the CPU has its weights sent once a call. A torch module must be on the device
+        already.
+
+        Args:
+            device: Such as "cuda" or "cuda:1".
+            graph: Captures a torch module as a CUDA graph. It must then do the same at every call.
+
+        Returns:
+            A `Rollout` on the host.
         """
         key = *hybrid.parse(device), _checks.flag(hybrid.CALL, "graph", graph)
         if residency.moves.count:

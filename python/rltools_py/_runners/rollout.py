@@ -25,9 +25,19 @@ from rltools_py._trace.tracer import Tracer
 
 
 class Minibatch(SimpleNamespace):
-    """Some rows of a rollout, and of each extra array. `indices` holds `step * num_envs + environment`.
+    """Some rows of a rollout. Each extra array that was passed is an attribute too.
 
-    One from `sequences` is time first, and has `policy_state`, `critic_state`, `reset` and `valid` too.
+    A batch from `sequences` is `[steps, num_envs, ...]`. It also has `policy_state`, `critic_state`, `reset` and
+    `valid`.
+
+    Attributes:
+        observations: `[batch, observation_dim]`.
+        privileged: `[batch, privileged_dim]`, or None.
+        actions: `[batch, action_dim]`, or `[batch]` for a choice.
+        log_probs: `[batch]`, under the policy that collected.
+        values: `[batch]`, or None without a critic.
+        indices: `[batch]`: each row's `step * num_envs + environment`.
+        masks: `[batch, choices]`: the legal actions, or None.
     """
 
     observations: Array
@@ -67,16 +77,28 @@ def _take(x: Any, indices: Any, axis: int) -> Any:
 @saveable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class Rollout(Component):
-    """Views, `[steps, num_envs, ...]`, that the runner's next `collect` overwrites.
+    """The steps of one `collect`, as views that the runner's next `collect` overwrites.
 
-    `observations` and `privileged` are as the models saw them, and `actions` as they were drawn, before any
-    clipping. `reset` marks an episode's first step, and `valid` is false on a row that only reset an environment.
-    A categorical policy's `action_means` are its logits.
-    `final_observations` and `final_values` are 0 but where an episode ended.
-    `values` is one step longer. `episode_returns` and `episode_lengths` list the episodes that ended.
-    `policy_state` and `critic_state` are a recurrent model's state before the first step, for its `forward`.
-    With masks, `masks` marks the actions that were legal, and the others' logits are minus infinity.
-    `episode_infos` has an array for each name in the runner's `infos`, with an entry for each episode that ended.
+    Attributes:
+        observations: `[steps, num_envs, observation_dim]`, as the policy saw them.
+        privileged: `[steps, num_envs, privileged_dim]`, as the critic saw them, or None.
+        actions: `[steps, num_envs, ...]`, as they were drawn, before any clipping.
+        action_means: `[steps, num_envs, action_dim]`. For a categorical policy, these are its logits.
+        log_probs: `[steps, num_envs]`, of the actions.
+        rewards: `[steps, num_envs]`.
+        terminated: `[steps, num_envs]`.
+        truncated: `[steps, num_envs]`.
+        reset: `[steps, num_envs]`: true at an episode's first step.
+        final_observations: `[steps, num_envs, ...]`: an episode's last observation where it ended, and else 0.
+        valid: `[steps, num_envs]`: false on a row that only reset an environment.
+        values: `[steps + 1, num_envs]`, or None without a critic.
+        final_values: `[steps, num_envs]`: the values of the final observations, and else 0.
+        episode_returns: `[episodes]`, of those that ended.
+        episode_lengths: `[episodes]`.
+        policy_state: A recurrent policy's state before the first step, `[num_envs, state_dim]`.
+        critic_state: The same for a recurrent critic.
+        masks: `[steps, num_envs, choices]`: the legal actions, or None. The logits of the others are minus infinity.
+        episode_infos: An array of `[episodes]` for each name in the runner's `infos`.
     """
 
     observations: Array
@@ -106,7 +128,15 @@ class Rollout(Component):
         return dataclasses.replace(self, **arrays, episode_infos=copy.deepcopy(self.episode_infos))
 
     def gae(self, gamma: float = 0.99, lam: float = 0.95) -> tuple[Array, Array]:
-        """`(advantages, returns)`, each `[steps, num_envs]`, by `rlt.gae` with the rollout's final values."""
+        """Estimates the advantages by `rlt.gae`. A time-out bootstraps from its final value.
+
+        Args:
+            gamma: The discount.
+            lam: GAE's lambda.
+
+        Returns:
+            `(advantages, returns)`, each `[steps, num_envs]`.
+        """
         if self.values is None:
             raise ValueError("Rollout.gae: the rollout has no values. Give the runner a critic, or use rlt.gae.")
         return gae(
@@ -136,10 +166,17 @@ class Rollout(Component):
         return fields
 
     def sequences(self, num_envs: int, **extra: ArrayLike) -> Iterator[Minibatch]:
-        """Shuffled groups of `num_envs` whole columns, `[steps, num_envs, ...]`, for recurrent models.
+        """Shuffles the environments, and cuts them into groups that keep their steps in order, for recurrent models.
 
-        Give those a batch's `policy_state` or `critic_state`, and its `reset`. Its rows that are not `valid` must be
-        left out of a loss. The extras, and the copying, are as for `minibatches`.
+        Pass a batch's `policy_state` or `critic_state` to the model, with its `reset`. Leave the rows that are not
+        `valid` out of the loss. The numbers are copied at this call.
+
+        Args:
+            num_envs: How many environments a batch has.
+            **extra: Arrays of `[steps, num_envs, ...]`, which become attributes of the batches.
+
+        Returns:
+            An iterator of `Minibatch`es, whose arrays are `[steps, num_envs, ...]`.
         """
         call, states = "Rollout.sequences", ("policy_state", "critic_state")
         size, (steps, count) = _checks.size(call, "num_envs", num_envs), self.valid.shape
@@ -178,10 +215,16 @@ class Rollout(Component):
         return device_array.uploaded(valid._device, self._generator._shuffled(call, np.arange(count)))
 
     def minibatches(self, batch_size: int, **extra: ArrayLike) -> Iterator[Minibatch]:
-        """The valid rows, shuffled, in batches of which the last may be short.
+        """Shuffles the valid rows, and cuts them into batches. Inside `jit`, every row must be valid.
 
-        Each extra array, `[steps, num_envs, ...]`, becomes an attribute of the batches. The rows are copied
-        at this call, so a later `collect` does not change them. Inside `jit`, every row must be valid.
+        The rows are copied at this call, so a later `collect` does not change them.
+
+        Args:
+            batch_size: The rows in a batch. The last one may have fewer.
+            **extra: Arrays of `[steps, num_envs, ...]`, such as advantages, which become attributes of the batches.
+
+        Returns:
+            An iterator of `Minibatch`es, whose arrays are `[batch_size, ...]`.
         """
         call = "Rollout.minibatches"
         batch_size = _checks.size(call, "batch_size", batch_size)

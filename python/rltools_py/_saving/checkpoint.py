@@ -73,10 +73,13 @@ class _Encoder:
 
 
 def save(path: str | os.PathLike[str], /, **objects: Any) -> None:
-    """Write components, with all that they are linked to, to one file at exactly `path`.
+    """Writes components, with all that they are linked to, to one file.
 
-    Arrays, NumPy generators, plain values, and lists, tuples and dicts of any of these can go in too. If the call
-    fails or the process dies, a file that was there is as it was.
+    If the call fails or the process dies, a file that was there stays as it was.
+
+    Args:
+        path: The file. No ending is added to it.
+        **objects: Components, arrays, NumPy generators and plain values, or lists, tuples and dicts of any of those.
     """
     target, encoder = _checks.path("save", "path", path), _Encoder()
     try:
@@ -223,12 +226,18 @@ def load(
     only: Sequence[str] | None = None,
     functions: Sequence[Callable[..., Any]] = (),
 ) -> dict[str, Any]:
-    """Build anew what `save` wrote, by the same names and with the same links.
+    """Builds anew what `save` wrote, with the same links between the objects.
 
-    A runner on a Gymnasium environment or on `envs.Custom` needs `env`: one, or a dict by the runners' names.
-    One that acts by a function needs `act`, in the same way. An `nn.Functional` needs its function among
-    `functions`, where it is found by its `__name__`.
-    `only` lists the names to build. What they are not linked to takes no memory, and needs no `env`.
+    Args:
+        path: The file.
+        env: For a runner whose environment a file cannot hold, such as Gymnasium's or an `envs.Custom`. Pass one, or a
+            dict by the runners' names.
+        act: For a runner that acts by a function, in the same way.
+        only: The names to build. What they are not linked to takes no memory, and needs no `env`.
+        functions: The function of each `nn.Functional`. It is found by its `__name__`.
+
+    Returns:
+        A dict of the objects, by the names that `save` was given.
     """
     source = _checks.path("load", "path", path)
     if not isinstance(only, list | tuple | set | None):

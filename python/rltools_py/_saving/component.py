@@ -104,7 +104,11 @@ class Component:
         return state_dict(self)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Take a `state_dict` in place, so that views survive. If it does not fit, nothing changes."""
+        """Takes a saved state in place, so that views stay valid. If the state does not fit, nothing changes.
+
+        Args:
+            state: The result of `state_dict`, from a component of the same kind and sizes.
+        """
         load_state_dict(self, state)
 
     def __reduce__(self) -> tuple[Any, ...]:

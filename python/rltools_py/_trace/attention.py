@@ -64,13 +64,20 @@ _on_arrays = Jit(_traced, name="attention")
 def attention(
     q: ArrayLike, k: ArrayLike, v: ArrayLike, *, mask: ArrayLike | None = None, causal: bool = False
 ) -> Array:
-    """`softmax(q @ k.mT / sqrt(depth) + mask) @ v`, as torch's `scaled_dot_product_attention`.
+    """Works out `softmax(q @ k.mT / sqrt(depth) + mask) @ v`, as torch's `scaled_dot_product_attention` does.
 
-    `q` is `[..., queries, depth]`, `k` `[..., keys, depth]` and `v` `[..., keys, width]`. Their leading axes, such as
-    the batch and the heads, broadcast. The result is `[..., queries, width]`.
+    The leading axes, such as the batch and the heads, broadcast.
 
-    `mask` broadcasts to `[..., queries, keys]`. Bools say which keys a query may see, and floats are added to the
-    scores. With `causal`, query i sees only the keys up to i. A query that may see nothing gives zeros.
+    Args:
+        q: The queries, `[..., queries, depth]`.
+        k: The keys, `[..., keys, depth]`.
+        v: The values, `[..., keys, width]`.
+        mask: Broadcasts to `[..., queries, keys]`. Bools say which keys a query may see, and floats are added to the
+            scores.
+        causal: Lets query i see only the keys up to i.
+
+    Returns:
+        `[..., queries, width]`. A query that may see nothing gives zeros.
     """
     factors = numbers("attention", "q", q), numbers("attention", "k", k), numbers("attention", "v", v)
     given = None if mask is None else operand("attention", "mask", mask)

@@ -33,11 +33,19 @@ def scan(
     length: int | None = None,
     reverse: bool = False,
 ) -> tuple[Carry, Any]:
-    """Calls `carry, output = body(carry, x)` for each `x` along the first axis of `xs`; returns `(carry, outputs)`.
+    """A loop that is traced once, however often it turns. Gradients go through it.
 
-    `carry`, `xs` and the outputs are arrays, or nested tuples, lists and dicts of them. The carry keeps its shapes and
-    dtypes, and the outputs are stacked. Without `xs`, the body gets None, `length` times. With `reverse`, it goes from
-    the last `x` to the first, and each output stays at the index of its `x`. Gradients go through it.
+    The carry, `xs` and the outputs are arrays, or nested tuples, lists and dicts of them.
+
+    Args:
+        body: Called as `carry, output = body(carry, x)`.
+        carry: What one turn hands to the next. It must keep its shapes and dtypes.
+        xs: `[length, ...]`. Each turn gets one row as its `x`. Without it, `x` is None.
+        length: The number of turns, if there is no `xs`.
+        reverse: Goes from the last row to the first. Each output stays at the index of its row.
+
+    Returns:
+        `(carry, outputs)`, with the last carry, and the outputs stacked as `[length, ...]`.
     """
     call = "scan"
     _require_functions(call, body=body)
@@ -56,9 +64,15 @@ def scan(
 
 
 def while_loop(condition: Callable[[Carry], Any], body: Callable[[Carry], Carry], carry: Carry) -> Carry:
-    """Sets `carry = body(carry)` as long as `condition(carry)`, which is one bool; returns the carry.
+    """A loop whose length depends on the numbers. No gradient goes through it, and Ctrl-C stops it between two turns.
 
-    The carry is as for `scan`. No gradient goes through it. Ctrl-C stops it between two turns.
+    Args:
+        condition: A function from the carry to one bool. The loop goes on while that is true.
+        body: Called as `carry = body(carry)`.
+        carry: An array, or nested tuples, lists and dicts of arrays. It must keep its shapes and dtypes.
+
+    Returns:
+        The last carry.
     """
     _require_functions("while_loop", condition=condition, body=body)
     loop = ScanLoop("while_loop", lambda state, _: (body(state), None), None, stacks=False, condition=condition)
@@ -66,10 +80,18 @@ def while_loop(condition: Callable[[Carry], Any], body: Callable[[Carry], Carry]
 
 
 def cond(predicate: Any, if_true: Callable[..., Result], if_false: Callable[..., Result], *operands: Any) -> Result:
-    """`if_true(*operands)` if the predicate, which is one bool, and else `if_false(*operands)`.
+    """Calls one of two functions. Only that one runs, with its effects.
 
-    Only the one that is chosen runs, with its effects. In a trace, both must give the same shapes and dtypes, and no
-    gradient goes through them.
+    In a trace, both must give the same shapes and dtypes, and no gradient goes through them.
+
+    Args:
+        predicate: One bool.
+        if_true: Is called if the predicate is true.
+        if_false: Is called otherwise.
+        *operands: The arguments of either.
+
+    Returns:
+        The result of the function that ran.
     """
     _require_functions("cond", if_true=if_true, if_false=if_false)
     chosen = predicate_of("cond", predicate)

@@ -16,9 +16,16 @@ from rltools_py._types import DTypeLike
 
 
 def array(x: ArrayLike, dtype: DTypeLike | None = None) -> Array:
-    """A new array, as `np.array` gives. Inside `jit`, it can be written to, and indexed by traced values.
+    """Makes a new array, as `np.array` does. Inside `jit`, it can be written to, and indexed by traced values.
 
-    `x` may be a list that holds traced values: `rlt.array([a, b])`, `rlt.array(TABLE)[i]`, `rlt.array(np.zeros(n))`.
+    Typical uses are `rlt.array([a, b])`, `rlt.array(TABLE)[i]` and `rlt.array(np.zeros(n))`.
+
+    Args:
+        x: An array, a number, or a list, which may hold traced values.
+        dtype: By default it follows from `x`.
+
+    Returns:
+        The array.
     """
     if not active.trace or (not holds_a_tracer(x) and not np.size(x)):
         return np.array(x, dtype)  # type: ignore[arg-type]
@@ -27,7 +34,15 @@ def array(x: ArrayLike, dtype: DTypeLike | None = None) -> Array:
 
 
 def one_hot(indices: ArrayLike, count: int) -> Array:
-    """`[..., count]`, which is 1 at each of the `indices` and else 0. Outside `jit`, it is float32."""
+    """Turns integers into rows of zeros with a single 1.
+
+    Args:
+        indices: `[...]`, each from 0 to below `count`.
+        count: The width of a row.
+
+    Returns:
+        `[..., count]`. Outside `jit`, it is float32.
+    """
     call, count = "one_hot", _checks.width("one_hot", "count", count)
     given: Any = array(indices)
     if given.dtype.kind not in "iu":

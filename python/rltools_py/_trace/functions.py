@@ -69,27 +69,59 @@ def get_number(trace: Trace, view: Array) -> Any:
 
 
 def stop_gradient(x: ArrayLike) -> Array:
-    """The same numbers, through which no gradient flows."""
+    """Makes a value count as a constant for gradients.
+
+    Args:
+        x: An array.
+
+    Returns:
+        The same numbers.
+    """
     array = operand("stop_gradient", "x", x)
     return arithmetic.stop_gradient(array) if isinstance(array, Tracer) else array.copy()[()]
 
 
 def log_softmax(x: ArrayLike, axis: Axes = -1) -> Array:
-    """`x - logsumexp(x)` along the axis."""
+    """The logarithm of `softmax`.
+
+    Args:
+        x: An array.
+        axis: The axis to work along.
+
+    Returns:
+        `x - logsumexp(x)`, in the shape of `x`.
+    """
     x = numbers("log_softmax", "x", x)
     shifted = x - stop_gradient(x.max(axis, keepdims=True))
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 
 def softmax(x: ArrayLike, axis: Axes = -1) -> Array:
-    """`exp(x) / exp(x).sum(axis)`, without overflow."""
+    """Turns logits into probabilities, without overflow.
+
+    Args:
+        x: An array.
+        axis: The axis to work along.
+
+    Returns:
+        `exp(x) / exp(x).sum(axis)`, in the shape of `x`.
+    """
     x = numbers("softmax", "x", x)
     weights = np.exp(x - stop_gradient(x.max(axis, keepdims=True)))
     return weights / weights.sum(axis, keepdims=True)
 
 
 def logsumexp(x: ArrayLike, axis: Axes = -1, keepdims: bool = False) -> Array:
-    """`log(exp(x).sum(axis))`, without overflow."""
+    """Works out `log(exp(x).sum(axis))` without overflow.
+
+    Args:
+        x: An array.
+        axis: The axis to work along.
+        keepdims: Keeps that axis, with a size of 1.
+
+    Returns:
+        An array without that axis.
+    """
     x = numbers("logsumexp", "x", x)
     highest = stop_gradient(x.max(axis, keepdims=True))
     shift = np.where(np.isfinite(highest), highest, np.zeros_like(highest))
@@ -99,19 +131,41 @@ def logsumexp(x: ArrayLike, axis: Axes = -1, keepdims: bool = False) -> Array:
 
 
 def softplus(x: ArrayLike) -> Array:
-    """`log(1 + exp(x))`, without overflow."""
+    """A smooth ReLU, without overflow.
+
+    Args:
+        x: An array.
+
+    Returns:
+        `log(1 + exp(x))`.
+    """
     x = numbers("softplus", "x", x)
     return arithmetic.softplus(x) if isinstance(x, Tracer) else np.logaddexp(x, np.zeros_like(x))
 
 
 def sigmoid(x: ArrayLike) -> Array:
-    """`1 / (1 + exp(-x))`."""
+    """The logistic function.
+
+    Args:
+        x: An array.
+
+    Returns:
+        `1 / (1 + exp(-x))`.
+    """
     x = numbers("sigmoid", "x", x)
     return arithmetic.on_floats("sigmoid")(x) if isinstance(x, Tracer) else np.exp(-softplus(-x))
 
 
 def huber(x: ArrayLike, delta: ArrayLike = 1.0) -> Array:
-    """For each number, `x**2 / 2` up to `abs(x) = delta`, and `delta * (abs(x) - delta / 2)` beyond."""
+    """The Huber loss of each number.
+
+    Args:
+        x: Errors, of any shape.
+        delta: Where the loss turns from a square into a line.
+
+    Returns:
+        `x**2 / 2` up to `abs(x) = delta`, and `delta * (abs(x) - delta / 2)` beyond.
+    """
     x, delta = numbers("huber", "x", x), numbers("huber", "delta", delta)
     if not isinstance(delta, Tracer) and not (delta > 0).all():
         raise _checks.wrong_value("huber", "delta", delta.tolist(), "a number above 0")

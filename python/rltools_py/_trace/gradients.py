@@ -104,10 +104,16 @@ def _target(trace: Trace, name: str, x: Tracer) -> Target:
 
 
 def grad(y: ArrayLike, x: Any) -> Any:
-    """Inside `jit`: the gradient of the scalar `y` by the traced array `x`, or by each of a list or a dict of them.
+    """Works out the gradient of a scalar by traced arrays. It works only inside `jit`.
 
-    It has a gradient itself, as for a gradient penalty. It is 0 for an array that `y` does not depend on, but `y` must
-    depend on one of them.
+    The result has a gradient itself, so it can be part of a loss, such as a gradient penalty.
+
+    Args:
+        y: A scalar. It must depend on at least one of the arrays.
+        x: A traced array, or a list or a dict of them.
+
+    Returns:
+        The gradient, in the shape of `x`. It is 0 for an array that `y` does not depend on.
     """
     result = checked_scalar("grad", "y", y)
     trace, given = result.trace, trees.by_path(x)

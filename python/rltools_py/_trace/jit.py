@@ -148,15 +148,25 @@ class Jit(Generic[Result]):
 
 
 def jit(function: Callable[..., Result]) -> Jit[Result]:
-    """Runs a function of NumPy and components once on tracers, and from then on replays it natively.
+    """Makes a function of NumPy and components run natively.
 
-    Arrays and floats are run-time values. A new integer, bool, text, shape or dtype is traced again, and so is the
-    function if a variable or an attribute that it names has been rebound. Components and their views are read at each
-    call; other arrays are copied as it is traced.
+    The first call runs the function on tracers, which record its operations. Later calls replay that record.
 
-    The result is called as the function is. Its `repeat(count, *arguments)` makes that many calls with no Python
-    between them, and returns the last result. Its `map(items, *arguments)` calls it on each item, and stacks the
-    results. Inside another traced function, both are loops. Its `explain(*arguments)` gives the program as text.
+    Arrays and floats that are arguments may differ from call to call. A new integer, bool, text, shape or dtype is
+    traced again. So is the function if a variable or an attribute that it names has been rebound. Components and their
+    views are read at each call. Any other array that it closes over is copied as it is traced.
+
+    The result has three methods. Inside another traced function, the first two are loops:
+
+        repeat(count, *arguments)    makes that many calls in one, and returns the last result
+        map(items, *arguments)       calls it on each item, and stacks the results
+        explain(*arguments)          gives the program as text
+
+    Args:
+        function: A function or a method.
+
+    Returns:
+        A callable with the same arguments and results.
     """
     if not callable(function):
         raise _checks.wrong_type("jit", "function", function, "a function")

@@ -52,9 +52,12 @@ class Profile:
 
 @contextlib.contextmanager
 def profile() -> Iterator[Profile]:
-    """Times the `jit` functions that this thread calls inside it. `print(report)` lists the time by source line.
+    """Times the `jit` functions that this thread calls inside its `with` block.
 
     Each op is timed by itself, so functions of many small ops run slower than usual.
+
+    Returns:
+        A context that gives a `Profile`. Print that to see the time by source line.
     """
     report = Profile()
     try:

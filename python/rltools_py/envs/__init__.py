@@ -94,7 +94,14 @@ class _BuiltIn(_InCpp):
 
 @saveable
 class Pendulum(_BuiltIn):
-    """Gymnasium's Pendulum-v1, with a torque of `2 * action`. Observations are `(cos, sin, speed)`."""
+    """Gymnasium's Pendulum-v1, with a torque of `2 * action`. Observations are `(cos, sin, speed)`.
+
+    Args:
+        num_envs: How many environments step at once.
+        dtype: "float32" or "float64".
+        seed: Sets its random numbers. With None, they differ from run to run.
+        step_limit: Replaces the environment's own limit on an episode's steps.
+    """
 
     @property
     def state(self) -> Array:
@@ -107,12 +114,25 @@ class Acrobot(_BuiltIn):
     """Two links and a continuous torque. Each step costs 1 until the tip is above the bar.
 
     It has 6 observations and 1 action.
+
+    Args:
+        num_envs: How many environments step at once.
+        dtype: "float32" or "float64".
+        seed: Sets its random numbers. With None, they differ from run to run.
+        step_limit: Replaces the environment's own limit on an episode's steps.
     """
 
 
 @saveable
 class Reacher(_BuiltIn):
-    """A point in a plane that must reach a target. It has 4 observations and 2 actions."""
+    """A point in a plane that must reach a target. It has 4 observations and 2 actions.
+
+    Args:
+        num_envs: How many environments step at once.
+        dtype: "float32" or "float64".
+        seed: Sets its random numbers. With None, they differ from run to run.
+        step_limit: Replaces the environment's own limit on an episode's steps.
+    """
 
 
 @saveable
@@ -120,6 +140,12 @@ class Flag(_BuiltIn):
     """A point that must visit flags which it sees only at the start. It needs a recurrent policy.
 
     It has 11 observations and 2 actions.
+
+    Args:
+        num_envs: How many environments step at once.
+        dtype: "float32" or "float64".
+        seed: Sets its random numbers. With None, they differ from run to run.
+        step_limit: Replaces the environment's own limit on an episode's steps.
     """
 
 
@@ -128,6 +154,12 @@ class Memory(_BuiltIn):
     """The action must count the ones among the last observations. It needs a recurrent policy.
 
     It has 1 observation and 1 action.
+
+    Args:
+        num_envs: How many environments step at once.
+        dtype: "float32" or "float64".
+        seed: Sets its random numbers. With None, they differ from run to run.
+        step_limit: Replaces the environment's own limit on an episode's steps.
     """
 
 
@@ -136,6 +168,12 @@ class Quadrotor(_BuiltIn):
     """rl-tools' l2f quadrotor, with four motor commands. Its privileged observation adds the vehicle's parameters.
 
     It has 82 observations; the privileged observation has 116.
+
+    Args:
+        num_envs: How many environments step at once.
+        dtype: "float32" or "float64".
+        seed: Sets its random numbers. With None, they differ from run to run.
+        step_limit: Replaces the environment's own limit on an episode's steps.
     """
 
 
@@ -144,17 +182,32 @@ class Bottleneck(_BuiltIn):
     """Two agents that must pass one gap, and share a reward. Its privileged observation holds both their states.
 
     Each has 12 observations and 2 actions; the privileged observation has 24.
+
+    Args:
+        num_envs: How many environments step at once.
+        dtype: "float32" or "float64".
+        seed: Sets its random numbers. With None, they differ from run to run.
+        step_limit: Replaces the environment's own limit on an episode's steps.
     """
 
 
 class Custom(_InCpp):
-    """Your own rl-tools environment: `name<T, TI>` in the C++ file `header`.
+    """Your own rl-tools environment, in C++.
 
     It is compiled at its first use, and again whenever the header, or one that it includes, has changed. A copy or a
-    loaded one has the states and the plain fields of its original, and what `malloc` and `init` allocate anew.
+    loaded one has the states and the plain fields of its original. What `malloc` and `init` allocate is made anew.
 
-    With `choices`, its action is one number, a whole one from 0 to below that. `libraries` are linked to it: names,
-    such as "z", or files. `thread_safe` says that instances share nothing that changes, and so may step at once.
+    Args:
+        header: The C++ file.
+        name: The class template in it, which is used as `name<T, TI>`.
+        num_envs: How many environments step at once.
+        include_dirs: Folders for the compiler to search.
+        libraries: Libraries to link: names, such as "z", or files.
+        choices: Makes its action one whole number, from 0 to below this.
+        thread_safe: Says that its instances share nothing that changes, and so may step at once.
+        dtype: "float32" or "float64".
+        seed: Sets its random numbers. With None, they differ from run to run.
+        step_limit: Replaces the environment's own limit on an episode's steps.
     """
 
     _may_own_memory = True
@@ -208,7 +261,15 @@ if hasattr(sys.modules.get("gymnasium"), "make_vec"):
 
 
 def make(name: str, num_envs: int) -> Any:
-    """A vector environment by name: a native one, such as "cartpole" or "mujoco/Hopper-v5", or Gymnasium's id."""
+    """Makes an environment by name.
+
+    Args:
+        name: A native one's, such as "cartpole" or "mujoco/Hopper-v5", or one of Gymnasium's ids.
+        num_envs: How many environments step at once.
+
+    Returns:
+        A vector environment.
+    """
     for known, entry in _registry.BY_NAME.items():
         if known.lower() == _checks.text("make", "name", name).lower():
             return entry.make(num_envs)
@@ -224,8 +285,15 @@ def make(name: str, num_envs: int) -> Any:
 
 
 def describe(env: EnvLike, *, privileged_key: str | None = None, mask_key: str | None = None) -> Spec:
-    """The sizes that a policy, a critic and a buffer need for `env`. The keys are as for a runner.
+    """Finds the sizes that a policy, a critic and a buffer need for an environment.
 
-    Where a runner makes a column of each agent, `num_envs` counts those, and `num_agents` is 1.
+    Args:
+        env: A native environment, or one of Gymnasium's.
+        privileged_key: Names the entry of a Dict observation that only the critic sees.
+        mask_key: Names the entry of a Dict observation, or else of the infos, that marks the legal actions. A native
+            environment's own masks need no key.
+
+    Returns:
+        A `Spec`. Where a runner makes a column of each agent, its `num_envs` counts those, and its `num_agents` is 1.
     """
     return _sources.describe("describe", env, Keys(privileged_key, mask_key))

@@ -16,7 +16,11 @@ from rltools_py.envs._actions import Actions
 
 @dataclass(frozen=True, init=False)
 class Choices:
-    """An `action_space` of several choices. Actions are `[count, len(sizes)]`, each from 0 to below its size."""
+    """An `action_space` of several choices. Its actions are integers, `[count, len(sizes)]`.
+
+    Args:
+        *sizes: The number of options in each choice, which count from 0.
+    """
 
     sizes: tuple[int, ...]
 

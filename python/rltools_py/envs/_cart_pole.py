@@ -34,7 +34,14 @@ def _step(states: Any, actions: Any, random: Any) -> tuple[Any, Any, Any]:
 
 @saveable
 class CartPole(Functional):
-    """Gymnasium's CartPole-v1, step for step. As there, the state is float64: position, velocity, angle and spin."""
+    """Gymnasium's CartPole-v1, step for step. As there, the state is float64: position, velocity, angle and spin.
+
+    Args:
+        num_envs: How many environments step at once.
+        dtype: "float32" or "float64".
+        seed: Sets its random numbers. With None, they differ from run to run.
+        step_limit: Replaces the environment's own limit on an episode's steps.
+    """
 
     _computes_in, _own_limit = FLOAT64, 500
 

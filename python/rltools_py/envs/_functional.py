@@ -31,25 +31,34 @@ _TRACES: "weakref.WeakKeyDictionary[Any, dict[str, Traces]]" = weakref.WeakKeyDi
 class Functional(NativeEnv):
     """An environment of NumPy functions on batches. They are traced as by `jit`, and then run natively.
 
-        reset(random, count) -> states
-        step(states, actions, random) -> (states, rewards [count], terminated [count])
-        observe(states) -> observations [count, ...]; for one array of states, by default that
-        privileged(states) -> what a critic sees, [count, ...]
-        mask(states) -> the legal actions, [count, choices]
-        infos(states) -> a dict of [count] arrays, which are read at an episode's last step
-        render(state) -> a picture of one environment, in plain Python
+    The states are one array, `[count, width]`, or a nested dict of arrays of `[count, ...]`. Floats are converted to
+    `dtype`, and so is the one array. In a dict, integers and bools keep their dtype, and so do observations of uint8 or
+    bool.
 
-    The states are one array, `[count, width]`, or a nested dict of arrays of `[count, ...]`. `step` may write into
-    them. Floats are converted to `dtype`, and so is the one array. In a dict, integers and bools keep their dtype, and
-    so do observations of uint8 or bool. `observe` and `privileged` get `random` too if they have a second parameter.
+    Each row of a result must follow from that row of the arguments. `random` is like `rlt.Random`, with a stream for
+    each environment. `observe` and `privileged` get it too if they have a second parameter. The functions may read
+    components, such as a `State` or a model, as they are at each step.
 
-    `action_space` is a number of choices, and actions are then integers, `[count]`; or `Choices`; or `(low, high)`, to
-    which they are clipped, `[count, width]`; or one of Gymnasium's spaces. With `num_agents`, observations, masks,
-    actions and rewards have an axis for the agents after the first, and an episode ends for all of them at once.
+    A file holds the states, and `load` takes the functions from `env=`.
 
-    `random` is like `rlt.Random`, with a stream for each environment. Each row of a result must follow from that row of
-    the arguments. The functions may read components, such as a `State` or a model, as they are at each step. A file
-    holds the states, and `load` takes the functions from `env=`.
+    Args:
+        reset: `reset(random, count)` gives the states.
+        step: `step(states, actions, random)` gives `(states, rewards, terminated)`, the last two `[count]`. It may
+            write into the states.
+        action_space: A number of choices, for integer actions of `[count]`. Or `(low, high)`, for actions of
+            `[count, width]`, which are clipped to that. Or `Choices`, or one of Gymnasium's spaces.
+        num_envs: How many environments step at once.
+        observe: `observe(states)` gives the observations, `[count, ...]`. One array of states is by default its own
+            observation.
+        privileged: `privileged(states)` gives what a critic sees, `[count, ...]`.
+        mask: `mask(states)` gives the legal actions, `[count, choices]`.
+        infos: `infos(states)` gives a dict of `[count]` arrays, which are read at an episode's last step.
+        render: `render(state)` gives a picture of one environment, in plain Python: uint8, `[height, width, 3]`.
+        num_agents: With several, observations, masks, actions and rewards have an axis for them after the first. An
+            episode ends for all at once.
+        step_limit: An episode is truncated after that many steps.
+        seed: Sets its random numbers. With None, they differ from run to run.
+        dtype: "float32" or "float64".
     """
 
     _computes_in: np.dtype[Any] | None = None  # if not in its own dtype

@@ -38,10 +38,17 @@ class _Game(Functional):
 
 @saveable
 class MinAtar(_Game):
-    """MinAtar's "Breakout", "Asterix", "Freeway" or "SpaceInvaders", as its `-v1` ids have them.
+    """One of MinAtar's games, as its `-v1` ids have them.
 
-    That is with the fewest actions, of which a tenth repeat the last one, and with rising difficulty. Observations
-    are bools, `[channels, 10, 10]`.
+    So it has the fewest actions, a tenth of which repeat the last one, and its difficulty rises. Observations are
+    bools, `[channels, 10, 10]`.
+
+    Args:
+        game: "Breakout", "Asterix", "Freeway" or "SpaceInvaders".
+        num_envs: How many environments step at once.
+        dtype: "float32" or "float64".
+        seed: Sets its random numbers. With None, they differ from run to run.
+        step_limit: Replaces the environment's own limit on an episode's steps.
     """
 
     def __init__(
@@ -62,9 +69,16 @@ class MinAtar(_Game):
 
 @saveable
 class DoorKey(_Game):
-    """MiniGrid's DoorKey in a room of `size` by `size` cells, with its 7 actions, and `10 * size**2` steps.
+    """MiniGrid's DoorKey, with its 7 actions, and a limit of `10 * size**2` steps.
 
     Observations are its view of symbols: uint8, `[7, 7, 3]`.
+
+    Args:
+        num_envs: How many environments step at once.
+        size: The room's side, in cells.
+        dtype: "float32" or "float64".
+        seed: Sets its random numbers. With None, they differ from run to run.
+        step_limit: Replaces the environment's own limit on an episode's steps.
     """
 
     def __init__(
@@ -95,11 +109,19 @@ def _check_opponent(opponent: Any) -> None:
 
 @saveable
 class ConnectFour(_Game):
-    """Connect Four against `opponent`: a `CategoricalPolicy`, which is read at each step, or by default random moves.
+    """Connect Four against an opponent.
 
-    Observations are bools, `[2, 6, 7]`, with the mover's stones first and the top row first. Who starts is drawn, and
-    the opponent samples among the legal moves. The reward is 1 for a win, -1 for a loss, and else 0. The masks mark
-    the columns that are not full, and a move into another is an error.
+    Observations are bools, `[2, 6, 7]`, with the mover's stones first and the top row first. Who starts is drawn. The
+    reward is 1 for a win, -1 for a loss, and else 0. The masks mark the columns that are not full, and a move into
+    another is an error.
+
+    Args:
+        num_envs: How many environments step at once.
+        opponent: A `CategoricalPolicy`, which is read at each step, and sampled among the legal moves. By default the
+            opponent moves at random.
+        dtype: "float32" or "float64".
+        seed: Sets its random numbers. With None, they differ from run to run.
+        step_limit: Replaces the environment's own limit on an episode's steps.
     """
 
     def __init__(
@@ -131,6 +153,12 @@ class Spread(_Game):
 
     Each has 18 observations and 5 actions. Its privileged observation is those of all three, and the info "uncovered"
     is the sum of the distances from each landmark to its nearest agent.
+
+    Args:
+        num_envs: How many environments step at once.
+        dtype: "float32" or "float64".
+        seed: Sets its random numbers. With None, they differ from run to run.
+        step_limit: Replaces the environment's own limit on an episode's steps.
     """
 
     _own_limit = 25

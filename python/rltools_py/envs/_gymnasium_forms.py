@@ -49,11 +49,16 @@ def _frames(env: Any) -> list[Array]:
 
 
 class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
-    """Native environments that step in one call.
+    """Native environments that step in one call, as a `gymnasium.vector.VectorEnv`.
 
-    `name` is that of a native environment to make with `num_envs` and `dtype`, or the environment itself.
-    `autoreset_mode` is "same_step" or "next_step", or Gymnasium's enum. `max_episode_steps`, or else `step_limit`,
-    replaces its own limit, and 0 is none.
+    Args:
+        name: The name of a native environment, to make with `num_envs` and `dtype`. Or the environment itself.
+        num_envs: How many environments step at once.
+        dtype: "float32" or "float64".
+        render_mode: "rgb_array" makes `render` give pictures.
+        autoreset_mode: "same_step" or "next_step", or Gymnasium's enum.
+        max_episode_steps: Replaces its own limit on an episode's steps. With 0, there is none.
+        step_limit: The same, if `max_episode_steps` is not given.
     """
 
     metadata = _RENDERING
@@ -87,14 +92,29 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         self.single_action_space, self.action_space = native.single_action_space, native.action_space
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
-        """As `NativeEnv.reset`."""
+        """Starts new episodes.
+
+        Args:
+            seed: Sets the random streams. With None, they run on.
+            options: Is there for the sake of Gymnasium, and must be None or empty.
+
+        Returns:
+            `(observations, infos)`, as from `NativeEnv.reset`.
+        """
         started = self._native.reset(seed=seed, options=options)
         super().reset(seed=seed)
         self._seen, self._waiting = started[0], None
         return started
 
     def step(self, actions: ArrayLike) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
-        """As `NativeEnv.step`. In next-step mode, the step after an episode's end only starts the next."""
+        """Takes a step in every environment. In next-step mode, the step after an episode's end only starts the next.
+
+        Args:
+            actions: `[num_envs, ...]`, from the action space.
+
+        Returns:
+            `(observations, rewards, terminated, truncated, infos)`, as from `NativeEnv.step`.
+        """
         is_same_step = self.metadata["autoreset_mode"] is _MODES["samestep"]
         result = self._native.step(actions) if is_same_step else self._step_with_pauses(actions)
         self._seen = result[0]
@@ -128,10 +148,16 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
 
 
 class Env(gymnasium.Env[Any, Any]):
-    """One native environment. `name` and `step_limit` are as for `VectorEnv`.
+    """One native environment, as a `gymnasium.Env`.
 
     `info["privileged"]` and `info["action_mask"]` are there if it has those. An episode's last step has the
     environment's own infos, and no "privileged".
+
+    Args:
+        name: A native environment's name, or such an environment with `num_envs=1`.
+        dtype: "float32" or "float64".
+        render_mode: "rgb_array" makes `render` give pictures.
+        step_limit: Replaces its own limit on an episode's steps. With 0, there is none.
     """
 
     metadata = _RENDERING
@@ -156,13 +182,28 @@ class Env(gymnasium.Env[Any, Any]):
         return {key: rows[0] for key, rows in infos.get("final_info", infos).items() if not key.startswith("_")}
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
-        """Start an episode."""
+        """Starts an episode.
+
+        Args:
+            seed: Sets the random stream. With None, it runs on.
+            options: Is there for the sake of Gymnasium, and must be None or empty.
+
+        Returns:
+            `(observation, info)`.
+        """
         self._seen, infos = self._native.reset(seed=seed, options=options)
         super().reset(seed=seed)
         return self._seen[0], self._info(infos)
 
     def step(self, action: ArrayLike) -> tuple[Array, float, bool, bool, dict[str, Any]]:
-        """Take one action."""
+        """Takes one step.
+
+        Args:
+            action: One from the action space.
+
+        Returns:
+            `(observation, reward, terminated, truncated, info)`.
+        """
         observations, rewards, terminated, truncated, infos = _for_the_team(self._native.step([action]))
         seen, info = infos.get("final_obs", observations)[0], self._info(infos)
         self._seen = seen[None]

@@ -41,18 +41,26 @@ def _physics(path: Any, is_users: bool) -> Physics:
 
 @saveable
 class MuJoCo(Functional):
-    """Gymnasium's Hopper-v5, Walker2d-v5, HalfCheetah-v5, Ant-v5 or Humanoid-v5, or the MJCF file `xml_path`.
+    """One of Gymnasium's MuJoCo tasks, or your own reward on a model file. It needs the `mujoco` extra.
 
-    A file comes with NumPy functions on batches, which are traced as by `jit`:
+    Your functions are NumPy on batches, and are traced as by `jit`. Their data has the arrays of `MjData`, such as
+    `qpos`, `qvel` and `xpos`, each `[count, ...]`. As after `mj_step`, what is derived, such as `xpos`, is from before
+    the last integration. Actions are clipped to the model's own bounds.
 
-        reward(before, actions, after) -> [count]       data.qpos, .qvel, .xpos, ... are [count, ...]
-        observe(data) -> [count, width]                 by default qpos and qvel
-        terminated(data) -> [count]                     by default never
-        reset(random, qpos, qvel) -> (qpos, qvel)       from the model's own, or from those of `keyframe`
-
-    A step is `frame_skip` of MuJoCo's, with the actions clipped to the model's own bounds. As after `mj_step`, what is
-    derived, such as `xpos`, is from before the last integration. A simulation that goes unstable is an error, or with
-    `unstable="end"`, its episode terminates with a reward of 0. It needs the `mujoco` extra.
+    Args:
+        xml_path: "Hopper-v5", "Walker2d-v5", "HalfCheetah-v5", "Ant-v5" or "Humanoid-v5", or an MJCF file.
+        num_envs: How many environments step at once.
+        frame_skip: How many of MuJoCo's steps make one step.
+        observe: `observe(data)` gives `[count, width]`. By default it is `qpos` and `qvel`.
+        reward: `reward(before, actions, after)` gives `[count]`, from the data before and after a step.
+        terminated: `terminated(data)` gives `[count]` bools. By default no episode terminates.
+        reset: `reset(random, qpos, qvel)` gives the first `(qpos, qvel)`, from the model's own.
+        keyframe: The name or index of a keyframe, to start from instead.
+        unstable: With "raise", a simulation that goes unstable is an error. With "end", its episode terminates with a
+            reward of 0.
+        step_limit: An episode is truncated after that many steps.
+        dtype: "float32" or "float64".
+        seed: Sets its random numbers. With None, they differ from run to run.
     """
 
     _own_limit, _computes_in = STEP_LIMIT, FLOAT64
@@ -123,7 +131,12 @@ class MuJoCo(Functional):
         return self._row_task.field(self.state, "qvel")
 
     def set_state(self, qpos: ArrayLike, qvel: ArrayLike) -> None:
-        """Put the simulations there, as a reset would. The episodes' step counts stay."""
+        """Puts the simulations in a state, as a reset would. The episodes' step counts stay.
+
+        Args:
+            qpos: The positions, `[num_envs, nq]`.
+            qvel: The velocities, `[num_envs, nv]`.
+        """
         call, sizes = "MuJoCo.set_state", (self.model.nq, self.model.nv)
         refuse_in_a_trace(call)
         given = [

@@ -33,12 +33,19 @@ if TYPE_CHECKING:
 
 
 class NativeEnv(Movable, abc.ABC):
-    """`num_envs` native environments, as a Gymnasium vector environment in same-step mode.
+    """Environments that step natively, with the interface of a Gymnasium vector environment in same-step mode.
 
-    Actions are clipped to their bounds. A runner, and `evaluate`, work on instances of their own, so they leave this
-    object's episodes and each other's alone, unless a `Custom` type's instances share something that changes. With
-    several agents, observations and actions are `[num_envs, num_agents, ...]`. The spaces, `metadata` and
-    `to_gymnasium` need the `gym` extra.
+    Actions are clipped to their bounds. With several agents, observations and actions are
+    `[num_envs, num_agents, ...]`. The spaces, `metadata` and `to_gymnasium` need the `gym` extra.
+
+    A runner, and `evaluate`, work on instances of their own. So they leave this object's episodes and each other's
+    alone, unless a `Custom` type's instances share something that changes.
+
+    Args:
+        num_envs: How many environments step at once.
+        dtype: "float32" or "float64".
+        seed: Sets its random numbers. With None, they differ from run to run.
+        step_limit: Replaces the environment's own limit on an episode's steps.
     """
 
     _is_thread_safe, _may_own_memory = True, False
@@ -186,9 +193,13 @@ class NativeEnv(Movable, abc.ABC):
     def to_gymnasium(
         self, autoreset_mode: "str | gymnasium.vector.AutoresetMode" = "same_step"
     ) -> "gymnasium.vector.VectorEnv[Any, Any, Any]":
-        """A `gymnasium.vector.VectorEnv` that steps this object, as Gymnasium's wrappers require.
+        """Makes the kind of object that Gymnasium's wrappers require.
 
-        Several of those need `autoreset_mode="next_step"`.
+        Args:
+            autoreset_mode: "same_step" or "next_step". Several wrappers need the second.
+
+        Returns:
+            A `gymnasium.vector.VectorEnv` that steps this object.
         """
         from rltools_py.envs._gymnasium_forms import VectorEnv
 
@@ -220,9 +231,15 @@ class NativeEnv(Movable, abc.ABC):
         return {"final_obs": last, "_final_obs": ended, "final_info": entries, "_final_info": ended.copy()}
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
-        """Start new episodes; returns `(observations, infos)`. With no seed, the random stream runs on.
+        """Starts new episodes.
 
-        The infos have "privileged" and "action_mask", if the environment has those.
+        Args:
+            seed: Sets the random streams. With None, they run on.
+            options: Is there for the sake of Gymnasium, and must be None or empty.
+
+        Returns:
+            `(observations, infos)`, with observations of `[num_envs, ...]`. The infos have "privileged" and
+            "action_mask", if the environment has those.
         """
         call = f"{self._name}.reset"
         if options:
@@ -246,13 +263,20 @@ class NativeEnv(Movable, abc.ABC):
         return actions.reshape(self._spec.num_envs, *self._leading[1:] * (self._columns == 1), space.width)
 
     def step(self, actions: ArrayLike) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
-        """Returns `(observations, rewards, terminated, truncated, infos)` for `[num_envs, action_dim]`, or for choices.
+        """Takes a step in every environment. After a function or a simulation has failed, it needs a `reset`.
 
         Where an episode ends, the observation is the next episode's first. The last one is then in
-        `infos["final_obs"]`, an object array that `infos["_final_obs"]` masks, and the environment's own infos are in
-        `infos["final_info"]`. After a function or a simulation has failed, it needs a `reset`. On a GPU,
-        both are always there, as arrays with rows of 0 where no episode ended. Inside `jit`, the infos have no
-        more than after a `reset`.
+        `infos["final_obs"]`, an object array that `infos["_final_obs"]` masks. The environment's own infos are in
+        `infos["final_info"]`.
+
+        On a GPU, both are always there, as arrays with rows of 0 where no episode ended. Inside `jit`, the infos have
+        no more than after a `reset`.
+
+        Args:
+            actions: `[num_envs, action_dim]`, or `[num_envs]` integers for a choice.
+
+        Returns:
+            `(observations, rewards, terminated, truncated, infos)`. The rewards and the flags are `[num_envs]`.
         """
         call, native = f"{self._name}.step", self._native
         if active.trace:

@@ -147,10 +147,17 @@ class PettingZoo:
 
 
 def from_pettingzoo(make: Callable[[], Any], num_envs: int) -> PettingZoo:
-    """`num_envs` of the parallel environments that `make()` gives, for the runners and `evaluate`.
+    """Makes PettingZoo's parallel environments fit the runners and `evaluate`.
 
     Their agents must have the same spaces, and end together. A runner makes a column of each agent. `state()` is the
-    privileged observation, and an "action_mask" in the observations or the infos marks the legal actions.
+    privileged observation. An "action_mask" in the observations or the infos marks the legal actions.
+
+    Args:
+        make: A function with no arguments, which gives one parallel environment.
+        num_envs: How many environments step at once.
+
+    Returns:
+        A vector environment.
     """
     if not callable(make):
         raise _checks.wrong_type(_CALL, "make", make, "a function that makes one environment")

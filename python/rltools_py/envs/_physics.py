@@ -38,17 +38,21 @@ def _converted(x: Any, like: Array) -> Any:
 
 
 class Physics:
-    """MuJoCo on many simulations at once: in a `Functional` environment, in any traced function, or in plain Python.
+    """MuJoCo on many simulations at once. It needs the `mujoco` extra.
 
-    `model` is the path of an MJCF file, or an `MjModel`. `vary` names arrays of that, such as "body_mass", which each
-    simulation has for itself. It needs the `mujoco` extra.
+    It works in a `Functional` environment, in any traced function, and in plain Python. Its methods give data whose
+    arrays are those of `MjData`, each `[count, ...]`.
 
-    The methods give data whose arrays are those of `MjData`, each `[count, ...]`. The state and the inputs can be
-    written: `qpos`, `qvel`, `act`, `ctrl`, `qfrc_applied`, `xfrc_applied`, `mocap_pos`, `mocap_quat` and `eq_active`.
-    So can the arrays of `data.model`. Any array of a fixed size can be read; in a trace, only those that are read cost
-    anything. Floats, and what is computed from them, stay float64 until a model takes them.
+    The state and the inputs can be written: `qpos`, `qvel`, `act`, `ctrl`, `qfrc_applied`, `xfrc_applied`, `mocap_pos`,
+    `mocap_quat` and `eq_active`. So can the arrays of `data.model`. Any array of a fixed size can be read. In a trace,
+    only those that are read cost anything. Floats, and what is computed from them, stay float64 until a model takes
+    them.
 
     A simulation that goes unstable keeps the state that it had before that call, and its `data.unstable` stays true.
+
+    Args:
+        model: The path of an MJCF file, or an `MjModel`.
+        vary: Names of the model's arrays, such as "body_mass", that each simulation has for itself, in `data.model`.
     """
 
     def __init__(self, model: Any, *, vary: Sequence[str] = ()) -> None:
@@ -130,9 +134,14 @@ class Physics:
         raise _checks.wrong_value(call, "keyframe", keyframe, f"None, or a name or an index of the model's {names}")
 
     def start(self, count: int, keyframe: str | int | None = None) -> Data:
-        """New data for `count` simulations, as after `mj_resetData`, or at a keyframe, by its name or its index.
+        """Starts simulations, as `mj_resetData` does. Nothing is derived yet: `forward` does that.
 
-        Nothing is derived yet: `forward` does that.
+        Args:
+            count: How many.
+            keyframe: The name or index of a keyframe to start from.
+
+        Returns:
+            New data.
         """
         count, arrays = _checks.size("Physics.start", "count", count), dict(self._blank)
         if keyframe is not None:
@@ -150,11 +159,26 @@ class Physics:
         return Data(**{name: repeated(x) for name, x in arrays.items()}, model=model)
 
     def step(self, data: Data, steps: int = 1) -> Data:
-        """New data after that many of `mj_step`. As there, `xpos` and the sensors are from before the last of them."""
+        """Runs `mj_step`. As there, `xpos` and the sensors are from before the last integration.
+
+        Args:
+            data: From `start`, `forward` or an earlier step, with its `ctrl` set.
+            steps: How many of MuJoCo's steps to take.
+
+        Returns:
+            New data.
+        """
         return self._simulate("Physics.step", data, _checks.size("Physics.step", "steps", steps, high=_MOST_STEPS))
 
     def forward(self, data: Data) -> Data:
-        """New data after `mj_forward`, in which `xpos`, the sensors and all else follow from the state."""
+        """Runs `mj_forward`, so that `xpos`, the sensors and all else follow from the state.
+
+        Args:
+            data: From `start` or `step`.
+
+        Returns:
+            New data.
+        """
         return self._simulate("Physics.forward", data, 0)
 
     def _rows(self, call: str, holder: Any, likes: dict[str, Array], count: int) -> Any:

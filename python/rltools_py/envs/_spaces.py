@@ -26,9 +26,19 @@ class Keys(NamedTuple):
 class Spec:
     """The sizes that models need for an environment. `envs.describe` gives it.
 
-    With several agents, `observation_dim` and `action_dim` are one agent's. With discrete actions, `action_dim`
-    is the number of choices. An action of several choices has `action_sizes`, for a `CategoricalPolicy`'s `sizes`, and
-    `action_dim` is their sum. `critic_dim` is the width of the privileged observation, or else of all agents' together.
+    Its `critic_dim` is the width of the privileged observation, or else of all agents' observations together.
+
+    Attributes:
+        num_envs: How many environments step at once.
+        observation_dim: The width of one agent's observation, flattened.
+        action_dim: The width of one agent's action. For discrete actions, it is the number of choices.
+        privileged_dim: The width of the privileged observation, or None.
+        num_agents: The agents in one environment.
+        discrete: Whether the actions are choices.
+        action_low: `[action_dim]`: the lower bounds of continuous actions.
+        action_high: Their upper bounds.
+        action_sizes: For an action of several choices, their sizes, as a `CategoricalPolicy` takes them. `action_dim`
+            is then their sum.
     """
 
     num_envs: int
@@ -66,14 +76,28 @@ class Spec:
         return self.privileged_dim or self.observation_dim * self.num_agents
 
     def flatten(self, observations: Any) -> Array:
-        """The environment's observations, one or a batch, as flat rows."""
+        """Turns observations into the rows that a model takes.
+
+        Args:
+            observations: One or a batch, as the environment gives them.
+
+        Returns:
+            `[observation_dim]` or `[..., observation_dim]`.
+        """
         if self._flatten:
             return self._flatten(observations)
         array = _checks.array("Spec.flatten", "observations", observations)
         return array.reshape(*array.shape[: -len(self._shape)], self.observation_dim) if self._shape else array
 
     def to_env(self, actions: Array) -> Any:
-        """A policy's actions as the environment takes them: in its structure, its shape, its dtype and its bounds."""
+        """Turns a policy's actions into those that the environment takes.
+
+        Args:
+            actions: One or a batch, as the policy gives them.
+
+        Returns:
+            The same, in the structure, shape, dtype and bounds of the environment's action space.
+        """
         given = np.asarray(actions)
         if self._actions:
             return self._actions.convert(given[..., None] if self.discrete and not self.action_sizes else given)

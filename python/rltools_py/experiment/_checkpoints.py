@@ -18,9 +18,14 @@ def _fixed(config: Any) -> dict[str, Any]:
 
 
 def resume(config: Any, **unsaved: Any) -> dict[str, Any] | None:
-    """The parts that a `Run` saved, or None if the config does not ask to resume. `unsaved` goes to `rlt.load`.
+    """Loads the checkpoint that a config's `resume` names. A bare `--resume` reads the `--checkpoint` file.
 
-    A bare `--resume` reads the `--checkpoint` file. The algorithm's own settings must be as they were.
+    Args:
+        config: The training's settings. The algorithm's own must be as they were.
+        **unsaved: Keywords for `rlt.load`, such as `env=`.
+
+    Returns:
+        The parts that a `Run` saved, or None if the config does not ask to resume.
     """
     settings: Any = settings_of(config)
     if settings.resume in (None, False):

@@ -51,10 +51,13 @@ class _Table:
 
 
 class Logger:
-    """Writes numbers to the file `csv`, to the folder `tensorboard`, and to `wandb`, of those that are given.
+    """Writes numbers to any of three logs. Use it in a `with` statement, or call `close`.
 
-    `wandb` is a project's name, or a run from `wandb.init`. For a resumed training, `start` is its steps so far: what
-    the file and the folder have up to there is kept. Use it in a `with` statement, or call `close`.
+    Args:
+        csv: A CSV file.
+        tensorboard: A folder for TensorBoard. It needs the `tensorboard` extra.
+        wandb: The name of a Weights & Biases project, which needs the `wandb` extra. Or a run from `wandb.init`.
+        start: For a resumed training, its steps so far. What the file and the folder have up to there is kept.
     """
 
     def __init__(
@@ -77,7 +80,12 @@ class Logger:
             self._open = stack.pop_all()
 
     def write(self, step: int, **numbers: Any) -> None:
-        """One row. Its names may differ from row to row. In the CSV file, `step` is the column "steps"."""
+        """Writes one row.
+
+        Args:
+            step: Its place on the x-axis. In the CSV file, this is the column "steps".
+            **numbers: By name. The names may differ from row to row.
+        """
         call = "Logger.write"
         if "steps" in numbers:
             raise ValueError(f"{call}: a number is named 'steps', which is the name of the first column.")

@@ -32,7 +32,15 @@ class Callback(Protocol):
     """A function that a training calls after each round. It stops the training by returning True."""
 
     def __call__(self, agent: Any, steps: int, /) -> object:
-        """`steps` are the environment steps so far."""
+        """Is called after a round.
+
+        Args:
+            agent: The agent as it is now.
+            steps: The environment steps so far.
+
+        Returns:
+            True to stop the training.
+        """
 
 
 @contextlib.contextmanager
@@ -56,15 +64,18 @@ def _runs_on_a_gpu(env: Any, moving: list[Any]) -> bool:
 
 
 class Run(contextlib.ExitStack):
-    """A training's threads, device, checkpoints, logs and progress bar, for a `with` statement.
-
-    `config` is a dataclass with `total_steps`, and with any fields of `Settings`. `parts` is what a checkpoint holds: a
-    dict of components and plain values, in which the run keeps the "steps" so far and the "curve". `names` are further
-    numbers to log beside the return. `callback(agent, steps)` is called after each round, and ends the training by
-    returning True.
+    """Looks after a training's threads, device, checkpoints, logs and progress bar. Use it in a `with` statement.
 
     The parts go to the config's device, and so does the environment of their "runner" if it can. At the end they are
     back on the CPU.
+
+    Args:
+        config: A dataclass with `total_steps`, and with any fields of `Settings`.
+        parts: What a checkpoint holds: a dict of components and plain values. The run keeps the "steps" so far and the
+            "curve" in it.
+        *names: Of further numbers to log beside the return.
+        agent: What the callback gets.
+        callback: Is called as `callback(agent, steps)` after each round. It ends the training by returning True.
     """
 
     def __init__(
@@ -102,7 +113,14 @@ class Run(contextlib.ExitStack):
         self._saver.reached(self._steps, self._is_stopped)
 
     def rounds(self, size: int) -> Iterator[int]:
-        """For a loop in Python: for each round of that many steps, the steps that will have been taken at its end."""
+        """Counts the rounds of a loop that you write in Python.
+
+        Args:
+            size: The environment steps in a round.
+
+        Returns:
+            An iterator with an item for each round, which is the steps that will have been taken at its end.
+        """
         self._start("Run.rounds", size)
         while self._rounds_left(size, self._total):
             self._steps += size
@@ -110,13 +128,16 @@ class Run(contextlib.ExitStack):
             self._finish_rounds(size)
 
     def repeat(self, iteration: Iteration, size: int, *, until: int | None = None) -> None:
-        """Calls `iteration(steps)` for each round of `size` steps, and records the episodes of the parts' "runner".
-
-        It gets the steps before its round as a float, and returns the numbers that `names` lists, or None. With
-        `until`, only the rounds are taken that end by then, as for a warm-up.
+        """Runs the rounds of a training, and records the episodes of the parts' "runner".
 
         If the runner's parts are native and on the CPU, the iteration is traced, and many rounds are one native call.
         Otherwise it runs as plain Python.
+
+        Args:
+            iteration: Called as `iteration(steps)`, with the steps before its round as a float. It returns the numbers
+                that `names` lists, or None.
+            size: The environment steps in a round.
+            until: Takes only the rounds that end by that many steps, as for a warm-up.
         """
         runner = self._parts.get("runner")
         if not isinstance(runner, Runner):
@@ -171,11 +192,23 @@ class Run(contextlib.ExitStack):
             self._finish_rounds(count * size)
 
     def collect(self, runner: OnPolicyRunner) -> Rollout:
-        """`runner.collect()`. If the run is on a GPU and the environment cannot be, it is `collect_hybrid`."""
+        """Calls `runner.collect()`, or `collect_hybrid` if the run is on a GPU and the environment cannot be.
+
+        Args:
+            runner: An `OnPolicyRunner`.
+
+        Returns:
+            Its `Rollout`.
+        """
         return runner.collect_hybrid(self._settings.device) if self._is_hybrid else runner.collect()
 
     def record(self, returns: Any, *numbers: Any) -> None:
-        """Logs the mean of the returns of the episodes that ended in this round, if any did, with the `numbers`."""
+        """Logs a round, if any episodes ended in it.
+
+        Args:
+            returns: Those episodes' returns, whose mean is logged.
+            *numbers: One for each of the run's `names`.
+        """
         if len(returns):
             score = float(np.asarray(returns).mean())
             self._parts["curve"].append((self._steps, score))

@@ -34,10 +34,18 @@ def _arrays(path: Path) -> dict[str, Any]:
 
 
 def load_transitions(path: PathLike, spec: envs.Spec, seed: int | None = None) -> ReplayBuffer:
-    """A buffer with every step of an `.npz` or `.hdf5` file, for an environment of that `spec`.
+    """Reads offline data in D4RL's layout.
 
-    The file has D4RL's arrays: `observations`, `actions`, `rewards`, `next_observations`, `terminals` or `terminated`,
-    and perhaps `timeouts` or `truncated`. D4RL's `infos` and `metadata` are not read, and any other array is refused.
+    The file has the arrays `observations`, `actions`, `rewards`, `next_observations`, and `terminals` or `terminated`.
+    It may have `timeouts` or `truncated`. D4RL's `infos` and `metadata` are not read, and any other array is refused.
+
+    Args:
+        path: An .npz or .hdf5 file.
+        spec: The `envs.Spec` of the environment, which the arrays must fit.
+        seed: Sets the buffer's sampling.
+
+    Returns:
+        A `ReplayBuffer` with every step.
     """
     try:
         arrays = _arrays(Path(path).expanduser())

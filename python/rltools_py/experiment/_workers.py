@@ -75,11 +75,7 @@ def _in_parallel(tasks: Mapping[Key, Task], workers: int, started: list[Key]) ->
     """Lists in `started` those that joblib has taken."""
     joblib = _checks.extra("sweep", "joblib", "sweep")
     backend = joblib.parallel.get_active_backend()[0]
-    if (
-        backend.uses_threads
-        or isinstance(backend, joblib.parallel.SequentialBackend)
-        or backend.supports_inner_max_num_threads
-    ):
+    if type(backend).__module__.startswith("joblib"):  # and not a cluster's
         backend = joblib.parallel.LokyBackend(inner_max_num_threads=1)  # since BLAS's sums depend on its threads
     at_once = backend.effective_n_jobs(workers)
     # With one job, joblib would run the function in this process.

@@ -74,8 +74,19 @@ def _shaped(value: Any, shape: tuple[int, ...]) -> Array:
 class ReplayBuffer(buffers.ReplayBuffer):
     """Stands in for SB3's `ReplayBuffer`, `DictReplayBuffer` and `NStepReplayBuffer`.
 
-    For n-step returns, pass `replay_buffer_kwargs={"n_steps": ..., "gamma": ...}`. `optimize_memory_usage` is
-    accepted, but next observations are always stored. With no `seed`, sampling follows SB3's.
+    Pass it as `replay_buffer_class`. SB3 then gives the first arguments, and `replay_buffer_kwargs` the others.
+
+    Args:
+        buffer_size: How many steps it keeps, of all environments together.
+        observation_space: The environment's.
+        action_space: The environment's.
+        device: Of the sampled tensors.
+        n_envs: How many environments step at once.
+        optimize_memory_usage: Is accepted, but next observations are always stored.
+        handle_timeout_termination: Keeps a time-out from counting as a termination.
+        n_steps: How many rewards to sum for each step, at most.
+        gamma: The discount of that sum.
+        seed: Sets the sampling. By default that follows SB3's seed.
     """
 
     observations, next_observations, actions = _view("observations"), _view("next_observations"), _view("actions")
@@ -161,7 +172,16 @@ class ReplayBuffer(buffers.ReplayBuffer):
     def add(
         self, obs: ArrayLike, next_obs: ArrayLike, action: Array, reward: Array, done: Array, infos: list[Any]
     ) -> None:
-        """Store one step of each environment."""
+        """Stores one step of each environment.
+
+        Args:
+            obs: `[n_envs, ...]`, or a dict of such arrays.
+            next_obs: The same, after the step.
+            action: `[n_envs, ...]`.
+            reward: `[n_envs]`.
+            done: `[n_envs]`: true at any end of an episode.
+            infos: A dict for each environment, whose "TimeLimit.truncated" marks a time-out.
+        """
         each = (self.n_envs,)
         timeouts = np.zeros(each, np.float32)
         if self.handle_timeout_termination:
@@ -184,7 +204,15 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self._storage.clear()
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> type_aliases.ReplayBufferSamples:
-        """Draw steps as torch tensors, normalized by `env` if it is a `VecNormalize`."""
+        """Draws steps.
+
+        Args:
+            batch_size: How many to draw.
+            env: A `VecNormalize`, by which they are normalized.
+
+        Returns:
+            SB3's own kind of samples, with torch tensors of `[batch_size, ...]`.
+        """
         return self._samples(self._storage.sample(batch_size, n_step=self.n_steps, gamma=self.gamma), env)
 
     def _get_samples(self, batch_inds: Array, env: VecNormalize | None = None) -> type_aliases.ReplayBufferSamples:

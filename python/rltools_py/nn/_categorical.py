@@ -17,10 +17,14 @@ from rltools_py.nn._selectors import Selection
 
 @saveable
 class CategoricalPolicy(Policy):
-    """The model gives a logit for each action. Actions are int64, `[...]`; the noiseless one is the likeliest.
+    """A policy over choices. Its actions are int64, `[...]`, and the noiseless one is the likeliest.
 
-    With `sizes`, the logits are those of several choices side by side, and actions are `[..., len(sizes)]`.
-    `seed` is that of `sample`, and follows the model's unless it is given. `dtype` is for a model that is not native.
+    Args:
+        model: Gives a logit for each choice. It may be native, a torch module or any callable.
+        sizes: For several choices in one action, the size of each. Their logits lie side by side, and actions are
+            `[..., len(sizes)]`.
+        dtype: For a model that is not native, "float32" or "float64".
+        seed: Sets the noise of `sample`. By default it follows the model's.
     """
 
     _head, _sampling = "categorical", staticmethod(programs.sample)
@@ -60,9 +64,17 @@ class CategoricalPolicy(Policy):
         reset: ArrayLike | None = None,
         training: bool = False,
     ) -> Categorical:
-        """Over the actions for `[..., observation_dim]`. Its `sample` draws from the policy's own stream.
+        """The distribution over actions. Its `sample` draws from the policy's own stream.
 
-        `mask`, `[..., choices]`, is true for the legal ones. The other keywords are as in a call of the model.
+        Args:
+            observations: `[..., observation_dim]`.
+            mask: `[..., choices]` bools for the legal actions.
+            state: For a recurrent model, `[batch, state_dim]`: its state before the first step. By default that is 0.
+            reset: For a recurrent model, `[steps, batch]` bools: the steps before which its state goes back to 0.
+            training: Whether to use dropout and batch statistics.
+
+        Returns:
+            A `Categorical`.
         """
         return self._distribution_of(self._outputs(observations, state, reset, training), mask=mask)
 
@@ -99,9 +111,18 @@ class CategoricalPolicy(Policy):
         reset: ArrayLike | None = None,
         training: bool = True,
     ) -> tuple[Array, Array]:
-        """The `(log_probs, entropies)` of these actions, each `[...]`; keeps what `backward` needs.
+        """Scores actions, and keeps what `backward` needs.
 
-        `mask` marks the legal actions. `state`, `reset` and `training` are as in the model's `forward`.
+        Args:
+            observations: `[..., observation_dim]`.
+            actions: Integers, `[...]` or `[..., len(sizes)]`.
+            mask: `[..., choices]` bools for the legal actions.
+            state: For a recurrent model, `[batch, state_dim]`: its state before the first step. By default that is 0.
+            reset: For a recurrent model, `[steps, batch]` bools: the steps before which its state goes back to 0.
+            training: Whether to use dropout and batch statistics.
+
+        Returns:
+            `(log_probs, entropies)`, each `[...]`.
         """
         call = "CategoricalPolicy.forward"
         rows, given = self._backend.rows(call, observations), _checks.array(call, "actions", actions)
@@ -130,6 +151,12 @@ class CategoricalPolicy(Policy):
     def backward(
         self, d_log_probs: ArrayLike, d_entropies: ArrayLike | None = None, *, skip: Selection | None = None
     ) -> None:
-        """Add to the gradients, given the loss's gradients for the last `forward`'s results."""
+        """Adds the gradients of the last `forward` to those of the parameters.
+
+        Args:
+            d_log_probs: The loss's gradient by that call's log-probabilities, `[...]`.
+            d_entropies: Its gradient by the entropies, `[...]`. By default it is 0.
+            skip: A selector of whole layers, whose gradients are left out.
+        """
         call = "CategoricalPolicy.backward"
         self._backward(call, (d_log_probs, self._or_zeros(call, d_entropies)), skip)

@@ -24,7 +24,11 @@ from rltools_py.nn._sequential import Sequential
 
 @saveable
 class Ensemble(Trainable):
-    """Alike models on one input; its output is `[members, ...]`. It shares their parameters, and is their sequence."""
+    """Several models on one input, such as SAC's critics. It shares their parameters, and indexing it gives a member.
+
+    Args:
+        models: Models with layers of the same sizes.
+    """
 
     def __init__(self, models: Sequence[Sequential]) -> None:
         if not isinstance(models, list | tuple) or not all(isinstance(model, Sequential) for model in models):
@@ -66,12 +70,28 @@ class Ensemble(Trainable):
 
     @traced_as(_emit_call, array="x")
     def __call__(self, x: ArrayLike, *, training: bool = False) -> Array:
-        """Every member's output. Recurrent ones start from a state of 0."""
+        """Runs every member. Recurrent ones start from a state of 0.
+
+        Args:
+            x: `[..., input_dim]`.
+            training: Whether to use dropout and batch statistics.
+
+        Returns:
+            `[members, ..., output_dim]`.
+        """
         with self._locked:
             return np.stack([model(x, training=training) for model in self._models])
 
     def forward(self, x: ArrayLike, *, training: bool = True) -> Array:
-        """As a call, but keeps what `backward` needs, and is by default in training."""
+        """Runs every member, and keeps what `backward` needs.
+
+        Args:
+            x: `[..., input_dim]`.
+            training: Whether to use dropout and batch statistics.
+
+        Returns:
+            `[members, ..., output_dim]`.
+        """
         self._require_the_cpu("Ensemble.forward")
         with self._locked:
             outputs = np.stack([model.forward(x, training=training) for model in self._models])
@@ -81,7 +101,16 @@ class Ensemble(Trainable):
     def backward(
         self, d_output: ArrayLike, *, skip: Selection | None = None, input_gradient: bool = False
     ) -> Array | None:
-        """As a model's. The input's gradient is the sum over the members."""
+        """Adds the gradients of the last `forward` to those of the parameters.
+
+        Args:
+            d_output: The loss's gradient by that call's result, `[members, ..., output_dim]`.
+            skip: A selector of whole layers, whose gradients are left out.
+            input_gradient: Also works out the gradient by the input.
+
+        Returns:
+            That gradient, summed over the members, or else None.
+        """
         call = "Ensemble.backward"
         with self._locked, uninterrupted():
             shape, forwards = getattr(self, "_kept", ((), None))
@@ -95,7 +124,13 @@ class Ensemble(Trainable):
         return np.sum(found, 0) if input_gradient else None
 
     def copy_from(self, other: "Ensemble", tau: float = 1.0, *, select: Selection | None = None) -> None:
-        """Each member's `copy_from`, from the other's member of the same index."""
+        """Calls each member's `copy_from`.
+
+        Args:
+            other: An ensemble with as many members. Each member follows the one of its own index.
+            tau: The share of the way to go. With 1, it is a plain copy.
+            select: A selector of the parameters that follow. By default all do.
+        """
         call = "Ensemble.copy_from"
         if not isinstance(other, Ensemble):
             raise _checks.wrong_type(call, "other", other, "an nn.Ensemble")
@@ -116,7 +151,12 @@ class Ensemble(Trainable):
         return pytorch.Ensemble([_exporting.torch_module(model._architecture, tensors) for model in self._models])
 
     def export_onnx(self, path: PathLike, *, normalizer: RunningNormalizer | None = None) -> None:
-        """Write ONNX: "input" to "output", `[members, batch, ...]`. The members must not be recurrent."""
+        """Writes ONNX that maps "input" to "output", `[members, batch, ...]`. The members must not be recurrent.
+
+        Args:
+            path: The file to write.
+            normalizer: A `RunningNormalizer` to put in front, so that the export takes raw observations.
+        """
         architectures = [model._architecture for model in self._models]
         with self._locked:
             _exporting.write_stacked_onnx("Ensemble.export_onnx", architectures, self.dtype, path, normalizer)

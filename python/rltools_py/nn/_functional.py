@@ -75,15 +75,17 @@ def _as_layers(name: str, part: object) -> Iterator[tuple[str, Shared | SharedVa
 
 @saveable_as("nn.Functional")
 class Functional(Sequential):
-    """The model that `function(x, **parts)` computes, in NumPy. It has all that a `Sequential` has, but `to_torch`.
+    """A model that is a NumPy function of its input and of other models.
 
-    `x` is a batch, `[rows, input_dim]`, or `[rows, *input_dim]` for a shape. The result is one array, `[rows, ...]`,
-    and each of its rows must follow from that row of `x` alone. The function is traced when the model is made.
+    It has all that a `Sequential` has, but `to_torch`. The function is traced when the model is made. A file cannot
+    hold it, so `rlt.load` takes it, as `functions=[function]`.
 
-    `parts` are models, ensembles and `Variable`s, whose parameters it shares. Each one's name is a group, and starts
-    the names of its parameters: "body.0.weights". A part is in training whenever the whole is.
-
-    A file cannot hold the function, so `rlt.load` takes it, as `functions=[function]`.
+    Args:
+        function: Called as `function(x, **parts)`, with `x` of `[rows, input_dim]`. It returns one array,
+            `[rows, ...]`. Each row of that must follow from the same row of `x` alone.
+        input_dim: The width of an input, or its shape.
+        **parts: Models, ensembles and `Variable`s, whose parameters it shares. Each one's name is a group, and starts
+            the names of its parameters, as in "body.0.weights". A part is in training whenever the whole is.
     """
 
     def __init__(self, function: Callable[..., Any], input_dim: int | Shape, **parts: Part) -> None:

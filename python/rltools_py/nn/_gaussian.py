@@ -19,10 +19,14 @@ from rltools_py.nn._selectors import Selection
 
 @saveable
 class GaussianPolicy(Policy):
-    """Actions are `model(observations) + exp(log_std) * noise`, with a learned `log_std`.
+    """A policy whose actions are `model(observations) + exp(log_std) * noise`, with a learned `log_std`.
 
-    `log_std` starts as one number for every component, or as one for each. `seed` is that of `sample`, and
-    follows the model's unless it is given. `dtype` is for a model that is not native.
+    Args:
+        model: Gives the means, `[..., action_dim]`. It may be native, a torch module or any callable.
+        log_std: Where that starts: one number for all parts of an action, or one for each.
+        log_std_group: The group of `log_std`, for selectors.
+        dtype: For a model that is not native, "float32" or "float64".
+        seed: Sets the noise of `sample`. By default it follows the model's.
     """
 
     _head = "gaussian"
@@ -71,7 +75,18 @@ class GaussianPolicy(Policy):
         reset: ArrayLike | None = None,
         training: bool = False,
     ) -> Gaussian:
-        """Over the actions for `[..., observation_dim]`. Its `sample` draws from the policy's own stream."""
+        """The distribution over actions. Its `sample` draws from the policy's own stream.
+
+        Args:
+            observations: `[..., observation_dim]`.
+            mask: Must be None. Only choices have masks.
+            state: For a recurrent model, `[batch, state_dim]`: its state before the first step. By default that is 0.
+            reset: For a recurrent model, `[steps, batch]` bools: the steps before which its state goes back to 0.
+            training: Whether to use dropout and batch statistics.
+
+        Returns:
+            A `Gaussian`.
+        """
         self._refuse_mask(mask)
         return self._distribution_of(self._outputs(observations, state, reset, training))
 
@@ -90,9 +105,17 @@ class GaussianPolicy(Policy):
         reset: ArrayLike | None = None,
         training: bool = True,
     ) -> tuple[Array, Array]:
-        """The `(log_probs, entropies)` of these actions, each `[...]`; keeps what `backward` needs.
+        """Scores actions, and keeps what `backward` needs.
 
-        `state`, `reset` and `training` are as in the model's `forward`.
+        Args:
+            observations: `[..., observation_dim]`.
+            actions: `[..., action_dim]`.
+            state: For a recurrent model, `[batch, state_dim]`: its state before the first step. By default that is 0.
+            reset: For a recurrent model, `[steps, batch]` bools: the steps before which its state goes back to 0.
+            training: Whether to use dropout and batch statistics.
+
+        Returns:
+            `(log_probs, entropies)`, each `[...]`.
         """
         call = "GaussianPolicy.forward"
         rows = self._backend.rows(call, observations)
@@ -109,7 +132,13 @@ class GaussianPolicy(Policy):
     def backward(
         self, d_log_probs: ArrayLike, d_entropies: ArrayLike | None = None, *, skip: Selection | None = None
     ) -> None:
-        """Add to the gradients, given the loss's gradients for the last `forward`'s results."""
+        """Adds the gradients of the last `forward` to those of the parameters.
+
+        Args:
+            d_log_probs: The loss's gradient by that call's log-probabilities, `[...]`.
+            d_entropies: Its gradient by the entropies, `[...]`. By default it is 0.
+            skip: A selector of whole layers, whose gradients are left out.
+        """
         call = "GaussianPolicy.backward"
         self._backward(call, (d_log_probs, self._or_zeros(call, d_entropies)), skip)
 

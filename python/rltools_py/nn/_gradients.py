@@ -31,7 +31,12 @@ def add_gradients(call: str, loss: Tracer, parameters: Iterable[Parameter]) -> N
 
 
 def backward(loss: ArrayLike, *models: Trainable) -> None:
-    """Inside `jit`: add the gradient of a scalar to the `.grad` of the models' parameters."""
+    """Adds a loss's gradient to the `.grad` of parameters. It works only inside `jit`.
+
+    Args:
+        loss: A scalar.
+        *models: Those whose parameters get gradients.
+    """
     traced = checked_scalar("backward", "loss", loss)
     for model in models:
         if not isinstance(model, Trainable):

@@ -91,10 +91,15 @@ def _build(inputs: Shape, layers: list[Layer], arrays: dict[str, Array]) -> Sequ
 
 
 def from_torch(module: TorchModule, input_dim: int | Shape | None = None) -> Sequential:
-    """A copy of a `torch.nn.Sequential` of the layers that `nn` has. A missing bias becomes zeros.
+    """Copies a torch model. A missing bias becomes zeros.
 
-    `input_dim` is the shape of its inputs, where the module does not tell it, as with convolutions and tokens. A module
-    with hooks is refused, since they can change its weights or its results.
+    Args:
+        module: A `torch.nn.Sequential` of the layers that `nn` has. One with hooks is refused, since they can change
+            its weights or its results.
+        input_dim: The shape of its inputs, where the module does not tell it, as with convolutions and tokens.
+
+    Returns:
+        A `Sequential`.
     """
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(module, torch.nn.Module):
@@ -182,11 +187,18 @@ def load_rl_tools(
     fast_tanh: bool | None = None,
     input_dim: Shape | None = None,
 ) -> Sequential | GaussianPolicy | SquashedGaussianPolicy:
-    """The model in an rl-tools checkpoint, tar or HDF5: the one at its root, in "actor", or in `group`.
+    """Reads the model in one of rl-tools' checkpoints. It is checked against the file's example, if there is one.
 
-    A model that ends in rl-tools' `log_std` or `sample_and_squash` comes as the matching policy, and a TD3 actor with
-    its clip. It is checked against the file's example, if there is one. `fast_tanh` is that of a GRU whose file
-    does not tell, and `input_dim` likewise the shape of its images. The model takes those with their channels first.
+    Args:
+        path: A tar or HDF5 file.
+        group: Where in the file the model is. By default it is at the root, or in "actor".
+        fast_tanh: That setting of a GRU, if the file does not tell it.
+        input_dim: The shape of its images, if the file does not tell it. The model takes them with their channels
+            first.
+
+    Returns:
+        A `Sequential`. A model that ends in rl-tools' `log_std` or `sample_and_squash` comes as the matching policy,
+        and a TD3 actor comes with its clip.
     """
     call = "load_rl_tools"
     source, names = _checks.path(call, "path", path), None if group is None else _checks.text(call, "group", group)

@@ -138,12 +138,26 @@ class Policy(Trainable):
 
     @traced_as(_emit_call, array="observations")
     def __call__(self, observations: ArrayLike) -> Array:
-        """The noiseless actions, for `[observation_dim]` or `[..., observation_dim]`."""
+        """Acts without noise.
+
+        Args:
+            observations: `[observation_dim]` or `[..., observation_dim]`.
+
+        Returns:
+            The actions, which are `[..., action_dim]`, or `[...]` for a choice.
+        """
         return self._mode(self._name, self._backend.evaluate(self._name, self._backend.rows(self._name, observations)))
 
     @traced_as(_emit_sample, array="observations")
     def sample(self, observations: ArrayLike) -> tuple[Array, Array]:
-        """Draw `(actions, log_probs)` for `[..., observation_dim]`. The log-probabilities are `[...]`."""
+        """Draws actions.
+
+        Args:
+            observations: `[..., observation_dim]`.
+
+        Returns:
+            `(actions, log_probs)`. The log-probabilities are `[...]`.
+        """
         call = f"{self._name}.sample"
         return self._draw(call, self._backend.evaluate(call, self._backend.rows(call, observations)))
 
@@ -156,9 +170,16 @@ class Policy(Trainable):
         reset: ArrayLike | None = None,
         sample: bool = False,
     ) -> tuple[Array, Array]:
-        """One time step of a recurrent policy, as its model's `step`; returns `(actions, next state)`.
+        """Runs a recurrent policy for one time step.
 
-        `observations` are `[batch, observation_dim]`, and `state` is `[batch, state_dim]`. `sample` adds the noise.
+        Args:
+            observations: `[batch, observation_dim]`.
+            state: `[batch, state_dim]`. By default it is 0.
+            reset: `[batch]` bools: the rows whose state goes back to 0 first.
+            sample: Adds the noise.
+
+        Returns:
+            `(actions, next state)`.
         """
         call = f"{self._name}.step"
         noisy = _checks.flag(call, "sample", sample)
@@ -217,10 +238,15 @@ class Policy(Trainable):
         *,
         bounds: tuple[ArrayLike, ArrayLike] | None = None,
     ) -> None:
-        """Write ONNX from observations, "input", to the noiseless actions, "output", with `normalizer` in front.
+        """Writes the policy as ONNX. It needs the `onnx` extra.
 
-        With `bounds`, `(low, high)`, the actions are clipped, as a runner's are. A recurrent policy's takes "state"
-        too, and gives "next_state".
+        The graph maps observations, "input", to the noiseless actions, "output". A recurrent one also maps "state" to
+        "next_state".
+
+        Args:
+            path: The file to write.
+            normalizer: A `RunningNormalizer` to put in front, so that the export takes raw observations.
+            bounds: `(low, high)`, to which the actions are clipped, as a runner's are.
         """
         call = f"{self._name}.export_onnx"
         model, ends = self._exported_model(call), self._exported_bounds(call, bounds)
@@ -241,10 +267,17 @@ class Policy(Trainable):
         sequence_length: int = 1,
         bounds: tuple[ArrayLike, ArrayLike] | None = None,
     ) -> None:
-        """Write rl-tools' C++ checkpoint, from observations to the noiseless actions, as a model's `export_cpp` does.
+        """Writes rl-tools' C++ checkpoint, with a function `act` from observations to the noiseless actions.
 
-        Its function `act` clips them to any `bounds`, `(low, high)`.
-        rl-tools has no layer that chooses, so a categorical policy's gives the logits, and its `choose` the actions.
+        rl-tools has no layer that chooses. So a categorical policy's `act` gives the logits, and its `choose` the
+        actions. It needs a compiler.
+
+        Args:
+            path: The header to write.
+            normalizer: A `RunningNormalizer` to put in front, so that the export takes raw observations.
+            namespace: The C++ namespace of the policy.
+            sequence_length: The steps that rl-tools' `evaluate` takes at once.
+            bounds: `(low, high)`, to which `act` clips the actions.
         """
         call = f"{self._name}.export_cpp"
         model = self._exported_model(call)

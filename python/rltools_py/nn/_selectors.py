@@ -42,7 +42,14 @@ class Selector:
         return self
 
     def __call__(self, parameter: Parameter) -> bool:
-        """Whether it picks this parameter."""
+        """Tests a parameter.
+
+        Args:
+            parameter: A `Parameter`.
+
+        Returns:
+            Whether the selector picks it.
+        """
         return bool(self._test(parameter))
 
     def __or__(self, other: "Selection") -> "Selector":
@@ -83,7 +90,11 @@ class All(Selector):
 
 
 class Only(Selector):
-    """The parameters in any of these groups. Those in no group are in "default"."""
+    """Selects the parameters in any of some groups.
+
+    Args:
+        *groups: Their names. Parameters in no group are in "default".
+    """
 
     __slots__ = ()
 
@@ -97,7 +108,11 @@ class Only(Selector):
 
 
 class Role(Selector):
-    """The first layer ("input"), the last or only one ("output"), or those between ("normal")."""
+    """Selects parameters by their layer's place.
+
+    Args:
+        role: "input" for the first layer, "output" for the last or only one, or "normal" for those between.
+    """
 
     __slots__ = ()
 
@@ -108,7 +123,11 @@ class Role(Selector):
 
 
 class Category(Selector):
-    """The "weights", the "biases", a policy's "log_std", or a free-standing "variable"."""
+    """Selects parameters by their kind.
+
+    Args:
+        category: "weights", "biases", a policy's "log_std", or a free-standing "variable".
+    """
 
     __slots__ = ()
 
@@ -119,7 +138,11 @@ class Category(Selector):
 
 
 class Where(Selector):
-    """The parameters for which `predicate(parameter)` is true. It is asked afresh at each use."""
+    """Selects parameters by a function.
+
+    Args:
+        predicate: From a `Parameter` to a bool. It is asked afresh at each use.
+    """
 
     __slots__ = ()
 

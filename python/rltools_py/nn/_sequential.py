@@ -39,11 +39,18 @@ _NORMS = {"layer": LayerNorm, "batch": BatchNorm}
 
 @saveable
 class Sequential(Trainable, Shareable):
-    """Layers in a row, on inputs of width `input_dim`, or on images or tokens of that shape.
+    """A model of layers in a row.
 
-    A layer may be another model, whose parameters the two then share. A model with a GRU or an LSTM is recurrent: it
-    takes sequences, `[steps, batch, input_dim]`, or one `step` at a time. With `precision="bfloat16"`, matrix products
-    round their operands to that and sum in float32; all that is stored stays float32. "tf32" is float32 on a CPU.
+    A model with a GRU or an LSTM is recurrent. It takes sequences, `[steps, batch, input_dim]`, or one `step` at a
+    time.
+
+    Args:
+        input_dim: The width of an input, or a shape: `(channels, height, width)` for images, or `(tokens, width)`.
+        *layers: A layer may be another model, whose parameters the two then share.
+        precision: With "bfloat16", matrix products round their operands to that, and sum in float32. All that is stored
+            stays float32. "tf32" is for GPUs, and is float32 on a CPU.
+        dtype: "float32" or "float64".
+        seed: Sets the first weights, and the dropout.
     """
 
     def __init__(
@@ -129,10 +136,17 @@ class Sequential(Trainable, Shareable):
         reset: ArrayLike | None = None,
         training: bool = False,
     ) -> Array:
-        """The outputs for `[input_dim]` or `[..., input_dim]`. It leaves the last `forward` as it is.
+        """Runs the model. It leaves what the last `forward` kept as it is.
 
-        A recurrent model starts from `state`, `[batch, state_dim]`, or from 0, and from 0 again before each
-        step that `reset`, `[steps, batch]`, marks. `training` turns on dropout and batch statistics.
+        Args:
+            x: `[input_dim]` or `[..., input_dim]`. A recurrent model takes `[steps, batch, input_dim]`.
+            out: An array to write the result to.
+            state: For a recurrent model, `[batch, state_dim]`: its state before the first step. By default that is 0.
+            reset: For a recurrent model, `[steps, batch]` bools: the steps before which its state goes back to 0.
+            training: Whether to use dropout and batch statistics.
+
+        Returns:
+            `[..., output_dim]`.
         """
         return self._programs.evaluate("Sequential", x, out, state, reset, training)
 
@@ -140,16 +154,33 @@ class Sequential(Trainable, Shareable):
     def step(
         self, x: ArrayLike, state: ArrayLike | None = None, *, reset: ArrayLike | None = None, training: bool = False
     ) -> tuple[Array, Array]:
-        """One time step: from `x`, `[batch, input_dim]`, and `state`, `[batch, state_dim]`, to `(output, next state)`.
+        """Runs a recurrent model for one time step.
 
-        The state is 0 if none is given, and in the rows that `reset`, `[batch]`, marks.
+        Args:
+            x: `[batch, input_dim]`.
+            state: `[batch, state_dim]`. By default it is 0.
+            reset: `[batch]` bools: the rows whose state goes back to 0 first.
+            training: Whether to use dropout and batch statistics.
+
+        Returns:
+            `(output, next state)`, which are `[batch, output_dim]` and `[batch, state_dim]`.
         """
         return self._programs.step("Sequential.step", x, state, reset, training)
 
     def forward(
         self, x: ArrayLike, *, state: ArrayLike | None = None, reset: ArrayLike | None = None, training: bool = True
     ) -> Array:
-        """As a call, but keeps what `backward` needs, a copy of `x` included, and is by default in training."""
+        """Runs the model, and keeps what `backward` needs, which includes a copy of `x`.
+
+        Args:
+            x: As for a call.
+            state: For a recurrent model, `[batch, state_dim]`: its state before the first step. By default that is 0.
+            reset: For a recurrent model, `[steps, batch]` bools: the steps before which its state goes back to 0.
+            training: Whether to use dropout and batch statistics.
+
+        Returns:
+            `[..., output_dim]`.
+        """
         self._require_the_cpu("Sequential.forward")
         return self._programs.forward("Sequential.forward", x, state, reset, training)
 
@@ -166,26 +197,35 @@ class Sequential(Trainable, Shareable):
     def backward(
         self, d_output: ArrayLike, *, skip: Selection | None = None, input_gradient: bool = False
     ) -> Array | None:
-        """Add the last `forward`'s gradients to the parameters'. `d_output` has the shape of its result.
+        """Adds the gradients of the last `forward` to those of the parameters.
 
-        `skip` leaves out the gradients of the layers that it selects, and all work that nothing else needs.
-        Returns the gradient of the input if `input_gradient` is set.
+        Args:
+            d_output: The loss's gradient by that call's result, in its shape.
+            skip: A selector of whole layers. Their gradients are left out, and so is all work that nothing else needs.
+            input_gradient: Also works out the gradient by the input.
+
+        Returns:
+            That gradient, in the shape of the input, or else None.
         """
         call = "Sequential.backward"
         skipped = None if skip is None else self._skips.flags(call, "skip", skip)
         return self._programs.backward(call, d_output, skipped, input_gradient)
 
     def copy_from(self, other: "Sequential", tau: float = 1.0, *, select: Selection | None = None) -> None:
-        """Set each value and statistic to `tau * other + (1 - tau) * self`. The layers' sizes must match.
+        """Sets each parameter and statistic to `tau * other + (1 - tau) * self`, as for a target network.
 
-        With `select`, only those parameters follow and must match, and the statistics of layers that it selects whole.
+        Args:
+            other: A model whose layers have the same sizes.
+            tau: The share of the way to go. With 1, it is a plain copy.
+            select: A selector. Only the parameters that it picks then follow, and only they must match. Statistics
+                follow in the layers that it picks whole.
         """
         if not isinstance(other, Sequential):
             raise _checks.wrong_type("Sequential.copy_from", "other", other, "an nn.Sequential")
         self._copier("Sequential.copy_from", other, (other,), tau, select)
 
     def parameters(self) -> dict[str, Parameter]:
-        """`{"0.weights": ..., "0.biases": ..., "1.weights": ...}`."""
+        """Each `Parameter` by its name, such as "0.weights", "0.biases" and "1.weights"."""
         return dict(self._parameters)
 
     def statistics(self) -> dict[str, Array]:
@@ -200,7 +240,12 @@ class Sequential(Trainable, Shareable):
         }
 
     def set_statistics(self, normalizer: RunningNormalizer, layer: str | None = None) -> None:
-        """Make a `Standardize` layer do what the normalizer does now. `layer`, such as "0", picks one of several."""
+        """Makes a `Standardize` layer do what a normalizer does now.
+
+        Args:
+            normalizer: A `RunningNormalizer` of the layer's width.
+            layer: Picks one of several such layers by its name, such as "0".
+        """
         call = "Sequential.set_statistics"
         nodes = {node.name: node for node in self._architecture.nodes if isinstance(node.layer, Standardize)}
         if not nodes:
@@ -232,23 +277,42 @@ class Sequential(Trainable, Shareable):
         namespace: str = "rl_tools::checkpoint::actor",
         sequence_length: int = 1,
     ) -> None:
-        """Write rl-tools' C++ checkpoint, with the groups, and with `normalizer` in front. It needs a compiler.
+        """Writes rl-tools' C++ checkpoint, with the groups. It needs a compiler.
 
-        `sequence_length` is that of `evaluate`. `evaluate_step` keeps a GRU's state until `reset`, as `step` does.
+        In C++, `evaluate_step` keeps a GRU's state until `reset`, as `step` does here.
+
+        Args:
+            path: The header to write.
+            normalizer: A `RunningNormalizer` to put in front, so that the export takes raw observations.
+            namespace: The C++ namespace of the model.
+            sequence_length: The steps that rl-tools' `evaluate` takes at once.
         """
         call = "Sequential.export_cpp"
         records = self._records(call, normalizer)
         cpp.write(call, records, self._architecture.input_shape, self._dtype, path, namespace, sequence_length)
 
     def export_onnx(self, path: PathLike, *, normalizer: RunningNormalizer | None = None) -> None:
-        """Write ONNX: "input" to "output" with a free batch axis, and "state" to "next_state" if recurrent."""
+        """Writes the model as ONNX. It needs the `onnx` extra.
+
+        The graph maps "input" to "output", with a batch of any size. A recurrent one also maps "state" to "next_state".
+
+        Args:
+            path: The file to write.
+            normalizer: A `RunningNormalizer` to put in front, so that the export takes raw observations.
+        """
         with self._locked:
             _exporting.write_onnx("Sequential.export_onnx", self._architecture, self._dtype, path, normalizer)
 
     def save_rl_tools(
         self, path: PathLike, *, group: str = "actor", normalizer: RunningNormalizer | None = None
     ) -> None:
-        """Write rl-tools' checkpoint, with `normalizer` in front: HDF5 if `path` ends in .h5 or .hdf5, else tar."""
+        """Writes rl-tools' own kind of checkpoint.
+
+        Args:
+            path: The file. It is HDF5 if this ends in .h5 or .hdf5, and else tar.
+            group: The group in the file that holds the model.
+            normalizer: A `RunningNormalizer` to put in front, so that the export takes raw observations.
+        """
         call = "Sequential.save_rl_tools"
         checkpoints.write(
             call, self._records(call, normalizer), self._architecture.input_shape, self._dtype, path, group
@@ -325,11 +389,23 @@ class Sequential(Trainable, Shareable):
 
 @saveable
 class MLP(Sequential):
-    """Dense layers of the `hidden` widths, with `activation`, and then one of `output_dim`.
+    """A `Sequential` of dense layers.
 
-    With `dropout`, or a `norm` of "layer" or "batch", each hidden layer is Dense, dropout, norm and activation. Images
-    are flattened first. `init` is the hidden layers' and `output_init` the last one's, which follows `init` unless it
-    is given.
+    With `dropout` or a `norm`, each hidden layer is `Dense`, dropout, norm and activation, in that order.
+
+    Args:
+        input_dim: The width of an input, or the shape of an image, which is flattened first.
+        hidden: The widths of the hidden layers, such as `[64, 64]`.
+        output_dim: The width of the output.
+        activation: For the hidden layers: one of `Activation`'s names.
+        output_activation: For the last layer.
+        init: How the hidden layers start, as for `Dense`.
+        output_init: How the last layer starts. By default it follows `init`.
+        norm: "layer" or "batch".
+        dropout: The share of the hidden numbers that are zeroed in training.
+        precision: As for `Sequential`.
+        dtype: "float32" or "float64".
+        seed: Sets the first weights, and the dropout.
     """
 
     def __init__(

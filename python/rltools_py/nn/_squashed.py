@@ -29,11 +29,14 @@ def _checked_bounds(call: str, bounds: object) -> tuple[Array, Array]:
 
 @saveable
 class SquashedGaussianPolicy(Policy):
-    """Actions are `tanh(mean + exp(log_std) * noise)`. The model gives the means, then the log deviations.
+    """A policy whose actions are `tanh(mean + exp(log_std) * noise)`, as in SAC. It trains through its own draws.
 
-    Those are clamped to [-20, 2]. With `bounds`, `(low, high)`, actions are scaled from [-1, 1] to those, and the
-    log-probabilities are the scaled ones'. The policy trains through its own draws. `seed` is that of the noise, and
-    follows the model's unless it is given. `dtype` is for a model that is not native.
+    Args:
+        model: Gives `[..., 2 * action_dim]`: the means, and then the log deviations, which are clamped to [-20, 2].
+        bounds: `(low, high)`, to which the actions are scaled from [-1, 1]. The log-probabilities are those of the
+            scaled actions.
+        dtype: For a model that is not native, "float32" or "float64".
+        seed: Sets the noise. By default it follows the model's.
     """
 
     _head = "squashed"
@@ -98,7 +101,18 @@ class SquashedGaussianPolicy(Policy):
         reset: ArrayLike | None = None,
         training: bool = False,
     ) -> SquashedGaussian:
-        """Over the actions for `[..., observation_dim]`. Its `sample` draws from the policy's own stream."""
+        """The distribution over actions. Its `sample` draws from the policy's own stream.
+
+        Args:
+            observations: `[..., observation_dim]`.
+            mask: Must be None. Only choices have masks.
+            state: For a recurrent model, `[batch, state_dim]`: its state before the first step. By default that is 0.
+            reset: For a recurrent model, `[steps, batch]` bools: the steps before which its state goes back to 0.
+            training: Whether to use dropout and batch statistics.
+
+        Returns:
+            A `SquashedGaussian`, scaled to the policy's bounds.
+        """
         self._refuse_mask(mask)
         return self._distribution_of(self._outputs(observations, state, reset, training))
 
@@ -129,7 +143,17 @@ class SquashedGaussianPolicy(Policy):
         reset: ArrayLike | None = None,
         training: bool = True,
     ) -> tuple[Array, Array]:
-        """As `sample`, but keeps what `backward` needs. The keywords are as in the model's `forward`."""
+        """Draws actions, and keeps what `backward` needs.
+
+        Args:
+            observations: `[..., observation_dim]`.
+            state: For a recurrent model, `[batch, state_dim]`: its state before the first step. By default that is 0.
+            reset: For a recurrent model, `[steps, batch]` bools: the steps before which its state goes back to 0.
+            training: Whether to use dropout and batch statistics.
+
+        Returns:
+            `(actions, log_probs)`, which are `[..., action_dim]` and `[...]`.
+        """
         call = "SquashedGaussianPolicy.forward"
         with self._locked_for_a_pass:
             rows = self._backend.rows(call, observations)
@@ -139,5 +163,11 @@ class SquashedGaussianPolicy(Policy):
             return self._forward(call, self._sampling, outputs, self._noise(outputs))
 
     def backward(self, d_actions: ArrayLike, d_log_probs: ArrayLike, *, skip: Selection | None = None) -> None:
-        """Add to the gradients, given the loss's gradients for the last `forward`'s results."""
+        """Adds the gradients of the last `forward` to those of the parameters.
+
+        Args:
+            d_actions: The loss's gradient by that call's actions, `[..., action_dim]`.
+            d_log_probs: Its gradient by the log-probabilities, `[...]`.
+            skip: A selector of whole layers, whose gradients are left out.
+        """
         self._backward("SquashedGaussianPolicy.backward", (d_actions, d_log_probs), skip)

@@ -21,7 +21,13 @@ from rltools_py.nn._parameters import Parameter, Trainable, memory_of
 
 @saveable
 class Variable(Trainable):
-    """A free-standing array that an optimizer can train. It never decays."""
+    """A free-standing array that an optimizer can train. It never decays.
+
+    Args:
+        value: Its first numbers, of any shape.
+        group: Its group, for selectors.
+        dtype: "float32" or "float64".
+    """
 
     def __init__(self, value: ArrayLike, *, group: str = "default", dtype: DTypeLike = "float32") -> None:
         call = type(self).__name__
@@ -90,9 +96,15 @@ def _mean() -> core.Program:
 
 @saveable
 class Temperature(Variable):
-    """SAC's entropy weight, learned so that the policy's entropy nears `target_entropy`.
+    """SAC's weight of the entropy, which is learned so that the policy's entropy nears a target.
 
-    Its `value` is the logarithm; calling it gives the temperature.
+    Its `value` is the logarithm. Calling it gives the temperature.
+
+    Args:
+        target_entropy: Usually `-action_dim`.
+        initial: The first temperature.
+        group: Its group, for selectors.
+        dtype: "float32" or "float64".
     """
 
     def __init__(
@@ -121,7 +133,11 @@ class Temperature(Variable):
         return math.exp(min(float(residency.current_view(self._values)[0]), 80.0))
 
     def backward(self, log_probs: ArrayLike) -> None:
-        """Add the gradient of `-log(temperature) * mean(log_probs + target_entropy)`."""
+        """Adds the gradient of `-log(temperature) * mean(log_probs + target_entropy)`.
+
+        Args:
+            log_probs: `[batch]`, of actions that the policy drew.
+        """
         self._require_the_cpu("Temperature.backward")
         (mean,) = _mean().run("Temperature.backward", (log_probs,))
         with self._locked:

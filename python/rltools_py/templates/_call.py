@@ -40,11 +40,20 @@ def call(
     include_dirs: Sequence[str | os.PathLike[str]] = (),
     libraries: Sequence[str | os.PathLike[str]] = (),
 ) -> Any:
-    """Runs the function `name(device, arguments...)` of the C++ file `header`, and returns its number, or None.
+    """Runs a C++ function of yours, as `name(device, arguments...)`.
 
-    The objects of this module go by reference, as their `cpp_type`. A Python bool, int and float are a `bool`, an
-    `int64_t` and a `double`. It is compiled at its first use, and again whenever the header or the types have changed.
-    `libraries` are linked to it: names, such as "z", or files.
+    It is compiled at its first use, and again whenever the header or the types have changed.
+
+    Args:
+        header: The C++ file.
+        name: The function, with its namespace.
+        *arguments: The objects of this module go by reference, as their `cpp_type`. A Python bool, int and float are a
+            `bool`, an `int64_t` and a `double`.
+        include_dirs: Folders for the compiler to search.
+        libraries: Libraries to link: names, such as "z", or files.
+
+    Returns:
+        The function's number, or None.
     """
     own = users_code.checked_code(_CALL, header, include_dirs, libraries)
     name = users_code.checked_name(_CALL, name, "the name of a C++ function, such as 'lab::relabel'")

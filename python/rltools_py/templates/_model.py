@@ -69,11 +69,15 @@ def _by_parameter(fields: list[tuple[str, Array]]) -> Iterator[dict[str, Array]]
 
 @saveable_as("templates.Model")
 class Model(WholeObject):
-    """rl-tools' model with the layers, groups and weights of `sequential`, for batches of exactly `batch_size` rows.
+    """rl-tools' own model, with its optimizer.
 
-    `optimizer` is "adam", "lamb" or "sgd", and its `settings` have rl-tools' meanings and defaults. Adam and Lamb take
-    `lr`, `betas`, `eps`, `eps_sqrt`, `weight_decay` and `bias_lr_factor`. SGD takes `lr`, `momentum`, `weight_decay`
-    and `nesterov`. With a `sequence_length`, inputs are `[sequence_length, batch_size, ...]`.
+    Args:
+        sequential: An `nn.Sequential`, whose layers, groups and weights it copies.
+        batch_size: Every batch has exactly that many rows.
+        optimizer: "adam", "lamb" or "sgd".
+        sequence_length: For a GRU. Inputs are then `[sequence_length, batch_size, ...]`.
+        **settings: The optimizer's, with rl-tools' meanings and defaults. Adam and Lamb take `lr`, `betas`, `eps`,
+            `eps_sqrt`, `weight_decay` and `bias_lr_factor`. SGD takes `lr`, `momentum`, `weight_decay` and `nesterov`.
     """
 
     def __init__(
@@ -138,19 +142,36 @@ class Model(WholeObject):
         return np.moveaxis(result, -1, -3) if len(row) == 3 else result
 
     def __call__(self, x: ArrayLike) -> Array:
-        """rl-tools' `evaluate`: the outputs for `[batch_size, input_dim]`. Images have their channels first."""
+        """Runs rl-tools' `evaluate`.
+
+        Args:
+            x: `[batch_size, input_dim]`. Images have their channels first.
+
+        Returns:
+            `[batch_size, output_dim]`.
+        """
         return self._evaluate("__call__", "evaluate", x)
 
     def forward(self, x: ArrayLike) -> Array:
-        """As a call, but keeps what `backward` needs."""
+        """Runs the model, and keeps what `backward` needs.
+
+        Args:
+            x: `[batch_size, input_dim]`.
+
+        Returns:
+            `[batch_size, output_dim]`.
+        """
         result = self._evaluate("forward", "forward", x)
         self._has_forward = True
         return result
 
     def backward(self, x: ArrayLike, d_output: ArrayLike, skip: Selection | None = None) -> None:
-        """Add the last `forward`'s gradients to the parameters'. `x` is its input.
+        """Adds the gradients of the last `forward` to those of the parameters.
 
-        `d_output` has the shape of its result. `skip` selects whole layers, and becomes a `SkipParameterGradients`.
+        Args:
+            x: That call's input.
+            d_output: The loss's gradient by its result, in that shape.
+            skip: A selector of whole layers, which becomes a `SkipParameterGradients`.
         """
         call, architecture = self._name("backward"), self._sequential._architecture
         given = _checks.array(call, "x", x)
@@ -167,7 +188,12 @@ class Model(WholeObject):
         self._run("zero_grad", "zero_gradient")
 
     def step(self, freeze: Selection | None = None, update: Selection | None = None) -> None:
-        """Update the values. `freeze` becomes a `Freeze`, and `update` an `Update`. The gradients stay."""
+        """Updates the parameters from their gradients, which stay as they are.
+
+        Args:
+            freeze: A selector of parameters to leave alone, which becomes a `Freeze`.
+            update: A selector of the only parameters to change, which becomes an `Update`.
+        """
         call = self._name("step")
         given = {name: each for name, each in (("freeze", freeze), ("update", update)) if each is not None}
         if len(given) > 1:

@@ -14,7 +14,13 @@ from rltools_py.templates._object import WholeObject, field
 
 @saveable_as("templates.RunningNormalizer")
 class RunningNormalizer(WholeObject):
-    """rl-tools' `RunningNormalizer`, for batches of `[batch_size, dim]`. It averages their means and deviations."""
+    """rl-tools' own `RunningNormalizer`. It averages the means and the deviations of batches.
+
+    Args:
+        dim: The width of a row.
+        batch_size: Every batch has exactly that many rows.
+        dtype: "float32" or "float64".
+    """
 
     mean: Array = field("mean", "A view, `[1, dim]`.")
     std: Array = field("std", "A view, `[1, dim]`.")
@@ -32,12 +38,23 @@ class RunningNormalizer(WholeObject):
         return self._fields["age"].item()
 
     def update(self, x: ArrayLike) -> None:
-        """Take in one batch, `[batch_size, dim]`."""
+        """Adds one batch to the statistics.
+
+        Args:
+            x: `[batch_size, dim]`.
+        """
         batch = self._shaped("update", "x", x, self._shape)
         self._run("update", "update", batch, work=8 * batch.size)
 
     def normalize(self, x: ArrayLike) -> Array:
-        """`(x - mean) / std` for one batch. There is no epsilon, so a column that never varied is not finite."""
+        """Normalizes one batch. There is no epsilon, so a column that never varied is not finite.
+
+        Args:
+            x: `[batch_size, dim]`.
+
+        Returns:
+            `(x - mean) / std`.
+        """
         batch = self._shaped("normalize", "x", x, self._shape)
         result = np.empty(self._shape, self._dtype)
         self._run("normalize", "normalize", batch, result, work=4 * batch.size)

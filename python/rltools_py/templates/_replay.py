@@ -19,9 +19,15 @@ _COLUMNS = "observations", "actions", "rewards", "next_observations", "terminate
 
 @saveable_as("templates.ReplayBuffer")
 class ReplayBuffer(WholeObject):
-    """rl-tools' `ReplayBuffer`, which keeps the newest `capacity` steps.
+    """rl-tools' own `ReplayBuffer`.
 
     Its `truncated` marks any end of an episode, so set it on a terminated step too. Only that flag starts a new one.
+
+    Args:
+        observation_dim: The width of an observation.
+        action_dim: The width of an action.
+        capacity: How many steps it keeps.
+        dtype: "float32" or "float64".
     """
 
     data: Array = field("data", "`[capacity, 2 * observation_dim + action_dim + 3]`. The six below are its columns.")
@@ -76,13 +82,25 @@ class ReplayBuffer(WholeObject):
         terminated: ArrayLike,
         truncated: ArrayLike,
     ) -> None:
-        """Store one step. `truncated` is true at any end of an episode: Gymnasium's `terminated or truncated`."""
+        """Stores one step.
+
+        Args:
+            observation: `[observation_dim]`.
+            action: `[action_dim]`.
+            reward: A number.
+            next_observation: `[observation_dim]`.
+            terminated: Whether the episode has reached a terminal state.
+            truncated: True at any end of an episode: Gymnasium's `terminated or truncated`.
+        """
         self._add(observation, action, reward, next_observation, terminated, truncated)
 
     def extend_from(self, other: "ours.ReplayBuffer | ReplayBuffer") -> None:
-        """Add all steps of an `rlt.ReplayBuffer`, or of another of these, episode by episode and the oldest first.
+        """Adds all steps of another buffer, episode by episode and the oldest first.
 
         Every end of an episode becomes `truncated`. So does an episode that is still open, there or here.
+
+        Args:
+            other: An `rlt.ReplayBuffer`, or another of these.
         """
         call = self._name("extend_from")
         if not isinstance(other, ours.ReplayBuffer | ReplayBuffer) or other is self:

@@ -53,11 +53,15 @@ def _network_of(policy: object, env: envs.NativeEnv) -> Sequential:
 
 @saveable_as("templates.OnPolicyRunner")
 class OnPolicyRunner(WholeObject):
-    """rl-tools' `OnPolicyRunner`, which takes `steps` steps of each environment at a time.
+    """rl-tools' own `OnPolicyRunner`.
 
-    `env` is one of rl-tools' environments, or an `envs.Custom`. It gives the type, the number and the step limit of
-    the runner's own instances. `policy` is a `GaussianPolicy`, or a `Model` whose outputs get noise of `exp(log_std)`.
-    Its weights are read at each `collect`.
+    Args:
+        env: One of rl-tools' environments, or an `envs.Custom`. It gives the type, the number and the step limit of the
+            runner's own instances.
+        policy: A `GaussianPolicy`, or a `Model` whose outputs get noise. Its weights are read at each `collect`.
+        steps: How many steps each environment takes in a `collect`.
+        log_std: For a `Model`, the logarithm of the noise's deviation.
+        seed: Sets the episodes' starts and the noise.
     """
 
     def __init__(
@@ -133,16 +137,26 @@ class OnPolicyRunner(WholeObject):
                 self._fields["log_std"][...] = self._policy._values
 
     def collect(self) -> Dataset:
-        """rl-tools' `collect`, without a critic. Episodes run on from one call to the next, also after Ctrl-C."""
+        """Runs rl-tools' `collect`, without a critic. Episodes run on from one call to the next, also after Ctrl-C.
+
+        Returns:
+            The `Dataset`, which the next call overwrites.
+        """
         with self._locked("collect"):
             self._read_policy(self._name("collect"))
             self._run("collect", "collect", work=self._steps * (self._translation.work(self._rows) + 1000))
         return self.dataset
 
     def collect_hybrid(self, device: DeviceLike = "cuda") -> Dataset:
-        """As `collect`, with the same noise, but the policy's model runs on our kernels on `device`.
+        """Collects with the policy's model on our GPU kernels. The noise is that of `collect`.
 
-        It is rl-tools' `prologue`, and then for each step that model, `sample_actions` and `epilogue`.
+        It runs rl-tools' `prologue`, and then for each step that model, `sample_actions` and `epilogue`.
+
+        Args:
+            device: Such as "cuda" or "cuda:1".
+
+        Returns:
+            The `Dataset`.
         """
         call, count = self._name("collect_hybrid"), self._env.num_envs
         _devices.parse(call, device)

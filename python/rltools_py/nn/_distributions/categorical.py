@@ -63,9 +63,13 @@ def _expectation(log_probs: Any, values: Any) -> Any:
 
 
 class Categorical(Distribution):
-    """A choice among `logits`, `[..., choices]`, of which `mask` may rule some out. Actions are integers, `[...]`.
+    """A distribution over choices. Its actions are integers, `[...]`.
 
-    With `sizes`, the logits are those of several choices side by side, and actions are `[..., len(sizes)]`.
+    Args:
+        logits: `[..., choices]`.
+        mask: `[..., choices]` bools for the legal choices. No other is drawn.
+        sizes: For several choices in one action, the size of each. Their logits lie side by side, and actions are
+            `[..., len(sizes)]`.
     """
 
     def __init__(self, logits: ArrayLike, *, mask: ArrayLike | None = None, sizes: Sequence[int] | None = None) -> None:
@@ -85,7 +89,14 @@ class Categorical(Distribution):
         self._log_probs = [log_softmax(part) for part in self._logits]
 
     def log_prob(self, actions: ArrayLike) -> Array:
-        """`log_softmax(logits)[actions]`, `[...]`; minus infinity for a choice that is ruled out."""
+        """Works out `log_softmax(logits)[actions]`.
+
+        Args:
+            actions: Integers, `[...]` or `[..., len(sizes)]`.
+
+        Returns:
+            `[...]`. It is minus infinity for a choice that the mask rules out.
+        """
         given = self._checked_actions(actions)
         ndim = max(given.ndim, self._log_probs[0].ndim)
         given, *parts = (x[(None,) * (ndim - x.ndim)] for x in (given, *self._log_probs))
@@ -96,17 +107,31 @@ class Categorical(Distribution):
         return -_total(_expectation(part, part) for part in self._log_probs)
 
     def kl(self, other: "Categorical") -> Array:
-        """The expectation under this one of `log_prob - other.log_prob`, `[...]`."""
+        """The KL divergence, which is the expectation under this one of `log_prob - other.log_prob`.
+
+        Args:
+            other: A `Categorical` over the same choices.
+
+        Returns:
+            `[...]`.
+        """
         self._require_alike(other)
         with np.errstate(invalid="ignore"):
             return _total(_expectation(p, p - q) for p, q in zip(self._log_probs, other._log_probs, strict=True))
 
     def mode(self) -> Array:
-        """The likeliest actions."""
+        """The likeliest actions, `[...]` or `[..., len(sizes)]`."""
         return self._joined([part.argmax(-1) for part in self._logits])
 
     def sample(self, random: Random | np.random.Generator | None = None) -> tuple[Array, Array]:
-        """`(actions, log_probs)`; the second are `[...]`. `random` is an `rlt.Random`."""
+        """Draws actions.
+
+        Args:
+            random: An `rlt.Random`. A policy's distribution has the policy's own by default.
+
+        Returns:
+            `(actions, log_probs)`. The log-probabilities are `[...]`.
+        """
         return self._sample_from(random)
 
     def _checked_actions(self, actions: ArrayLike) -> Any:

@@ -38,11 +38,25 @@ class GaussianBase(Distribution):
         return self._log_std
 
     def sample(self, random: Random | np.random.Generator | None = None) -> tuple[Array, Array]:
-        """`(actions, log_probs)`, `[..., action_dim]` and `[...]`, both with gradients. `random` is an `rlt.Random`."""
+        """Draws actions, through which gradients flow.
+
+        Args:
+            random: An `rlt.Random`. A policy's distribution has the policy's own by default.
+
+        Returns:
+            `(actions, log_probs)`, which are `[..., action_dim]` and `[...]`.
+        """
         return self._sample_from(random)
 
     def kl(self, other: "GaussianBase") -> Array:
-        """The expectation under this one of `log_prob - other.log_prob`, `[...]`."""
+        """The KL divergence, which is the expectation under this one of `log_prob - other.log_prob`.
+
+        Args:
+            other: A distribution of the same class.
+
+        Returns:
+            `[...]`.
+        """
         self._require_alike(other)
         log_ratios, scores = self._log_std - other._log_std, (self._means - other._means) * np.exp(-other._log_std)
         return (0.5 * (np.expm1(2 * log_ratios) + np.square(scores)) - log_ratios).sum(-1)
@@ -70,10 +84,22 @@ class GaussianBase(Distribution):
 
 
 class Gaussian(GaussianBase):
-    """Independent normal parts. `mean` is `[..., action_dim]`, and `log_std` is broadcast with it."""
+    """A normal distribution over actions, whose parts are independent.
+
+    Args:
+        mean: `[..., action_dim]`.
+        log_std: The logarithm of the standard deviation. It is broadcast with the mean.
+    """
 
     def log_prob(self, actions: ArrayLike) -> Array:
-        """`sum(-((actions - mean) / std)**2 / 2 - log_std - log(2 * pi) / 2)`: `[..., action_dim]` to `[...]`."""
+        """Works out `sum(-((actions - mean) / std)**2 / 2 - log_std - log(2 * pi) / 2)`.
+
+        Args:
+            actions: `[..., action_dim]`.
+
+        Returns:
+            `[...]`.
+        """
         # A deviation that underflowed leaves the action at the mean, and 0 * inf would be NaN.
         largest = math.floor(math.log(np.finfo(self._means.dtype).max))
         scores = (self._checked_actions(actions) - self._means) * np.exp(np.minimum(-self._log_std, largest))

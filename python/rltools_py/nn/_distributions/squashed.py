@@ -12,14 +12,23 @@ from rltools_py.nn._distributions.gaussian import HALF_LOG_TWO_PI, GaussianBase
 
 
 class SquashedGaussian(GaussianBase):
-    """The tanh of a `Gaussian`. Its entropy has no closed form: use `-log_probs` of a sample."""
+    """The tanh of a `Gaussian`. Its entropy has no closed form, so use `-log_probs` of a sample.
+
+    Args:
+        mean: `[..., action_dim]`, before the tanh.
+        log_std: The logarithm of the standard deviation there. It is broadcast with the mean.
+    """
 
     _bounds: tuple[Array, Array] | None = None  # a policy's, to which [-1, 1] is scaled
 
     def log_prob(self, actions: ArrayLike) -> Array:
-        """The Gaussian's for `arctanh(actions)`, less `sum(log(1 - actions**2))`: `[..., action_dim]` to `[...]`.
+        """The Gaussian's log-probability of `arctanh(actions)`, less `sum(log(1 - actions**2))`.
 
-        An action at a bound counts as one just inside it.
+        Args:
+            actions: `[..., action_dim]`. One at a bound counts as just inside it.
+
+        Returns:
+            `[...]`.
         """
         draws = in_dtype_of(self._means, self._unsquash(self._checked_actions(actions)))
         return self._log_prob_of_draws(draws, (draws - self._means) * np.exp(-self._log_std))

@@ -58,10 +58,14 @@ class _SelfAttention(Layer):
 
 @dataclass(frozen=True)
 class Attention(_SelfAttention):
-    """torch's `MultiheadAttention` of the tokens on themselves, from `(tokens, width)` to the same shape.
+    """Self-attention, as torch's `MultiheadAttention`: from `(tokens, width)` to the same shape.
 
-    `heads` must divide the width. With `causal`, a token sees only itself and those before it. "weights_input",
-    `[3 * width, width]`, makes the queries, the keys and the values, and "weights_output" joins the heads.
+    Its "weights_input", `[3 * width, width]`, make the queries, the keys and the values. Its "weights_output" join the
+    heads.
+
+    Args:
+        heads: Their number, which must divide the width.
+        causal: Lets a token see only itself and those before it.
     """
 
     _kind = "attention"
@@ -94,7 +98,11 @@ class TransformerBlock(_SelfAttention):
         x = x + attention(norm1(x))
         x = x + down(activation(up(norm2(x))))
 
-    `heads` and `causal` are `Attention`'s, and `up` is a dense layer of the width `hidden`.
+    Args:
+        heads: Of the attention. Their number must divide the width.
+        hidden: The width of the dense layer `up`.
+        causal: Lets a token see only itself and those before it.
+        activation: One of `Activation`'s names.
     """
 
     _kind = "transformer_block"

@@ -33,7 +33,12 @@ def place_inside(
 
 @dataclass(frozen=True, init=False)
 class Group(Layer):
-    """Names some layers, for `nn.Only`. Groups nest, may share a name, and take no index."""
+    """Gives some layers a name, for `nn.Only`. Groups nest, and take no index among the layers.
+
+    Args:
+        name: Several groups may share it.
+        *layers: The layers, in a row.
+    """
 
     _kind = "group"
 
@@ -63,7 +68,12 @@ class Group(Layer):
 
 @dataclass(frozen=True, init=False)
 class Branch:
-    """For `Parallel`: layers on a slice of the input's columns. With no layers, it passes them on."""
+    """One branch of a `Parallel`.
+
+    Args:
+        columns: The slice of the input's columns that it gets.
+        *layers: What it does to them. With none, it passes them on.
+    """
 
     columns: slice
     layers: tuple[Layer, ...]
@@ -92,7 +102,11 @@ class Copy(Layer):
 
 @dataclass(frozen=True, init=False)
 class Parallel(Layer):
-    """Branches side by side. Their outputs are joined, in order, for the layers that follow."""
+    """Layers side by side, on slices of the input. Their outputs are joined, in order, for the layers that follow.
+
+    Args:
+        *branches: Each is a `Branch`.
+    """
 
     _kind = "parallel"
 
@@ -137,7 +151,11 @@ class Parallel(Layer):
 
 @dataclass(frozen=True, init=False)
 class Residual(Layer):
-    """`x + layers(x)`. The layers must keep the shape."""
+    """Works out `x + layers(x)`.
+
+    Args:
+        *layers: Layers in a row, which must keep the shape.
+    """
 
     _kind, _channels_last = "residual", None
 

@@ -96,10 +96,18 @@ class _Convolution(Layer):
 
 
 class Conv2d(_Convolution):
-    """torch's `Conv2d`, and then `activation`. `kernel`, `stride` and `padding` are numbers, or (height, width).
+    """torch's `Conv2d` on `(channels, height, width)`, and then an activation.
 
-    Its weights are `[channels, input channels, kernel height, kernel width]`. `init` is as for `Dense`.
-    Each side of an image becomes `(side + 2 * padding - kernel) // stride + 1`.
+    Its weights are `[channels, input channels, kernel height, kernel width]`. Each side of an image becomes
+    `(side + 2 * padding - kernel) // stride + 1`.
+
+    Args:
+        channels: Of the output.
+        kernel: The window's side, or its (height, width).
+        stride: How far the window moves: a number, or (height, width).
+        padding: Zeros added at each edge: a number, or (height, width).
+        activation: One of `Activation`'s names.
+        init: `Orthogonal(gain)` or "orthogonal". By default the weights start as torch's do.
     """
 
     _kind, _torch_name = "conv2d", "Conv2d"
@@ -110,10 +118,18 @@ class Conv2d(_Convolution):
 
 
 class Conv1d(_Convolution):
-    """torch's `Conv1d` on `(channels, length)`, and then `activation`. `kernel`, `stride` and `padding` are numbers.
+    """torch's `Conv1d` on `(channels, length)`, and then an activation.
 
     Its weights are `[channels, input channels, kernel]`. The length becomes
     `(length + 2 * padding - kernel) // stride + 1`.
+
+    Args:
+        channels: Of the output.
+        kernel: The window's length.
+        stride: How far the window moves.
+        padding: Zeros added at each end.
+        activation: One of `Activation`'s names.
+        init: `Orthogonal(gain)` or "orthogonal". By default the weights start as torch's do.
     """
 
     _kind, _torch_name = "conv1d", "Conv1d"
@@ -136,10 +152,18 @@ class Conv1d(_Convolution):
 
 
 class ConvTranspose2d(_Convolution):
-    """torch's `ConvTranspose2d`, which makes images larger, and then `activation`. It takes what `Conv2d` takes.
+    """torch's `ConvTranspose2d`, which makes images larger, and then an activation.
 
     Its weights are `[input channels, channels, kernel height, kernel width]`. Each side of an image becomes
-    `(side - 1) * stride - 2 * padding + kernel`, so a kernel of 4, a stride of 2 and a padding of 1 double it.
+    `(side - 1) * stride - 2 * padding + kernel`. So a kernel of 4, a stride of 2 and a padding of 1 double it.
+
+    Args:
+        channels: Of the output.
+        kernel: The window's side, or its (height, width).
+        stride: How far the window moves over the output: a number, or (height, width).
+        padding: Cells cut from each edge of the output: a number, or (height, width).
+        activation: One of `Activation`'s names.
+        init: `Orthogonal(gain)` or "orthogonal". By default the weights start as torch's do.
     """
 
     _kind, _torch_name, _op = "conv_transpose2d", "ConvTranspose2d", "convolution_inputs"

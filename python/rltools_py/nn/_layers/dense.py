@@ -22,7 +22,11 @@ def dense(node: LayerNode, x: Tracer, weights: Tracer, biases: Tracer, activatio
 
 @dataclass(frozen=True)
 class Orthogonal:
-    """For `Dense(init=)`: orthogonal weights times `gain`, and zero biases."""
+    """For a layer's `init=`: orthogonal weights, and biases of zero.
+
+    Args:
+        gain: Multiplies the weights.
+    """
 
     gain: float = 1.0
 
@@ -55,12 +59,14 @@ def initialize(node: LayerNode, init: Orthogonal | None, random: Generator) -> N
 
 @dataclass(frozen=True, init=False)
 class Dense(Layer):
-    """`activation(x @ weights.T + biases)`, from `[..., inputs]` to `[..., output_dim]`.
+    """Works out `activation(x @ weights.T + biases)`, from `[..., inputs]` to `[..., output_dim]`.
 
     On `(tokens, width)` it works on each token, and gives `(tokens, output_dim)`.
 
-    `activation` is one of `Activation`'s names. The layer starts as torch's `Linear` does, unless `init` is
-    `Orthogonal(gain)` or "orthogonal".
+    Args:
+        output_dim: The width of the output.
+        activation: One of `Activation`'s names.
+        init: `Orthogonal(gain)` or "orthogonal". By default the weights start as torch's do.
     """
 
     _kind, _has_matrices = "dense", True

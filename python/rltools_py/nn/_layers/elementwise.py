@@ -24,9 +24,12 @@ def torch_activation(name: str, parts: Any) -> Iterator[Any]:
 
 @dataclass(frozen=True)
 class Activation(Layer):
-    """One of torch's "relu", "tanh", "sigmoid", "silu", "elu", "leaky_relu", "mish" and "gelu", or "identity".
+    """A function of each number.
 
-    "fast_tanh" and "rl_tools_gelu" are rl-tools' own. The second is no usual GELU: 0.697 at 1, where "gelu" is 0.841.
+    Args:
+        name: One of torch's "relu", "tanh", "sigmoid", "silu", "elu", "leaky_relu", "mish" and "gelu", or "identity".
+            "fast_tanh" and "rl_tools_gelu" are rl-tools' own. The second is no usual GELU. It gives 0.697 at 1, where
+            "gelu" gives 0.841.
     """
 
     _kind, _channels_last = "activation", None
@@ -51,7 +54,11 @@ class Activation(Layer):
 
 @dataclass(frozen=True)
 class Scale(Layer):
-    """`x * factor`. `Scale(1 / 255)` brings uint8 images to [0, 1]."""
+    """Multiplies each number by a constant.
+
+    Args:
+        factor: With `1 / 255`, it brings uint8 images to [0, 1].
+    """
 
     _kind, _channels_last = "scale", None
 
@@ -90,9 +97,12 @@ class Flatten(Layer):
 
 @dataclass(frozen=True)
 class Dropout(Layer):
-    """In training, zeroes each number with the probability `p`, and divides the others by `1 - p`.
+    """In training, it zeroes numbers at random, and divides the others by `1 - p`.
 
     It draws from a stream of its model's, which follows the model's seed and is saved with it.
+
+    Args:
+        p: The probability of a zero.
     """
 
     _kind = "dropout"

@@ -17,10 +17,13 @@ MOST_TOKENS = 2**24  # a model takes its inputs as floats, and float32 has every
 
 @dataclass(frozen=True)
 class Embedding(Layer):
-    """torch's `Embedding`: each input, an integer from 0 to `count - 1`, becomes its row of `weights`.
+    """Looks up a learned row for each integer, as torch's: from the shape `(...)` to `(..., width)`.
 
-    Inputs of the shape `(...)` give `(..., width)`. The weights are `[count, width]`, and start standard normal. Any
-    other input is a ValueError.
+    The weights are `[count, width]`, and start standard normal.
+
+    Args:
+        count: The number of rows. An input that is no integer from 0 to `count - 1` is a ValueError.
+        width: Of a row.
     """
 
     _kind = "embedding"

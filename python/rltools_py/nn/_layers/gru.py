@@ -11,14 +11,16 @@ from rltools_py.nn._layers.recurrent import Recurrent
 
 @dataclass(frozen=True)
 class GRU(Recurrent):
-    """A gated recurrent unit, as torch's: `[steps, batch, inputs]` to `[steps, batch, hidden_dim]`.
+    """A gated recurrent unit, as torch's: from `[steps, batch, inputs]` to `[steps, batch, hidden_dim]`.
 
     Its output is its state h, which starts at 0. Each W and U is a dense layer of its own:
 
         r, z = sigmoid(W_r(x) + U_r(h)), sigmoid(W_z(x) + U_z(h))
         h = (1 - z) * tanh(W_n(x) + r * U_n(h)) + z * h
 
-    With `fast_tanh`, that tanh is rl-tools' approximation.
+    Args:
+        hidden_dim: The width of h.
+        fast_tanh: Uses rl-tools' approximation of that tanh.
     """
 
     _kind, _gates, _state_parts = "gru", 3, 1

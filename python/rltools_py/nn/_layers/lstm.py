@@ -18,6 +18,9 @@ class LSTM(Recurrent):
         i, f, g, o = split(W(x) + U(h), 4)
         c = sigmoid(f) * c + sigmoid(i) * tanh(g)
         h = sigmoid(o) * tanh(c)
+
+    Args:
+        hidden: The width of h, and of c.
     """
 
     _kind, _gates, _state_parts = "lstm", 4, 2

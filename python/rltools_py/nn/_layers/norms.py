@@ -24,9 +24,11 @@ def layer_norm(x: Tracer, weights: Tracer, biases: Tracer, eps: float = EPSILON)
 
 @dataclass(frozen=True)
 class LayerNorm(Layer):
-    """`(x - mean) / sqrt(variance + eps) * weights + biases`, as torch's.
+    """Works out `(x - mean) / sqrt(variance + eps) * weights + biases`, as torch's.
 
-    It normalizes all of a row or an image together. With `axis=-1`, it normalizes each token by itself.
+    Args:
+        axis: By default it normalizes all of a row or an image together. With -1, it normalizes each token by itself.
+        eps: Is added to the variance.
     """
 
     _kind = "layer_norm"
@@ -66,10 +68,14 @@ class LayerNorm(Layer):
 
 @dataclass(frozen=True)
 class BatchNorm(Layer):
-    """`(x - mean) / sqrt(variance + eps) * weights + biases`, for each column or each channel, as torch's.
+    """Works out `(x - mean) / sqrt(variance + eps) * weights + biases` for each column or channel, as torch's.
 
-    In training it uses the batch's mean and variance, and moves `running_mean` and `running_var` the share `momentum`
-    of the way to them. Otherwise it uses those two, which the model's `statistics` shows.
+    In training it uses the batch's mean and variance. Otherwise it uses `running_mean` and `running_var`, which the
+    model's `statistics` shows.
+
+    Args:
+        momentum: The share of the way that each call in training moves the running statistics to the batch's.
+        eps: Is added to the variance.
     """
 
     _kind = "batch_norm"

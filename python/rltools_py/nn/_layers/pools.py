@@ -49,18 +49,28 @@ class _Pool(Layer):
 
 
 class MaxPool2d(_Pool):
-    """Each window's largest number, as torch's. `stride` is by default the kernel. The padding never wins.
+    """The largest number of each window, as torch's.
 
     Each side of a `[channels, height, width]` image becomes `(side + 2 * padding - kernel) // stride + 1`.
+
+    Args:
+        kernel: The window's side, or its (height, width).
+        stride: How far the window moves. By default it is the kernel.
+        padding: Cells added at each edge. They never win.
     """
 
     _kind, _op, _torch_name = "max_pool2d", "max_pool", "MaxPool2d"
 
 
 class AvgPool2d(_Pool):
-    """Each window's mean, as torch's. `stride` is by default the kernel. The padding counts, as zeros.
+    """The mean of each window, as torch's.
 
     Each side of a `[channels, height, width]` image becomes `(side + 2 * padding - kernel) // stride + 1`.
+
+    Args:
+        kernel: The window's side, or its (height, width).
+        stride: How far the window moves. By default it is the kernel.
+        padding: Cells added at each edge. They count, as zeros.
     """
 
     _kind, _op, _torch_name = "avg_pool2d", "average_pool", "AvgPool2d"

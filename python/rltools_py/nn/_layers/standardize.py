@@ -18,9 +18,10 @@ def standardized(x: Tracer, mean: Tracer, precision: Tracer, clip: Tracer) -> Tr
 
 @dataclass(frozen=True)
 class Standardize(Layer):
-    """`clip((x - mean) * precision)`, with constants that no optimizer changes.
+    """Works out `clip((x - mean) * precision)`, with constants that no optimizer changes.
 
-    They are taken from `normalizer` when a model is made, and later by the model's `set_statistics`.
+    Args:
+        normalizer: Gives the constants when a model is made. The model's `set_statistics` sets them later.
     """
 
     _kind = "standardize"
