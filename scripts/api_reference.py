@@ -57,8 +57,10 @@ def as_markdown(docstring: str) -> str:
 
 
 def rendered(described: Any, docstring: str | None, style: Any) -> str:
-    described.docstring = griffe.Docstring(as_markdown(docstring or ""))
-    return griffe2md.render_object_docs(described, STYLE | style)
+    own, described.docstring = described.docstring, griffe.Docstring(as_markdown(docstring or ""))
+    text = griffe2md.render_object_docs(described, STYLE | style)
+    described.docstring = own  # several classes may inherit it
+    return text
 
 
 def entries(package: Any, name: str) -> Iterator[str]:
@@ -83,7 +85,8 @@ def entries(package: Any, name: str) -> Iterator[str]:
                 described = source.all_members[member]
             else:
                 continue
-            yield rendered(described, inspect.getdoc(found), {"heading_level": 3})
+            own = described.docstring and described.docstring.value  # a native method's __doc__ starts with its types
+            yield rendered(described, own or inspect.getdoc(found), {"heading_level": 3})
 
 
 def main() -> None:

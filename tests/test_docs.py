@@ -38,9 +38,19 @@ def test_the_table_of_shapes_is_valid(tmp_path):
     assert len(table.read(tmp_path / "table")) == 2 + 1 + 2 + 5
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 def test_links_lead_somewhere():
-    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())]
-    assert links and not [(page.name, link) for page, link in links if not (page.parent / link).exists()]
+    links = [
+        (page, *link) for page in PAGES for link in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)", page.read_text())
+    ]
+    assert links and not [(page.name, path) for page, path, _ in links if not (page.parent / path).exists()]
+    sections = [(page.parent / path if path else page, name) for page, path, name in links if name]
+    assert not [(page.name, name) for page, name in sections if name not in anchors(page)]
+    assert set(PAGES[1:]) <= {ROOT / path for page, path, _ in links if page == PAGES[0]}
 
 
 # The library makes these itself, and users only read them.

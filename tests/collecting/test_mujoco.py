@@ -214,3 +214,22 @@ def test_it_renders_where_mujoco_can_and_says_so_elsewhere(library):
     """
     done = python(code, check=False, MUJOCO_GL=library)
     assert "(240, 320, 3) True" in done.stdout if library == "osmesa" else "cannot render here" in done.stderr
+
+
+@pytest.mark.unsanitized
+def test_the_locomotion_example_draws_its_robot():
+    if not ctypes.util.find_library("OSMesa"):
+        pytest.skip("OSMesa is not installed")
+    code = """
+        import copy, numpy as np
+        from rltools_py.examples import locomotion
+        from rltools_py.integrations.gymnasium import Env
+        native = locomotion.Task(locomotion.Config()).make(1)
+        env = Env(native, render_mode="rgb_array")
+        env.reset(seed=0)
+        first = env.render()
+        env.step(np.ones(12))
+        print(first.shape, (env.render() != first).any(), copy.deepcopy(native).num_envs)
+    """
+    done = python(code, MUJOCO_GL="osmesa")
+    assert "(240, 320, 3) True 1" in done.stdout and "Exception" not in done.stderr

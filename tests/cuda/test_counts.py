@@ -1,4 +1,4 @@
-"""The launches, waits and copies that docs/cuda.md lists, and the plans for real cards."""
+"""The launches, waits and copies that docs/cuda-inside.md lists, and the plans for real cards."""
 
 import re
 from pathlib import Path
@@ -13,7 +13,7 @@ from rltools_py import envs, nn, optim
 from rltools_py._devices.cuda.gpu import Recording
 from rltools_py.examples import ppo
 
-PAGE = (Path(__file__).parents[2] / "docs" / "cuda.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs" / "cuda-inside.md").read_text()
 
 
 def parts(width, device):

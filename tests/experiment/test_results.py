@@ -69,7 +69,7 @@ def results():
     runs = []
     for sign in (1, -1):
         for slope in SLOPES:
-            curve = [(steps, sign * slope * steps) for steps in (slope, 60 + slope, 100)]
+            curve = [(steps, sign * slope * steps) for steps in (slope, 40 + slope, 100)]
             runs.append(experiment.Trial(slope, {"cost": f"${sign}^$"}, curve, None))
     return experiment.Results([*runs, experiment.Trial(0, {"cost": "$1^$"}, [], "it failed")])
 

@@ -75,11 +75,11 @@ def test_it_takes_the_functions_of_a_notebook():
         def doubled(x):
             return 2 * x
 
-        def step(states, actions):
+        def step(states, actions, random):
             return states + 1, doubled(states[:, 0]), states[:, 0] > 9
 
         def train(seed, gain):
-            env = envs.Functional(lambda count, random: np.full((count, 1), 1.0 + seed), step, 2, 1)
+            env = envs.Functional(lambda random, count: np.full((count, 1), 1.0 + seed), step, 2, 1)
             env.reset(seed=seed)
             return [(1, gain.size * env.step(np.zeros(1, int))[1][0] + doubled(np.ones(1))[0])]
 

@@ -19,13 +19,13 @@ def frames(path):
 def counter(count=3):
     """It counts to 4 in steps of its action, and is the brighter for it."""
 
-    def step(states, actions):
+    def step(states, actions, random):
         return states + actions[:, None], 10.0 * actions, states[:, 0] + actions >= 4
 
     def render(state):
         return np.full((33, 48, 3), 50 * state[0], np.uint8)
 
-    return envs.Functional(lambda count, random: np.zeros((count, 1)), step, 3, count, render=render)
+    return envs.Functional(lambda random, count: np.zeros((count, 1)), step, 3, count, render=render)
 
 
 @pytest.mark.parametrize("name", ["run.mp4", "run.GIF", "-y <video0> a.zip.mp4"])
@@ -53,9 +53,10 @@ def test_a_policy_keeps_to_the_masks(tmp_path):
     env = envs.ConnectFour(2)
     policy = nn.CategoricalPolicy(nn.MLP(envs.describe(env).observation_dim, [], 7))
     for parameter in policy.parameters().values():
-        parameter.value[:] = 0  # so it takes the first column that has room, and wins on the 19th move
-    experiment.record(env, policy, tmp_path / "game.mp4")
-    assert len(frames(tmp_path / "game.mp4")) == 19
+        parameter.value[:] = 0  # so it takes the first column that it may
+    assert set(experiment.record(env, policy, tmp_path / "game.mp4", episodes=20)) == {-1, 1}
+    with pytest.raises(ValueError, match="step"):
+        experiment.record(env, lambda seen: np.zeros(2, int), tmp_path / "game.mp4", episodes=20)
 
 
 class Strip(gymnasium.Env):

@@ -14,7 +14,7 @@ from rltools_py._generator import Generator
 from rltools_py._native import core
 from rltools_py._normalizer import RunningNormalizer
 from rltools_py._runners.collection import Loop
-from rltools_py._runners.step_trace import StepTrace
+from rltools_py._runners.collector_step import CollectorStep
 from rltools_py._trace.operands import read_rows
 from rltools_py._trace.trace import FLOAT64, PRECISE, Trace, untraced
 from rltools_py._trace.tracer import Tracer
@@ -72,9 +72,9 @@ class DeviceLoop:
     def emit(
         self, trace: Trace, policy: Policy | None, normalizer: RunningNormalizer | None, for_a_buffer: bool
     ) -> Tracer:
-        """Fills the arrays, as `StepTrace` describes; returns the rows of episodes, `[steps, num_envs, width]`."""
+        """Fills the arrays, as `CollectorStep` describes; returns the rows of episodes, `[steps, num_envs, width]`."""
         with untraced():
-            steps = StepTrace(self._source, self._env, self.arrays, policy, normalizer, for_a_buffer).lowered(
+            steps = CollectorStep(self._source, self._env, self.arrays, policy, normalizer, for_a_buffer).lowered(
                 self.device
             )
             bodies = [self._drawing_noise(), steps] if policy else [steps]

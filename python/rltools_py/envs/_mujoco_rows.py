@@ -11,7 +11,7 @@ from rltools_py.envs._mujoco_tasks import MujocoRecipe
 from rltools_py.envs._physics import FORCES, Physics
 from rltools_py.envs._physics_data import Data, VariedArrays
 from rltools_py.envs._probing import ROWS, FixedRandom, bounded_actions, compared
-from rltools_py.envs._recipes import Recipe, Results
+from rltools_py.envs._recipes import Recipe, ResultChecks
 
 _ADVICE = 'To end such an episode and go on, make the environment with unstable="end".'
 
@@ -88,7 +88,7 @@ class RowTask:
             def run(chosen: slice, count: int) -> dict[str, Array]:
                 given, results = (
                     function(*arguments(chosen)),
-                    Results("MuJoCo", Recipe(function, function, None), 0, count),
+                    ResultChecks("MuJoCo", Recipe(function, function, None), 0, count),
                 )
                 parts = results.parts(name, given, tuple(rows)) if len(rows) > 1 else [given]
                 return {

@@ -17,7 +17,7 @@ from rltools_py._random import Random
 from rltools_py._trace import names
 from rltools_py._trace.tracer import Shape
 from rltools_py.envs._action_spaces import ActionSpace
-from rltools_py.envs._recipes import Recipe, Results
+from rltools_py.envs._recipes import Recipe, ResultChecks
 from rltools_py.envs._states import Structure
 
 ROWS = 7
@@ -89,8 +89,8 @@ class Probe:
         leaves = self.structure.leaves.items()
         return self.structure.tree({p: self._states[f"states{p}"][rows].astype(x.dtype.name) for p, x in leaves}, count)
 
-    def _results(self, count: int) -> Results:
-        return Results(self._call, self._recipe, sum(self._space.sizes), count)
+    def _results(self, count: int) -> ResultChecks:
+        return ResultChecks(self._call, self._recipe, sum(self._space.sizes), count)
 
     def _observed(self, name: str) -> Array:
         def run(rows: slice, count: int) -> dict[str, Array]:

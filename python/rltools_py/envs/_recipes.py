@@ -60,7 +60,7 @@ class Recipe:
         return function(states, random) if name != "mask" and _takes_random(function) else function(states)
 
 
-class Results:
+class ResultChecks:
     """Checks the shapes of what the functions give for `count` environments, as arrays or as tracers."""
 
     def __init__(self, call: str, recipe: Recipe, choices: int, count: int) -> None:

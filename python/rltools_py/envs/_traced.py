@@ -15,7 +15,7 @@ from rltools_py._trace.operands import constant
 from rltools_py._trace.trace import BOOL, FLOAT64, UINT8
 from rltools_py._trace.tracer import Shape, Tracer
 from rltools_py.envs._action_spaces import ActionSpace
-from rltools_py.envs._recipes import FunctionNames, Recipe, Results
+from rltools_py.envs._recipes import FunctionNames, Recipe, ResultChecks
 from rltools_py.envs._states import Structure
 
 _MOST_CHECKED = 256  # of a leaf's floats after each step. Of more, only those that it wrote are checked, if it can tell
@@ -68,7 +68,7 @@ class _Half:
     def __init__(self, functions: Functions, dtype: np.dtype[Any]) -> None:
         self._functions, self._dtype, self._structure = functions, dtype, functions.structure
         self.trace = MappedTrace(functions.computes_in or dtype, keeps_dtypes=self._structure.is_structured)
-        self._results = Results(functions.call, functions.recipe, sum(functions.space.sizes), 1)
+        self._results = ResultChecks(functions.call, functions.recipe, sum(functions.space.sizes), 1)
         self.random = OwnRandom(self.trace)
         self.leaves: dict[str, int] = {}
 

@@ -4,6 +4,8 @@ The robot is any MJCF with a free trunk, a position actuator for each other join
 which it stands. The policy sees what such a robot can measure, with noise, over a few steps, and acts with a delay.
 """
 
+import atexit
+import functools
 import importlib.resources
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -56,6 +58,16 @@ def to_body(quaternions: Any, vectors: Any) -> Any:
 def down(qpos: Any) -> Any:
     """Gravity's direction, as the trunk feels it."""
     return to_body(qpos[:, 3:7], np.tile([0.0, 0.0, -1.0], (len(qpos), 1)))
+
+
+@functools.lru_cache(maxsize=1)
+def renderer_of(model: Any) -> Any:
+    """It is slow to make, and does not pickle, so it is kept apart from the task."""
+    import mujoco
+
+    renderer = mujoco.Renderer(model, 240, 320)
+    atexit.register(renderer.close)  # while its library is still loaded
+    return renderer
 
 
 class Task:
@@ -158,9 +170,8 @@ class Task:
         data.qpos, camera.lookat = state["data"].qpos, state["data"].qpos[:3]
         mujoco.mj_forward(model, data)
         camera.distance, camera.azimuth, camera.elevation = 4 * self.height, 120, -20
-        with mujoco.Renderer(model, 240, 320) as renderer:
-            renderer.update_scene(data, camera)
-            return renderer.render()
+        renderer_of(model).update_scene(data, camera)
+        return renderer_of(model).render()
 
     def make(self, count: int) -> envs.Functional:
         """That many environments."""

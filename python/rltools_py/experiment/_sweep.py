@@ -14,7 +14,7 @@ from rltools_py import _checks, _seeds
 from rltools_py._types import PathLike
 from rltools_py.experiment._results import Results, Trial, label_of
 from rltools_py.experiment._sweep_folder import SweepFolder
-from rltools_py.experiment._workers import Outcome, Task, outcomes, pickled
+from rltools_py.experiment._workers import Job, Outcome, outcomes, pickled
 
 _CALL, _MOST_RUNS = "sweep", 1_000_000
 
@@ -70,7 +70,7 @@ def sweep(
     if not callable(function):
         raise _checks.wrong_type(_CALL, "function", function, "a function of the seed and the settings")
     seeds, values = _listed_seeds(seeds), _listed_settings({} if settings is None else settings)
-    jobs = -1 if workers is None else _checks.size(_CALL, "workers", workers, high=_MOST_RUNS)
+    at_once = -1 if workers is None else _checks.size(_CALL, "workers", workers, high=_MOST_RUNS)
     _checks.size(_CALL, "the number of runs", len(seeds) * math.prod(map(len, values.values())), high=_MOST_RUNS)
     combinations = [dict(zip(values, each, strict=True)) for each in itertools.product(*values.values())]
     sent, sent_settings = pickled("function", function), [pickled("a setting", each) for each in combinations]
@@ -78,8 +78,8 @@ def sweep(
 
     keys = list(itertools.product(range(len(combinations)), seeds))
     done: dict[tuple[int, int], Outcome] = {key: (curve, None) for key in keys if kept and (curve := kept.load(*key))}
-    tasks = {key: Task(sent, sent_settings[key[0]], key[1]) for key in keys if key not in done}
-    finishing = contextlib.closing(outcomes(tasks, min(jobs, len(tasks))))
+    jobs = {key: Job(sent, sent_settings[key[0]], key[1]) for key in keys if key not in done}
+    finishing = contextlib.closing(outcomes(jobs, min(at_once, len(jobs))))
     with tqdm(total=len(keys), initial=len(done), unit="run") as bar, finishing as finished:
         for key, (curve, error) in finished:
             if kept and not error:

@@ -65,7 +65,7 @@ class _Player:
         else:
             actions = policy(x) if mask is None else _legal_choice(policy, x, np.asarray(mask).reshape(len(x), -1))
         actions = np.asarray(actions)
-        return self._spec.to_env(actions.reshape(*leading, *actions.shape[1:]))
+        return self._spec.to_env(actions.reshape((*leading, *actions.shape[1:])))
 
     def play(self, seed: int | None, show: Callable[[Array], None]) -> float:
         """One episode; returns its return."""

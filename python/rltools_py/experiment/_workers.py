@@ -17,7 +17,7 @@ Key = TypeVar("Key")
 Outcome = tuple[Curve, str | None]  # with an error
 
 
-class Task(NamedTuple):
+class Job(NamedTuple):
     """The function and the setting are pickled, so that each run gets copies of its own."""
 
     function: bytes
@@ -57,21 +57,21 @@ def _curve_of(result: Any) -> Curve:
     return [(int(steps), score) for steps, score in points.tolist()]
 
 
-def _run(key: Key, task: Task) -> tuple[Key, Outcome]:
+def _run(key: Key, job: Job) -> tuple[Key, Outcome]:
     """A worker's global random streams are seeded, so that no run depends on those that it had before."""
     try:
         loads = _checks.extra("sweep", "cloudpickle", "sweep").loads
-        function, setting = loads(task.function), loads(task.setting)
-        random.seed(task.seed)
-        np.random.seed(task.seed % 2**32)
+        function, setting = loads(job.function), loads(job.setting)
+        random.seed(job.seed)
+        np.random.seed(job.seed % 2**32)
         if torch := sys.modules.get("torch"):
-            torch.manual_seed(task.seed)
-        return key, (_curve_of(function(seed=task.seed, **setting)), None)
+            torch.manual_seed(job.seed)
+        return key, (_curve_of(function(seed=job.seed, **setting)), None)
     except (Exception, SystemExit):
         return key, ([], traceback.format_exc().rstrip())
 
 
-def _in_parallel(tasks: Mapping[Key, Task], workers: int, started: list[Key]) -> Iterator[tuple[Key, Outcome]]:
+def _in_parallel(jobs: Mapping[Key, Job], workers: int, started: list[Key]) -> Iterator[tuple[Key, Outcome]]:
     """Lists in `started` those that joblib has taken."""
     joblib = _checks.extra("sweep", "joblib", "sweep")
     backend = joblib.parallel.get_active_backend()[0]
@@ -84,9 +84,9 @@ def _in_parallel(tasks: Mapping[Key, Task], workers: int, started: list[Key]) ->
     def calls(keys: list[Key]) -> Iterator[Any]:
         for key in keys:
             started.append(key)
-            yield joblib.delayed(_run)(key, tasks[key])
+            yield joblib.delayed(_run)(key, jobs[key])
 
-    keys = list(tasks)
+    keys = list(jobs)
     if backend.supports_return_generator:
         yield from joblib.Parallel(return_as="generator_unordered", **options)(calls(keys))
         return
@@ -95,9 +95,9 @@ def _in_parallel(tasks: Mapping[Key, Task], workers: int, started: list[Key]) ->
             yield from parallel(calls(keys[first : first + at_once]))
 
 
-def outcomes(tasks: Mapping[Key, Task], workers: int) -> Generator[tuple[Key, Outcome], None, None]:
+def outcomes(jobs: Mapping[Key, Job], workers: int) -> Generator[tuple[Key, Outcome], None, None]:
     """As they finish. A worker's death ends joblib's whole call, so the runs then under way are repeated singly."""
-    left = dict(tasks)
+    left = dict(jobs)
     while left:
         started: list[Key] = []
         try:
@@ -108,6 +108,6 @@ def outcomes(tasks: Mapping[Key, Task], workers: int) -> Generator[tuple[Key, Ou
             if not started:
                 raise
             for key in [key for key in started if key in left]:
-                task = left.pop(key)
+                job = left.pop(key)
                 lost: Outcome = [], f"The worker was lost, as by a crash or a lack of memory: {error}".rstrip()
-                yield from [(key, lost)] if len(tasks) == 1 else outcomes({key: task}, workers)
+                yield from [(key, lost)] if len(jobs) == 1 else outcomes({key: job}, workers)

@@ -27,17 +27,17 @@ def thread_layout(instruction: Instruction, index: int) -> Hashable:
     return instruction.rows, slot.dtype.itemsize, *slot[1:-1]
 
 
-class _Use(NamedTuple):
+class _Access(NamedTuple):
     slot: Slot
     layout: Hashable
     writes: bool
     level: int = 0
 
 
-def _uses(instruction: Instruction) -> list[_Use]:
+def _uses(instruction: Instruction) -> list[_Access]:
     written = instruction.writes
-    uses = [_Use(slot, thread_layout(instruction, i), slot in written) for i, slot in enumerate(instruction.slots)]
-    return uses + [_Use(slot, None, True) for slot in written if slot not in instruction.slots]
+    uses = [_Access(slot, thread_layout(instruction, i), slot in written) for i, slot in enumerate(instruction.slots)]
+    return uses + [_Access(slot, None, True) for slot in written if slot not in instruction.slots]
 
 
 def _memory_of(slot: Slot) -> Matrix | None:
@@ -49,8 +49,8 @@ class Levels:
     """Takes a launch's instructions in the order in which they were written."""
 
     def __init__(self) -> None:
-        self._reads: dict[Matrix | None, list[_Use]] = collections.defaultdict(list)
-        self._writes: dict[Matrix | None, list[_Use]] = collections.defaultdict(list)
+        self._reads: dict[Matrix | None, list[_Access]] = collections.defaultdict(list)
+        self._writes: dict[Matrix | None, list[_Access]] = collections.defaultdict(list)
         self._failing: dict[str, int] = {}  # the highest level of each kind
         self._changing: dict[str, int] = {}
 

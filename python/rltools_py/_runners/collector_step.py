@@ -21,7 +21,7 @@ def _is_carried(name: str) -> bool:
     return name.startswith(("next_", "running_")) or name == "policy_state"
 
 
-class StepTrace:
+class CollectorStep:
     """As bindings/rl/collector.cpp, on its `arrays` and on "noise" and "episodes".
 
     With no `policy`, a step takes the actions that it finds there. `for_a_buffer` leaves the final observations raw.
