@@ -79,7 +79,7 @@ def sweep(
     keys = list(itertools.product(range(len(combinations)), seeds))
     done: dict[tuple[int, int], Outcome] = {key: (curve, None) for key in keys if kept and (curve := kept.load(*key))}
     jobs = {key: Job(sent, sent_settings[key[0]], key[1]) for key in keys if key not in done}
-    finishing = contextlib.closing(outcomes(jobs, min(at_once, len(jobs))))
+    finishing = contextlib.closing(outcomes(jobs, at_once))
     with tqdm(total=len(keys), initial=len(done), unit="run") as bar, finishing as finished:
         for key, (curve, error) in finished:
             if kept and not error:

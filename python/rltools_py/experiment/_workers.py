@@ -77,7 +77,7 @@ def _in_parallel(jobs: Mapping[Key, Job], workers: int, started: list[Key]) -> I
     backend = joblib.parallel.get_active_backend()[0]
     if type(backend).__module__.startswith("joblib"):  # and not a cluster's
         backend = joblib.parallel.LokyBackend(inner_max_num_threads=1)  # since BLAS's sums depend on its threads
-    at_once = backend.effective_n_jobs(workers)
+    at_once = min(backend.effective_n_jobs(workers), len(jobs))
     # With one job, joblib would run the function in this process.
     options = {"n_jobs": max(at_once, 2), "backend": backend, "batch_size": 1, "pre_dispatch": at_once}
 
