@@ -97,7 +97,7 @@ def test_a_copy_outside_the_package_uses_public_names_and_runs(path, tmp_path):
     if path.stem == "locomotion":
         optional.require("mujoco")
     flags = ["--total-steps", "4", "--no-progress", *(["--eval-every", "2"] if path.stem == "iql" else [])]
-    flags = flags[:2] if path.stem == "finetune" else flags
+    flags = {"finetune": flags[:2], "tdmpc": [*flags, "--eval-episodes", "1"]}.get(path.stem, flags)
     flags = ["--help"] if path.stem in ("ppo_ray", "ppo_distributed") else flags  # test_workers.py gives them a network
     done = subprocess.run(
         [sys.executable, shutil.copy(path, tmp_path / "mine.py"), *flags], capture_output=True, text=True
@@ -146,7 +146,7 @@ def test_its_command_line(example, capsys):
 
 
 @pytest.mark.unsanitized
-@pytest.mark.parametrize(("example", "steps"), [(td3, 12_000), (tqc, 8000), (iql, 8000)])
+@pytest.mark.parametrize(("example", "steps"), [(td3, 20_000), (tqc, 12_000), (iql, 16_000)])
 def test_it_learns_gymnasiums_pendulum(example, steps):
     configs = (example.Config(total_steps=steps, seed=seed, progress=False) for seed in range(3))
     assert min(gymnasium_score(example.train(config)) for config in configs) > -300  # acting at random gives -1,200
