@@ -104,8 +104,9 @@ def test_a_call_gets_the_objects_themselves_and_its_faults_are_errors():
 
 @pytest.mark.unsanitized
 def test_a_calls_path_and_name_stay_text_and_a_changed_header_is_compiled_again(tmp_path):
-    header = tmp_path / 'a "header"; $(odd) é.h'
-    header.write_text(CALLS.read_text())
+    header = tmp_path / 'a "header"\n#error; $(odd) é.h'
+    (tmp_path / "beside.h").write_text(CALLS.read_text())
+    header.write_text('#include "beside.h"')
     assert templates.call(header, "lab::twice", -(2**61) - 1) == -(2**62) - 2
     header.write_text(CALLS.read_text().replace("return 2 * number", "return missing"))
     with pytest.raises(rlt.CompileError, match="missing"):

@@ -93,6 +93,14 @@ def build(command: list[str], template: Template, source: Path, library: Path, l
         command = [*command, *_host_compiler(source.parent)]
     includes = ["-I", str(INCLUDE), "-isystem", str(INCLUDE / "third_party")]
     command = [*command, *flags(template), *includes, str(source), "-o", str(library)]
+    # Clang pastes an -include's path into an #include line, where a quote or a line break would end it.
+    for index, header in enumerate(template.users.headers if template.users else ()):
+        if re.search(r'["\r\n]', str(header)):
+            link = source.with_name(f"linked{index}.h")
+            link.unlink(missing_ok=True)
+            link.symlink_to(header)
+            command[command.index(str(header))] = str(link)
+            command += ["-iquote", str(header.parent)]
     command += [word for each in libraries(template) for word in _linking(each)]
     if template.users:
         command += ["-MMD", "-MT", "shape", "-MF", f"{source}.d"]
@@ -119,7 +127,8 @@ def headers_read(source: Path) -> list[str]:
     """The user's headers in the Makefile rule that `build` left."""
     rule = os.fsdecode(Path(f"{source}.d").read_bytes()).removeprefix("shape:").replace("\\\n", " ")
     names = (re.sub(r"\\([ #])", r"\1", name).replace("$$", "$") for name in re.findall(r"(?:\\ |\S)+", rule))
-    return [name for name in names if not Path(name).is_relative_to(INCLUDE) and Path(name) != source]
+    users = [name for name in names if not Path(name).is_relative_to(INCLUDE) and Path(name) != source]
+    return [os.readlink(name) if Path(name).match(f"{source.parent.name}/linked*.h") else name for name in users]
 
 
 def _run(command: list[str], output: int) -> str | None:
