@@ -91,7 +91,7 @@ def build(command: list[str], template: Template, source: Path, library: Path, l
     """
     if template.toolkit:
         command = [*command, *_host_compiler(source.parent)]
-    includes = ["-I", str(INCLUDE), "-isystem", str(INCLUDE / "third_party")]
+    includes = ["-I", str(INCLUDE), "-isystem", get_include()]
     command = [*command, *flags(template), *includes, str(source), "-o", str(library)]
     # Clang pastes an -include's path into an #include line, where a quote or a line break would end it.
     for index, header in enumerate(template.users.headers if template.users else ()):

@@ -56,10 +56,8 @@ def _for_one_seed(config: Any, seed: int) -> Any:
 
 
 def _train_seeds(config: Any, train: Callable[[Any], Any], count: int, plot: Path | None) -> None:
-    seeds, threads = (
-        range(config.seed, config.seed + _checks.size("cli", "--seeds", count)),
-        getattr(config, "threads", None),
-    )
+    seeds = range(config.seed, config.seed + _checks.size("cli", "--seeds", count))
+    threads = getattr(config, "threads", None)
     _checks.extra("--seeds", "scipy.stats", "sweep")
     workers = max(_checks.extra("--seeds", "joblib", "sweep").cpu_count() // max(threads or 1, 1), 1)
     with warnings.catch_warnings():
@@ -109,7 +107,10 @@ def cli(
         _check_plot(parser, plot)
     try:
         config = config_type(**{k: tuple(v) if isinstance(v, list) else v for k, v in flags.items()})
-        _train_one(config, train, plot) if seeds is None else _train_seeds(config, train, seeds, plot)
+        if seeds is None:
+            _train_one(config, train, plot)
+        else:
+            _train_seeds(config, train, seeds, plot)
     except (ValueError, MemoryError, ImportError, OSError, CompileError, CheckpointError, DeviceError) as error:
         parser.exit(2, f"error: {error}\n")
     except KeyboardInterrupt:
